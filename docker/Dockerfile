@@ -1,0 +1,2 @@
+# syntax: classic, since the docker SDK has no BuildKit
+FROM scratch

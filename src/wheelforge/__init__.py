@@ -1,0 +1,1 @@
+"""Build multi-architecture CUDA wheels, and prove which kernels run on which GPU."""

@@ -1,0 +1,5 @@
+import sys
+
+from wheelforge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,62 @@
+"""What both readers find in a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wheelforge.cuda import Target, Toolkit
+
+
+@dataclass(frozen=True)
+class Image:
+    """One entry of a fatbin, or a loose cubin or PTX file."""
+
+    kind: Literal["sass", "ptx", "lto", "other"]
+    target: Target | None
+    size: int
+    """Bytes as stored in the binary."""
+    kernels: frozenset[str] = frozenset()
+    """Mangled names."""
+    hollow: frozenset[str] = frozenset()
+    """The kernels whose body is empty or only traps."""
+    reporting: Mapping[str, int] = field(default_factory=dict)
+    """Code bytes of the kernels that seem only to print or assert, and leave."""
+    ptx_isa: tuple[int, int] | None = None
+    toolkit: Toolkit | None = None
+    compression: Literal["lz4", "zstd"] | None = None
+    undecoded: str | None = None
+    """Why its kernels are not known. Such an image never counts as coverage."""
+
+
+@dataclass(frozen=True)
+class Fatbin:
+    """The images from which the driver picks one."""
+
+    images: tuple[Image, ...]
+    relocatable: bool = False
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A library, archive, object, cubin, fatbin or PTX file, with or without device code."""
+
+    path: str
+    format: Literal["elf", "pe", "archive", "cubin", "fatbin", "ptx"]
+    fatbins: tuple[Fatbin, ...] = ()
+    machine: str | None = None
+    """The CPU of an ELF or PE file: x86_64 or aarch64."""
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    is_driver: bool = False
+    """Whether it is a copy of libcuda, known by what it exports."""
+    problems: tuple[str, ...] = ()
+    """Damage that may hide device code. A binary with any is never a pass."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """One input file."""
+
+    path: str
+    size: int
+    binaries: tuple[Binary, ...]

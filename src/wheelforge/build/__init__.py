@@ -1,0 +1,1 @@
+"""From a planned cell to a checked wheel."""

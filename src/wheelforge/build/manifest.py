@@ -1,0 +1,48 @@
+"""The record that lies beside each finished wheel."""
+
+from pathlib import Path
+from typing import Literal
+
+import pydantic
+
+from wheelforge.errors import InputError
+
+SUFFIX = ".manifest.json"
+
+
+class Manifest(pydantic.BaseModel, frozen=True):
+    version: Literal[1] = 1
+    wheel: str
+    sha256: str
+    size: int
+    cells: dict[str, str]
+    """For each cell that the wheel serves and was tested in: the hash of its source, settings and lock."""
+    cuda: str
+    torch: str | None
+    platform: str
+    sm_set: str
+    targets: list[str]
+    source: str
+    """The hash of the project's files, alike on every machine."""
+    settings: str
+    """The hash of what the matrix says of these cells: see `settings_digest`."""
+    lock: str
+    """The hash of the pins that were used."""
+    engine: str
+    toolchain: dict[str, str]
+    """Versions by package name."""
+    kernels: dict[str, dict[str, list[str]]]
+    """Mangled names by binary and target."""
+
+
+def manifest_path(wheel: Path) -> Path:
+    return wheel.with_name(wheel.name + SUFFIX)
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        return Manifest.model_validate_json(path.read_bytes())
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "file"
+        raise InputError(f"{path}: not a manifest that this wheelforge reads ({place}: {first['msg']})") from None

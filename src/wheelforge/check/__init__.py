@@ -1,0 +1,1 @@
+"""An inventory and a promise give verdicts and findings."""

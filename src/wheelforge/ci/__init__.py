@@ -1,0 +1,1 @@
+"""nox sessions, the GitHub workflow and its job matrix."""

@@ -1,0 +1,73 @@
+"""A target is what nvcc emits: machine code (SASS) or PTX for one architecture."""
+
+import re
+from dataclasses import dataclass
+
+from wheelforge.cuda.gpu import Gpu
+from wheelforge.errors import InputError
+
+_SPELLING = re.compile(
+    r"(?P<prefix>sm_?|compute_?)?(?P<major>[2-9]|1[0-9])\.?(?P<minor>[0-9])(?P<suffix>[af]?)"
+    r"(?P<form>\+ptx|-real|-virtual)?"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Target:
+    """`sm_90a` is Target(90, "a"); `compute_90` is Target(90, "", ptx=True)."""
+
+    sm: int
+    suffix: str = ""
+    ptx: bool = False
+
+    @property
+    def arch(self) -> str:
+        return f"{self.sm}{self.suffix}"
+
+    @property
+    def gpu(self) -> Gpu:
+        """The GPU that this target names."""
+        return Gpu(self.sm)
+
+    def runs_on(self, gpu: Gpu) -> bool:
+        """Whether the driver can load this code there, given that it knows the PTX version."""
+        if gpu.sm == self.sm:
+            return True
+        if self.suffix == "a" or gpu.sm < self.sm:
+            return False
+        if self.ptx and not self.suffix:
+            return True
+        # NVIDIA promises no binary compatibility to or from Tegra parts, and they form families of their own.
+        return gpu.major == self.gpu.major and not (gpu.is_tegra or self.gpu.is_tegra)
+
+    @property
+    def preference(self) -> tuple[bool, int, int]:
+        """Of the images in a fatbin that a GPU can run, the driver loads the greatest by this key."""
+        return (not self.ptx, self.sm, ("", "f", "a").index(self.suffix))
+
+    def __str__(self) -> str:
+        return f"{'compute' if self.ptx else 'sm'}_{self.arch}"
+
+
+def parse_targets(text: str) -> tuple[Target, ...]:
+    """Read one target, or a list pasted from a shell variable, in the order written."""
+    words = [word for word in re.split(r"[;,\s]+", text) if word]
+    if not words:
+        raise InputError("no target is given: write one such as 80, 90a or 90+ptx")
+    return tuple(dict.fromkeys(target for word in words for target in _parse_word(word)))
+
+
+def _parse_word(word: str) -> tuple[Target, ...]:
+    if word.lower() in ("native", "all", "all-major"):
+        raise InputError(
+            f"{word!r} is refused: a release must not depend on the builder's GPU or compiler. Name the targets"
+        )
+    found = _SPELLING.fullmatch(word.lower())
+    virtual = found is not None and (found["prefix"] or "").startswith("compute")
+    if found is None or (virtual and found["form"] in ("+ptx", "-real")):
+        raise InputError(f"{word!r} is not a target: write one such as 80, 8.6, 90a, 90+ptx or compute_90")
+    sm = int(found["major"] + found["minor"])
+    sass, ptx = Target(sm, found["suffix"]), Target(sm, found["suffix"], ptx=True)
+    if virtual or found["form"] == "-virtual":
+        return (ptx,)
+    return (sass, ptx) if found["form"] == "+ptx" else (sass,)

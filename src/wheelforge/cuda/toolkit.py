@@ -1,0 +1,101 @@
+"""What each CUDA release compiles, and the driver that its output needs."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from wheelforge.cuda.target import Target
+from wheelforge.errors import InputError
+
+
+@dataclass(frozen=True)
+class Release:
+    max_gcc: int
+    ptx_isa: tuple[int, int]
+    ptx_driver: int
+    adds: str = ""
+    drops: str = ""
+
+
+_RELEASES: dict[tuple[int, int], Release] = {
+    (11, 8): Release(11, (7, 8), 520, adds="35 37 50 52 53 60 61 62 70 72 75 80 86 87 89 90"),
+    (12, 0): Release(12, (8, 0), 525, adds="90a", drops="35 37"),
+    (12, 1): Release(12, (8, 1), 530),
+    (12, 2): Release(12, (8, 2), 535),
+    (12, 3): Release(12, (8, 3), 545),
+    (12, 4): Release(13, (8, 4), 550),
+    (12, 5): Release(13, (8, 5), 555),
+    (12, 6): Release(13, (8, 5), 560),
+    (12, 8): Release(14, (8, 7), 570, adds="100 100a 101 101a 120 120a"),
+    (12, 9): Release(14, (8, 8), 575, adds="100f 101f 103 103a 103f 120f 121 121a 121f"),
+    (13, 0): Release(15, (9, 0), 580, adds="88 110 110a 110f", drops="50 52 53 60 61 62 70 72 101 101a 101f"),
+    (13, 1): Release(15, (9, 1), 590),
+    (13, 2): Release(15, (9, 2), 595),
+    (13, 3): Release(15, (9, 3), 610),
+    (13, 4): Release(16, (9, 4), 615, adds="107 107a 107f"),
+    (13, 5): Release(16, (9, 5), 620),
+}
+_SASS_DRIVERS = {10: 410, 11: 450, 12: 525, 13: 580}
+COMPRESSION_DRIVER = 550
+"""The first driver that reads what `--compress-mode=size` and `balance` write."""
+
+
+@dataclass(frozen=True, order=True)
+class Toolkit:
+    """A CUDA release. One that is newer than the table is taken to be like the newest in it."""
+
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Toolkit":
+        """Read `12.9`, `12.9.1` or `cu129`."""
+        word = text.strip().lower()
+        found = re.fullmatch(r"([0-9]{2})\.([0-9]{1,2})(?:\.[0-9]+)?|cu([0-9]{2})([0-9])", word)
+        if found is None:
+            raise InputError(f"{text!r} is not a CUDA version: write major and minor, such as 12.9")
+        return cls(int(found[1] or found[3]), int(found[2] or found[4]))
+
+    @property
+    def tag(self) -> str:
+        return f"cu{self.major}{self.minor}"
+
+    @property
+    def is_known(self) -> bool:
+        return (self.major, self.minor) in _RELEASES
+
+    @property
+    def release(self) -> Release:
+        nearest = max((key for key in _RELEASES if key <= (self.major, self.minor)), default=min(_RELEASES))
+        return _RELEASES[nearest]
+
+    @property
+    def sass_driver(self) -> int:
+        return _SASS_DRIVERS[max((m for m in _SASS_DRIVERS if m <= self.major), default=min(_SASS_DRIVERS))]
+
+    @property
+    def archs(self) -> frozenset[str]:
+        return _archs(self)
+
+    def compiles(self, target: Target) -> bool:
+        return target.arch in self.archs
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+KNOWN_TOOLKITS = tuple(Toolkit(*key) for key in _RELEASES)
+
+
+@cache
+def _archs(toolkit: Toolkit) -> frozenset[str]:
+    archs: set[str] = set()
+    for key, release in _RELEASES.items():
+        if key <= (toolkit.major, toolkit.minor):
+            archs = (archs | set(release.adds.split())) - set(release.drops.split())
+    return frozenset(archs)
+
+
+def driver_for_ptx(isa: tuple[int, int]) -> int | None:
+    """The first driver in the table that compiles this PTX version; None if it is newer than all."""
+    return next((release.ptx_driver for release in _RELEASES.values() if release.ptx_isa >= isa), None)

@@ -1,0 +1,31 @@
+"""An exception means that a job could not be done. Its class gives the command's exit code."""
+
+
+class WheelforgeError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+    exit_code = 1
+
+
+class CheckError(WheelforgeError):
+    """A wheel was made, but its check, import or test failed."""
+
+    exit_code = 1
+
+
+class InputError(WheelforgeError):
+    """Bad usage, matrix or input file."""
+
+    exit_code = 2
+
+
+class UnavailableError(WheelforgeError):
+    """A tool, engine, download or disk space is not to be had."""
+
+    exit_code = 3
+
+
+class BuildError(WheelforgeError):
+    """The project did not build."""
+
+    exit_code = 4

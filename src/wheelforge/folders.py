@@ -1,0 +1,11 @@
+"""Where wheelforge keeps what it can fetch or make again."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("WHEELFORGE_CACHE")
+    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("wheelforge")

@@ -1,0 +1,1 @@
+"""What happens to finished wheels: the gate, the diff and the package index."""

@@ -1,0 +1,1 @@
+"""Compilers, Pythons and build requirements: solved, locked and installed."""

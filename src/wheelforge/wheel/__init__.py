@@ -1,0 +1,1 @@
+"""Reading, relabelling and merging wheels."""
