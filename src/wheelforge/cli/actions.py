@@ -1,0 +1,65 @@
+"""What commands tell GitHub Actions. Outside Actions each function does nothing."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from wheelforge.errors import WheelforgeError
+from wheelforge.report import github
+
+# GitHub drops a step's whole summary once it passes 1 MiB.
+_SUMMARY_BYTES = 1_000_000
+_CUT = b"\n\nThe summary is cut short here; the step's log has the rest.\n"
+
+
+def in_actions() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def write_summary(markdown: str) -> None:
+    if (path := _runner_file("GITHUB_STEP_SUMMARY")) is None:
+        return
+    data = (markdown + "\n\n").encode(errors="replace")
+    with path.open("ab") as file:
+        room = _SUMMARY_BYTES - file.tell()
+        if len(data) <= room:
+            file.write(data)
+        elif room > 0:
+            file.write(data[:room].rpartition(b"\n")[0] + _CUT)
+
+
+def write_outputs(mapping: Mapping[str, str]) -> None:
+    if (path := _runner_file("GITHUB_OUTPUT")) is not None:
+        with path.open("a", encoding="utf-8", errors="replace") as file:
+            print(github.outputs(mapping), file=file)
+
+
+def annotate(
+    level: github.Level,
+    message: str,
+    path: str | Path | None = None,
+    line: int | None = None,
+    column: int | None = None,
+) -> None:
+    if in_actions():
+        # The runner reads commands from both streams, and standard output must stay data.
+        print(github.annotation(level, message, path and _in_repository(path), line, column), file=sys.stderr)
+
+
+def annotate_error(error: WheelforgeError) -> None:
+    """One annotation for each problem of a matrix, on its line; else one for the error."""
+    problems = getattr(error, "problems", ())
+    for problem in problems:
+        annotate("error", problem.message, problem.path, problem.line, problem.column)
+    if not problems:
+        annotate("error", str(error))
+
+
+def _runner_file(variable: str) -> Path | None:
+    name = os.environ.get(variable)
+    return Path(name) if name and in_actions() else None
+
+
+def _in_repository(path: str | Path) -> str:
+    return os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE", "."))
