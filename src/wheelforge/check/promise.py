@@ -1,0 +1,34 @@
+"""What a file is held to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from wheelforge.cuda import Gpu, Target, Toolkit
+from wheelforge.matrix.cell import Cell, Module, Policy, PromisedGpu
+
+
+@dataclass(frozen=True)
+class Promise:
+    """With neither targets nor GPUs, a file is held to the GPUs that its own machine code names."""
+
+    targets: tuple[Target, ...] = ()
+    gpus: tuple[PromisedGpu, ...] = ()
+    allow_jit: bool = False
+    modules: tuple[Module, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+    stand_ins: Mapping[Gpu, Target] = field(default_factory=dict)
+    cuda: Toolkit | None = None
+    cell: str | None = field(default=None, compare=False)
+    """The id of the cell that it was taken from."""
+
+
+def promise_for(cell: Cell) -> Promise:
+    return Promise(
+        targets=cell.targets,
+        gpus=cell.gpus,
+        modules=cell.modules,
+        policy=cell.policy,
+        stand_ins=cell.stand_ins,
+        cuda=cell.cuda,
+        cell=cell.id,
+    )

@@ -1,0 +1,99 @@
+"""What the check says of a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wheelforge.binary.inventory import Inventory
+from wheelforge.check.promise import Promise
+from wheelforge.cuda import Gpu, Target
+
+Verdict = Literal["native", "jit", "partial", "none", "unknown"]
+Severity = Literal["error", "warning"]
+Code = Literal[
+    "unreadable",
+    "readers-disagree",
+    "no-kernels",
+    "undecoded",
+    "split-map",
+    "module-missing",
+    "module-present",
+    "target-missing",
+    "kernel-missing",
+    "gpu-unserved",
+    "driver-too-old",
+    "jit-only",
+    "required-missing",
+    "stub",
+    "driver-bundled",
+    "wheel-metadata",
+    "cuda-label",
+    "python-tag",
+    "platform-tag",
+    "too-large",
+    "pattern-unused",
+    "target-extra",
+    "allow-unused",
+]
+"""Stable, and in the order of a report: the worst first."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: Code
+    message: str
+    """A headline; further lines give the cause and the way out."""
+    severity: Severity = "error"
+    binary: str | None = None
+    kernels: tuple[str, ...] = ()
+    """Mangled names, sorted."""
+    gpus: tuple[Gpu, ...] = ()
+    targets: tuple[Target, ...] = ()
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The kernels of one binary that answer for one GPU. The other sets are subsets of `kernels`."""
+
+    binary: str
+    kernels: frozenset[str] = field(repr=False)
+    missing: frozenset[str] = field(repr=False)
+    unknown: frozenset[str] = field(repr=False)
+    jit: frozenset[str] = field(repr=False)
+    stubs: frozenset[str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class GpuResult:
+    gpu: Gpu
+    verdict: Verdict
+    kernels: int
+    """How many answer for this GPU: distinct names, counted in each binary."""
+    running: int
+    """How many of them are proved to run."""
+    targets: tuple[Target, ...]
+    """Those that the driver would load."""
+    driver: int | None
+    """The oldest driver that loads them."""
+    coverage: tuple[Coverage, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class FileResult:
+    inventory: Inventory = field(repr=False)
+    promise: Promise = field(repr=False)
+    findings: tuple[Finding, ...]
+    gpus: Mapping[str, GpuResult] = field(default_factory=dict)
+    """By compute capability, such as `8.9`. Empty when only targets were asked about."""
+    driver: int | None = None
+    """The oldest driver that serves every GPU or target that was asked about."""
+    bundled: tuple[str, ...] = ()
+    """The binaries that were taken for NVIDIA's own libraries."""
+
+    @property
+    def path(self) -> str:
+        return self.inventory.path
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
