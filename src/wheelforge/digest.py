@@ -1,0 +1,14 @@
+"""Hashes that name things in the cache and in manifests."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,161 @@
+"""Solving and installing conda-forge packages."""
+
+import asyncio
+import os
+import platform
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+import rattler
+from rattler import exceptions
+
+from wheelforge import process
+from wheelforge.digest import digest
+from wheelforge.errors import UnavailableError
+from wheelforge.folders import cache_folder
+from wheelforge.redaction import redact
+from wheelforge.toolchain.store import ensure_folder
+
+T = TypeVar("T")
+Report = Callable[[str, int, int], None]
+"""Told what is going on, and how many of how many steps are done."""
+
+_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+_RATTLER_ERRORS = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError)
+
+
+class Package(pydantic.BaseModel, frozen=True):
+    """A pin. It has no address, so it holds behind any mirror."""
+
+    file: str = pydantic.Field(pattern=r"^[\w-]+/[\w.+!-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
+    sha256: str = pydantic.Field(pattern="^[0-9a-f]{64}$")
+
+    @property
+    def parts(self) -> tuple[str, str, str, str]:
+        """Subdir, name, version and build."""
+        subdir, file = self.file.split("/")
+        name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", file).rsplit("-", 2)
+        return subdir, name, version, build
+
+
+def host_platform() -> str:
+    return platform.machine()
+
+
+def conda_subdir(cpu: str) -> str:
+    if cpu not in _SUBDIRS or platform.system() != "Linux":
+        raise UnavailableError(f"toolchains run on Linux on x86_64 or aarch64, not on {platform.system()} {cpu}")
+    return _SUBDIRS[cpu]
+
+
+def channel() -> str:
+    """conda-forge, or the mirror that the user names."""
+    return rattler.Channel(os.environ.get("WHEELFORGE_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
+
+
+def solve(specs: Sequence[str], cpu: str) -> tuple[Package, ...]:
+    """The newest packages that meet the specs and run on glibc 2.28."""
+    zero = rattler.BuildString("0")
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), zero)
+        for name, version in (("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0"))
+    ]
+    solving = rattler.solve(
+        [channel()],
+        specs,
+        gateway=rattler.Gateway(cache_folder() / "repodata"),
+        platforms=[rattler.Subdir(conda_subdir(cpu)), rattler.Subdir("noarch")],  # type: ignore[arg-type]
+        virtual_packages=virtual,
+    )
+    try:
+        records = _wait(solving)
+    except exceptions.SolverError as error:
+        raise UnavailableError(
+            f"conda-forge has no {' + '.join(specs)} for {cpu}:\n{_summarise(str(error))}"
+        ) from None
+    except _RATTLER_ERRORS as error:
+        raise UnavailableError(redact(f"cannot read the package list of {channel()}: {error}")) from None
+    pins = (Package(file=f"{r.subdir}/{r.file_name}", sha256=(r.sha256 or b"").hex()) for r in records)
+    return tuple(sorted(pins, key=lambda pin: pin.parts[1]))
+
+
+def install(packages: Sequence[Package], what: str, report: Report | None = None) -> Path:
+    """The prefix that holds exactly these packages. Downloads only what the cache lacks."""
+    tell = report or (lambda *unused: None)
+    return ensure_folder(
+        cache_folder() / "environments" / digest(sorted(pin.sha256 for pin in packages))[:16],
+        lambda prefix: _link(packages, prefix, _Reporter(what, tell)),
+        again=lambda: tell(f"{what} is damaged in the cache: installing it again", 0, 0),
+    )
+
+
+def unlocked_environment(specs: Sequence[str]) -> Path:
+    """A prefix for tools that no lock pins. Solved once, then used without a network."""
+    pins = pydantic.TypeAdapter(tuple[Package, ...])
+    folder = ensure_folder(
+        cache_folder() / "solutions" / digest(sorted(specs), host_platform())[:16],
+        lambda folder: (folder / "pins.json").write_bytes(pins.dump_json(solve(specs, host_platform()))),
+    )
+    return install(pins.validate_json((folder / "pins.json").read_bytes()), specs[0])
+
+
+def _link(packages: Sequence[Package], prefix: Path, reporter: "_Reporter") -> None:
+    checked = rattler.ValidationMode.full()
+    (cache_folder() / "packages").mkdir(exist_ok=True)
+    cache = rattler.PackageCache.new_layered([cache_folder() / "packages"], validation_mode=checked)
+    installing = rattler.install(
+        [_record(pin) for pin in packages],
+        prefix,
+        package_cache=cache,
+        execute_link_scripts=False,
+        show_progress=False,
+        reporter=reporter,  # type: ignore[arg-type]
+    )
+    try:
+        _wait(installing)
+    except _RATTLER_ERRORS as error:
+        raise UnavailableError(redact(f"cannot install {reporter.what} from {channel()}: {error}")) from None
+
+
+def _record(pin: Package) -> rattler.RepoDataRecord:
+    subdir, name, version, build = pin.parts
+    checksum = bytes.fromhex(pin.sha256)
+    record = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=checksum)
+    return rattler.RepoDataRecord(record, pin.file.split("/")[1], f"{channel()}/{pin.file}", channel())
+
+
+def _wait(job: Awaitable[T]) -> T:
+    async def watch() -> T:
+        task = asyncio.ensure_future(job)
+        while not task.done():
+            await asyncio.wait([task], timeout=0.2)
+            process.raise_if_stopping()
+        return task.result()
+
+    return asyncio.run(watch())
+
+
+def _summarise(explanation: str) -> str:
+    """The solver explains itself in hundreds of lines; the dead ends are what helps."""
+    lines = [line.strip(" │├└─") for line in explanation.splitlines()]
+    ends = [line for line in lines if re.search("no candidates|conflicts with|cannot be installed", line, re.I)]
+    return "\n".join(f"  {line[:160]}" for line in list(dict.fromkeys(ends or lines))[:4])
+
+
+class _Reporter:
+    def __init__(self, what: str, report: Report) -> None:
+        self.what, self._report, self._done, self._total = what, report, 0, 0
+
+    def on_transaction_start(self, total_operations: int) -> None:
+        self._total = total_operations
+        self._report(f"installing {self.what}", 0, self._total)
+
+    def on_transaction_operation_complete(self, operation: int) -> None:
+        self._done += 1
+        self._report(f"installing {self.what}", self._done, self._total)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *unused: 0
