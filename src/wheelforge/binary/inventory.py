@@ -6,6 +6,8 @@ from typing import Literal
 
 from wheelforge.cuda import Target, Toolkit
 
+BinaryFormat = Literal["elf", "pe", "archive", "cubin", "fatbin", "ptx", "other"]
+
 
 @dataclass(frozen=True)
 class Image:
@@ -34,6 +36,9 @@ class Fatbin:
 
     images: tuple[Image, ...]
     relocatable: bool = False
+    """Input for a device link. The driver loads only what the link made of it."""
+    embedded: bool = False
+    """Outside the fatbin sections, as in `.rodata`: the program loads it by hand."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,8 @@ class Binary:
     """A library, archive, object, cubin, fatbin or PTX file, with or without device code."""
 
     path: str
-    format: Literal["elf", "pe", "archive", "cubin", "fatbin", "ptx"]
+    format: BinaryFormat
+    """`other` is a member of a wheel that could not be read, and so has problems."""
     fatbins: tuple[Fatbin, ...] = ()
     machine: str | None = None
     """The CPU of an ELF or PE file: x86_64 or aarch64."""
@@ -60,3 +66,7 @@ class Inventory:
     path: str
     size: int
     binaries: tuple[Binary, ...]
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """The SHA-256, in hex, of each file in a wheel that could be unpacked."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The unpacked size of each file in a wheel."""

@@ -1,0 +1,129 @@
+"""A cubin: its target, its kernels, and which of them do nothing."""
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+
+from wheelforge.binary import sass
+from wheelforge.binary.elf import HEADER, SECTION, SHN_XINDEX, SYMBOL, Header, Section
+from wheelforge.binary.inventory import Image
+from wheelforge.binary.source import DamageError, text_at
+from wheelforge.cuda import Target, Toolkit
+
+SM_NUMBERS = range(20, 200)
+
+_EM_CUDA = 190
+_SHT_SYMTAB, _SHT_NOTE = 2, 7
+_STT_FUNC = 2
+_IS_ENTRY = bytes(bool(other & 0x10) for other in range(256))
+_RELEASE = re.compile(rb"release (\d\d)\.(\d\d?)\b")
+_ARCH_OPTION = re.compile(rb"-arch[ =]sm_\d+([af])\b")
+_SHT_COMPAT = 0x70000086
+_COMPAT_SUFFIX_A = b"\x02\x09\x01\x00"
+_MAX_NOTES = 2**16
+
+
+def read(data: bytes) -> Image:
+    """Raises DamageError unless every kernel could be listed."""
+    try:
+        return _read(data)
+    except (struct.error, OverflowError):
+        raise DamageError("the cubin is cut short or damaged") from None
+
+
+def _read(data: bytes) -> Image:
+    header = Header._make(HEADER.unpack_from(data))
+    if not (data.startswith(b"\x7fELF") and header.machine == _EM_CUDA and header.is_64_bit_little_endian):
+        raise DamageError("it is not a 64-bit cubin")
+    count = header.section_count or SECTION.unpack_from(data, header.sections_at)[3]
+    table = _slice(data, header.sections_at, count * SECTION.size)
+    target, toolkit = _origin(data, header, table)
+    symbols = next(_sections(table, _SHT_SYMTAB), None)
+    if symbols is None:
+        raise DamageError("the cubin has no symbol table")
+    strings = _content(data, Section._make(SECTION.unpack_from(table, symbols.link * SECTION.size)))
+    names, hollow, reporting = [], [], {}
+    can_report: bool | None = None
+    for name, code in _kernels(data, table, _content(data, symbols), strings):
+        names.append(name)
+        body = sass.classify(code, target.sm) if code else None
+        if body == "hollow":
+            hollow.append(name)
+        elif body == "calling":
+            if can_report is None:
+                can_report = b"vprintf\0" in strings or b"__assertfail\0" in strings
+            if can_report:
+                reporting[name] = len(code)
+    return Image("sass", target, len(data), frozenset(names), frozenset(hollow), reporting, toolkit=toolkit)
+
+
+def _kernels(data: bytes, table: bytes, symbols: bytes, strings: bytes) -> Iterator[tuple[str, bytes]]:
+    """Each kernel's name, and its code if that is short enough to be a stub."""
+    # Few symbols are kernels. Searching one column finds them without unpacking the others.
+    marks = symbols[5 :: SYMBOL.size].translate(_IS_ENTRY)
+    name_bytes, index = 0, -1
+    while (index := marks.find(1, index + 1)) >= 0:
+        name_at, info, _, section, _, _ = SYMBOL.unpack_from(symbols, index * SYMBOL.size)
+        if info & 0xF != _STT_FUNC or not section:
+            continue
+        name = sys.intern(text_at(strings, name_at))
+        name_bytes += len(name) + 1
+        if name_bytes > 4 * len(strings):
+            raise DamageError("the cubin's kernel names overlap")
+        if section == SHN_XINDEX:
+            yield name, b""
+            continue
+        _, _, offset, size, _ = SECTION.unpack_from(table, section * SECTION.size)
+        if not size or offset + size > len(data):
+            raise DamageError("the code of a kernel is missing from the cubin")
+        yield name, data[offset : offset + size] if size <= sass.MAX_STUB else b""
+
+
+def _origin(data: bytes, header: Header, table: bytes) -> tuple[Target, Toolkit | None]:
+    toolkit = None
+    if header.abi_version <= 7:
+        sm, suffix = header.flags & 0xFF, "a" if header.flags & 0x800 else ""
+        if 100 <= header.version < 200:
+            toolkit = Toolkit(*divmod(header.version, 10))
+    elif header.abi_version == 8:
+        sm = header.flags >> 8 & 0xFF
+        notes = _joined(data, table, _SHT_NOTE)
+        if releases := _RELEASE.findall(notes):
+            toolkit = Toolkit(*max((int(major), int(minor)) for major, minor in releases))
+        if header.flags & 8 or _joined(data, table, _SHT_COMPAT).startswith(_COMPAT_SUFFIX_A):
+            suffix = "a"
+        else:
+            suffix = option[1].decode() if (option := _ARCH_OPTION.search(notes)) else ""
+    else:
+        raise DamageError(f"the cubin's ABI version, {header.abi_version}, is newer than this reader")
+    if sm not in SM_NUMBERS:
+        raise DamageError(f"the cubin's SM number, {sm}, is not known")
+    return Target(sm, suffix), toolkit
+
+
+def _sections(table: bytes, kind: int) -> Iterator[Section]:
+    low_bytes, index = table[4 :: SECTION.size], -1
+    while (index := low_bytes.find(kind & 0xFF, index + 1)) >= 0:
+        section = Section._make(SECTION.unpack_from(table, index * SECTION.size))
+        if section.type == kind:
+            yield section
+
+
+def _joined(data: bytes, table: bytes, kind: int) -> bytes:
+    joined = b""
+    for section in _sections(table, kind):
+        joined += _slice(data, section.offset, min(section.size, _MAX_NOTES))
+        if len(joined) >= _MAX_NOTES:
+            break
+    return joined
+
+
+def _content(data: bytes, section: Section) -> bytes:
+    return _slice(data, section.offset, section.size)
+
+
+def _slice(data: bytes, offset: int, size: int) -> bytes:
+    if offset + size > len(data):
+        raise DamageError("the cubin is cut short or damaged")
+    return data[offset : offset + size]

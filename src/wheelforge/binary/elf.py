@@ -1,0 +1,168 @@
+"""The headers of an ELF library, program or object. pyelftools takes longer to import than this to run."""
+
+import struct
+from typing import NamedTuple
+
+from wheelforge.binary.layout import DRIVER_EXPORTS, MAX_NEEDED, MAX_TABLE, FatbinSection, Layout
+from wheelforge.binary.limits import refuse_above
+from wheelforge.binary.source import DamageError, Source, text_at
+
+HEADER = struct.Struct("<4xBB2xB9xHI8xQQI4xH2xHH")
+SECTION = struct.Struct("<II16xQQI20x")
+SYMBOL = struct.Struct("<IBBHQQ")
+_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
+_DYNAMIC = struct.Struct("<QQ")
+
+_MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
+_FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_SHT_NOBITS, _SHT_DYNSYM = 8, 11
+_DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME = 1, 5, 6, 10, 14
+SHN_XINDEX = 0xFFFF
+
+
+class Header(NamedTuple):
+    word_size: int
+    byte_order: int
+    abi_version: int
+    machine: int
+    version: int
+    segments_at: int
+    sections_at: int
+    flags: int
+    segment_count: int
+    section_count: int
+    names_index: int
+
+    @property
+    def is_64_bit_little_endian(self) -> bool:
+        return (self.word_size, self.byte_order) == (2, 1)
+
+
+class Section(NamedTuple):
+    name: int
+    type: int
+    offset: int
+    size: int
+    link: int
+
+
+class _Segment(NamedTuple):
+    type: int
+    offset: int
+    address: int
+    size: int
+
+
+def keep_tables(source: Source) -> None:
+    """Hold on to what `read_layout` needs, so that the stream is inflated only once."""
+    header = Header(*source.unpack(HEADER, 0))
+    if header.is_64_bit_little_endian:
+        dynamic = [(s.offset, s.size) for s in _segments(source, header) if s.type == _PT_DYNAMIC]
+        # Linkers put the section names just before the section table.
+        sections = (header.sections_at - 2**20, 2**20 + header.section_count * SECTION.size)
+        source.keep([(0, 2**16), sections, *dynamic[:1]])
+
+
+def read_layout(source: Source) -> Layout:
+    header = Header(*source.unpack(HEADER, 0))
+    machine = _MACHINES.get(header.machine)
+    if not header.is_64_bit_little_endian:
+        return Layout(machine=machine)  # Not a platform of CUDA, though the search for fatbins still runs.
+    segments, sections = _segments(source, header), _sections(source, header)
+    for segment in segments:
+        if segment.type == _PT_LOAD and segment.size:
+            source.require(segment.offset, segment.size)
+    fatbins = _fatbin_sections(source, header, sections) if sections and header.names_index else None
+    entries = _dynamic_entries(source, segments)
+    tags = dict(entries)
+    if _DT_STRTAB not in tags:
+        return Layout(fatbins, machine)
+    strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
+    needed = [value for tag, value in entries if tag == _DT_NEEDED][:MAX_NEEDED]
+    return Layout(
+        fatbins,
+        machine,
+        soname=_library_name(strings, tags[_DT_SONAME]) if _DT_SONAME in tags else None,
+        needed=tuple(_library_name(strings, offset) for offset in needed),
+        is_driver=all(name + b"\0" in strings for name in DRIVER_EXPORTS)
+        and _defines_driver(_dynamic_symbols(source, sections, segments, tags), strings),
+    )
+
+
+def _table(source: Source, offset: int, size: int) -> bytes:
+    source.require(offset, size)
+    refuse_above(MAX_TABLE, size, "an ELF table")
+    return source.read(offset, size)
+
+
+def _segments(source: Source, header: Header) -> list[_Segment]:
+    table = _table(source, header.segments_at, header.segment_count * _SEGMENT.size)
+    return list(map(_Segment._make, _SEGMENT.iter_unpack(table)))
+
+
+def _sections(source: Source, header: Header) -> list[Section]:
+    if not header.sections_at:
+        return []
+    # Counts that do not fit the header stand in the first section.
+    count = header.section_count or Section(*source.unpack(SECTION, header.sections_at)).size
+    return list(
+        map(Section._make, SECTION.iter_unpack(_table(source, header.sections_at, count * SECTION.size)))
+    )
+
+
+def _fatbin_sections(source: Source, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
+    index = sections[0].link if header.names_index == SHN_XINDEX else header.names_index
+    if index >= len(sections):
+        raise DamageError("its section names are missing")
+    names = _table(source, sections[index].offset, sections[index].size)
+    return tuple(
+        FatbinSection(name.decode(), section.offset, section.size)
+        for section in sections
+        for name in _FATBIN_SECTIONS
+        if names.startswith(name + b"\0", section.name) and section.type != _SHT_NOBITS
+    )
+
+
+def _dynamic_entries(source: Source, segments: list[_Segment]) -> list[tuple[int, int]]:
+    dynamic = next((segment for segment in segments if segment.type == _PT_DYNAMIC and segment.size), None)
+    if dynamic is None:
+        return []
+    entries = []
+    for tag, value in _DYNAMIC.iter_unpack(_table(source, dynamic.offset, dynamic.size & -_DYNAMIC.size)):
+        if tag == 0:
+            break
+        entries.append((tag, value))
+    return entries
+
+
+def _offset_of(address: int, segments: list[_Segment]) -> int:
+    for segment in segments:
+        if segment.type == _PT_LOAD and 0 <= address - segment.address < segment.size:
+            return segment.offset + address - segment.address
+    raise DamageError("its dynamic section points outside the file")
+
+
+def _library_name(strings: bytes, offset: int) -> str:
+    return text_at(strings[offset : offset + 4096], 0)
+
+
+def _dynamic_symbols(
+    source: Source, sections: list[Section], segments: list[_Segment], tags: dict[int, int]
+) -> bytes:
+    for section in sections:
+        if section.type == _SHT_DYNSYM:
+            return _table(source, section.offset, section.size)
+    # Only the section table states the length. Linkers put the strings right after the symbols.
+    start = tags.get(_DT_SYMTAB, 0)
+    return _table(source, _offset_of(start, segments), max(tags[_DT_STRTAB] - start, 0))
+
+
+def _defines_driver(symbols: bytes, strings: bytes) -> bool:
+    whole = symbols[: len(symbols) - len(symbols) % SYMBOL.size]
+    defined = {
+        strings[name : name + 32].partition(b"\0")[0]
+        for name, _, _, section, _, _ in SYMBOL.iter_unpack(whole)
+        if section
+    }
+    return defined.issuperset(DRIVER_EXPORTS)

@@ -1,0 +1,137 @@
+"""The fatbins of one binary, each with its place."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wheelforge.binary import ar, elf, fatbin, pe
+from wheelforge.binary.formats import binary_format
+from wheelforge.binary.inventory import Binary, BinaryFormat, Fatbin
+from wheelforge.binary.layout import FatbinSection, Layout
+from wheelforge.binary.limits import ITEM_COST, MAX_NESTING, Budget, LimitError
+from wheelforge.binary.source import DamageError, Source
+
+_MAX_PADDING = 4096
+_MAX_PROBLEMS = 20
+
+
+@dataclass(frozen=True)
+class Located:
+    binary: Binary
+    places: tuple[Source, ...]
+    """The bytes of each of the binary's fatbins."""
+
+
+def locate(name: str, format: BinaryFormat, source: Source, decode: fatbin.Decode, budget: Budget) -> Located:
+    search = _Search(decode, budget)
+    layout = search.read(format, source)
+    binary = Binary(
+        name,
+        format,
+        tuple(search.fatbins),
+        layout.machine,
+        layout.soname,
+        layout.needed,
+        layout.is_driver,
+        tuple(search.problems[:_MAX_PROBLEMS]),
+    )
+    return Located(binary, tuple(search.places))
+
+
+@dataclass
+class _Search:
+    decode: fatbin.Decode
+    budget: Budget
+    fatbins: list[Fatbin] = field(default_factory=list)
+    places: list[Source] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def read(self, format: BinaryFormat | None, source: Source, within: tuple[str, ...] = ()) -> Layout:
+        """`within` names the archive members that lead to this source."""
+        try:
+            if format in ("cubin", "ptx"):
+                return self._read_loose(format, source)
+            if format == "archive":
+                return self._read_archive(source, within)
+            return self._read_object(format, source, within)
+        except DamageError as error:
+            self._note(within, str(error))
+            return Layout()
+
+    def _read_loose(self, format: Literal["cubin", "ptx"], source: Source) -> Layout:
+        self.fatbins.append(Fatbin((fatbin.read_loose(format, source),)))
+        self.places.append(source)
+        return Layout()
+
+    def _read_archive(self, source: Source, within: tuple[str, ...]) -> Layout:
+        if len(within) >= MAX_NESTING:
+            raise LimitError(f"archives are packed more than {MAX_NESTING} levels deep, which is the limit")
+        machine = None
+        for name, member in ar.members(source):
+            self.budget.spend(ITEM_COST)
+            machine = self.read(binary_format(member), member, (*within, name)).machine or machine
+        return Layout(machine=machine)
+
+    def _read_object(self, format: BinaryFormat | None, source: Source, within: tuple[str, ...]) -> Layout:
+        if format == "elf":
+            elf.keep_tables(source)
+        found = list(fatbin.find_all(source, self.decode, self.budget))
+        try:
+            layout = _layout(format, source)
+        except DamageError as error:
+            self._note(within, str(error))
+            layout = Layout()
+        sections = sorted(layout.sections or (), key=lambda section: section.start)
+        for container in found:
+            if container.problem:
+                self._note(within, container.problem)
+            if container.images:
+                self.fatbins.append(_placed(container, sections, has_table=layout.sections is not None))
+                self.places.append(source.part(container.start, container.size))
+        for section in sections:
+            self.budget.spend(ITEM_COST)
+            if (gap := next(_unexplained(source, section, found), None)) is not None:
+                self._note(within, f"{section.name} holds something other than a fatbin at byte {gap:,}")
+                break
+        return layout
+
+    def _note(self, within: tuple[str, ...], problem: str) -> None:
+        self.problems.append(": ".join((*within, problem)))
+
+
+def _layout(format: BinaryFormat | None, source: Source) -> Layout:
+    if format == "elf":
+        return elf.read_layout(source)
+    if format == "pe":
+        return pe.read_layout(source)
+    return Layout((FatbinSection("the file", 0, source.size),) if format == "fatbin" else None)
+
+
+def _placed(container: fatbin.Found, sections: list[FatbinSection], has_table: bool) -> Fatbin:
+    index = bisect_right(sections, container.start, key=lambda section: section.start) - 1
+    if index >= 0 and container.start < sections[index].start + sections[index].size:
+        return Fatbin(container.images, relocatable=sections[index].relocatable)
+    return Fatbin(container.images, embedded=has_table)
+
+
+def _unexplained(source: Source, section: FatbinSection, found: list[fatbin.Found]) -> Iterator[int]:
+    """Where a fatbin section holds more than fatbins and padding: there, code may have been missed."""
+    position, end = section.start, section.start + section.size
+    first, last = (
+        bisect_left(found, edge, key=lambda container: container.start) for edge in (position, end)
+    )
+    if first == last and section.size:
+        yield position
+    for container in found[first:last]:
+        if container.problem:
+            return  # Already reported.
+        if not _is_padding(source, position, container.start):
+            yield position
+        position = container.start + container.size + container.padding
+    if not _is_padding(source, position, end):
+        yield position
+
+
+def _is_padding(source: Source, start: int, end: int) -> bool:
+    return end <= start or (end - start <= _MAX_PADDING and not any(source.read(start, end - start)))

@@ -1,0 +1,36 @@
+"""What the headers of a host binary say, whatever its format."""
+
+from dataclasses import dataclass
+
+# A program may wrap a few driver functions; only the driver and its stub export all of these.
+DRIVER_EXPORTS = (
+    b"cuInit",
+    b"cuDriverGetVersion",
+    b"cuGetExportTable",
+    b"cuModuleLoadData",
+    b"cuLaunchKernel",
+)
+MAX_TABLE = 2**28
+"""Bytes of one symbol, string or section table."""
+MAX_NEEDED = 4096
+
+
+@dataclass(frozen=True)
+class FatbinSection:
+    name: str
+    start: int
+    size: int
+
+    @property
+    def relocatable(self) -> bool:
+        return self.name.startswith("__nv_rel")
+
+
+@dataclass(frozen=True)
+class Layout:
+    sections: tuple[FatbinSection, ...] | None = None
+    """None if the file has no section table."""
+    machine: str | None = None
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    is_driver: bool = False

@@ -1,0 +1,50 @@
+"""Bounds on the work that one input can cause. Each lies well above what published wheels need."""
+
+import threading
+
+from wheelforge.errors import InputError
+from wheelforge.text import format_size
+
+MAX_MEMBER = 8 * 2**30
+MAX_IMAGE = 2**30
+MAX_NESTING = 4
+BASE_ALLOWANCE = 2 * 2**30
+ALLOWANCE_PER_BYTE = 200
+ITEM_COST = 4096
+"""Charged for each member, fatbin and entry, so that a flood of empty ones is bounded too."""
+
+
+class LimitError(InputError):
+    """The input is refused. The message lacks the file's name until it leaves the reader."""
+
+
+class Cancelled(BaseException):
+    """Ends the threads of a reading that has already failed or was interrupted."""
+
+
+class Budget:
+    """The bytes that one input may still unpack to, over all its layers and threads."""
+
+    def __init__(self, input_size: int) -> None:
+        self._allowance = BASE_ALLOWANCE + ALLOWANCE_PER_BYTE * input_size
+        self._spent = 0
+        self._lock = threading.Lock()
+        self._cancelled = False
+
+    def spend(self, size: int) -> None:
+        if self._cancelled:
+            raise Cancelled
+        with self._lock:
+            self._spent += size
+        if self._spent > self._allowance:
+            raise LimitError(
+                f"it unpacks to more than {format_size(self._allowance)}, the limit for a file of its size"
+            )
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+
+def refuse_above(limit: int, size: int, what: str) -> None:
+    if size > limit:
+        raise LimitError(f"{what} unpacks to {format_size(size)}, above the limit of {format_size(limit)}")

@@ -1,0 +1,142 @@
+"""The members of a zip file as streams of blocks, which several threads can inflate at once."""
+
+import lzma
+import struct
+import threading
+import zipfile
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO
+
+from isal import igzip_lib, isal_zlib
+
+from wheelforge.binary.limits import ITEM_COST, MAX_MEMBER, Budget, refuse_above
+from wheelforge.binary.source import BLOCK
+
+_LOCAL_HEADER = struct.Struct("<4s2xH18xHH")
+_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_INPUT_STEP = 4 * BLOCK
+_BLOCKS_AHEAD = 8
+_ZIPFILE_ERRORS = (
+    zipfile.BadZipFile,
+    RuntimeError,
+    ValueError,
+    EOFError,
+    OverflowError,
+    OSError,
+    lzma.LZMAError,
+)
+
+
+class UnpackError(Exception):
+    """A container, or one of its members, does not yield its bytes."""
+
+
+class Zip:
+    """zipfile reads the directory. Members bypass it, as isal inflates and sums several times faster."""
+
+    def __init__(self, file: IO[bytes], budget: Budget) -> None:
+        self._file = file
+        self._size = file.seek(0, 2)
+        self._budget = budget
+        self._lock = threading.Lock()
+        try:
+            self._zip = zipfile.ZipFile(file)
+        except _ZIPFILE_ERRORS as error:
+            raise UnpackError(f"the zip file is damaged or cut short ({error})") from None
+        self.members = [member for member in self._zip.infolist() if not member.filename.endswith("/")]
+        for member in self.members:
+            refuse_above(MAX_MEMBER, member.file_size, member.filename)
+        budget.spend(sum(max(member.file_size, member.compress_size) + ITEM_COST for member in self.members))
+
+    def blocks(self, member: zipfile.ZipInfo) -> Generator[bytes, None, None]:
+        """Whole blocks and a last, shorter one. Size and checksum are verified on the way."""
+        size = checksum = 0
+        for block in self._unverified(member):
+            self._budget.spend(0)  # Paid for in advance; this notices a cancelled reading.
+            if len(block) != min(BLOCK, member.file_size - size):
+                raise UnpackError("its size is not the one in the zip directory")
+            size += len(block)
+            checksum = isal_zlib.crc32(block, checksum)
+            yield block
+        if (size, checksum) != (member.file_size, member.CRC):
+            raise UnpackError("its size or checksum is not the one in the zip directory")
+
+    def _unverified(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
+        if member.flag_bits & _ENCRYPTED:
+            raise UnpackError("it is encrypted")
+        start = self._data_offset(member)
+        if member.compress_type == zipfile.ZIP_STORED:
+            return self._raw(start, member.compress_size, BLOCK)
+        if member.compress_type == zipfile.ZIP_DEFLATED:
+            return _inflated(self._raw(start, member.compress_size, _INPUT_STEP))
+        return self._through_zipfile(member)
+
+    def _data_offset(self, member: zipfile.ZipInfo) -> int:
+        header = self._read(member.header_offset, _LOCAL_HEADER.size)
+        magic, flags, name_size, extra_size = _LOCAL_HEADER.unpack(header)
+        name = self._read(member.header_offset + len(header), name_size)
+        encoding = "utf-8" if flags & _UTF8_NAME else "cp437"
+        if magic != b"PK\3\4" or name.decode(encoding, "replace") != member.orig_filename:
+            raise UnpackError("its header does not match the zip directory")
+        return member.header_offset + len(header) + len(name) + int(extra_size)
+
+    def _raw(self, start: int, size: int, step: int) -> Iterator[bytes]:
+        for done in range(0, size, step):
+            yield self._read(start + done, min(step, size - done))
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if offset < 0 or offset + size > self._size:
+            raise UnpackError("it lies outside the zip file")
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+    def _through_zipfile(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
+        try:
+            with self._lock:
+                stream = self._zip.open(member)
+            while True:
+                with self._lock:
+                    block = stream.read(BLOCK)
+                if not block:
+                    return
+                yield block
+        except _ZIPFILE_ERRORS as error:
+            raise UnpackError(str(error)) from None
+
+
+def _inflated(compressed: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+    block = b""
+    while not inflater.eof:
+        starved = inflater.needs_input
+        data = next(compressed, b"") if starved else b""
+        try:
+            more = inflater.decompress(data, BLOCK - len(block))
+        except igzip_lib.IsalError as error:
+            raise UnpackError(f"its compressed data is damaged ({error})") from None
+        if not (data or more or inflater.eof) and starved == inflater.needs_input:
+            raise UnpackError("its compressed data is cut short")
+        block += more
+        if len(block) == BLOCK:
+            yield block
+            block = b""
+    if block:
+        yield block
+
+
+def observed(blocks: Iterator[bytes], observe: Callable[[bytes], None]) -> Generator[bytes, None, None]:
+    for block in blocks:
+        observe(block)
+        yield block
+
+
+def ahead(blocks: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """The same blocks, made by a thread of their own while the caller works on earlier ones."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = deque(thread.submit(next, blocks, b"") for _ in range(_BLOCKS_AHEAD))
+        while block := pending.popleft().result():
+            pending.append(thread.submit(next, blocks, b""))
+            yield block
