@@ -48,7 +48,9 @@ class Gpu:
         for sm, (_, pattern) in _PRODUCTS.items():
             if re.fullmatch(pattern, name):
                 return cls(sm)
-        raise InputError(f"{text!r} is not a GPU: write a compute capability (8.9) or a name (H100, RTX 4090)")
+        raise InputError(
+            f"{text!r} is not a GPU: write a compute capability (8.9) or a name (H100, RTX 4090)"
+        )
 
     @property
     def major(self) -> int:

@@ -60,7 +60,7 @@ def parse_targets(text: str) -> tuple[Target, ...]:
 def _parse_word(word: str) -> tuple[Target, ...]:
     if word.lower() in ("native", "all", "all-major"):
         raise InputError(
-            f"{word!r} is refused: a release must not depend on the builder's GPU or compiler. Name the targets"
+            f"{word!r} is refused: a release must not depend on the builder's GPU or nvcc. List targets"
         )
     found = _SPELLING.fullmatch(word.lower())
     virtual = found is not None and (found["prefix"] or "").startswith("compute")

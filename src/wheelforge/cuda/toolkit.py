@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from wheelforge.cuda.gpu import Gpu
 from wheelforge.cuda.target import Target
 from wheelforge.errors import InputError
 
@@ -85,6 +86,12 @@ class Toolkit:
 
 
 KNOWN_TOOLKITS = tuple(Toolkit(*key) for key in _RELEASES)
+COMPRESSION_TOOLKIT = Toolkit(12, 8)
+"""The first whose nvcc has `--compress-mode`."""
+COMPILED_GPUS = tuple(
+    sorted({Gpu(int(arch.rstrip("af"))) for release in _RELEASES.values() for arch in release.adds.split()})
+)
+"""Every GPU that some release has machine code for."""
 
 
 @cache

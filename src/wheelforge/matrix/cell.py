@@ -1,11 +1,25 @@
 """A plan and its cells: the matrix with every condition decided."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from packaging.version import Version
+
 from wheelforge.cuda import Gpu, Target, Toolkit
+
+
+def best_target(targets: Iterable[Target], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> Target | None:
+    """The one of these that the driver would load on this GPU."""
+    stand_in = stand_ins.get(gpu)
+    runnable = (target for target in targets if target.runs_on(gpu) or target == stand_in)
+    return max(runnable, key=lambda target: target.preference, default=None)
+
+
+def normal_label(label: str) -> str:
+    """A local version label as installers compare it."""
+    return str(Version(f"0+{label}").local)
 
 
 @dataclass(frozen=True)
@@ -122,7 +136,7 @@ class Cell:
     def local_label(self) -> str:
         """What `label: local` puts after the version's `+`; empty under the other labels."""
         parts = [self.cuda.tag, self.torch and f"torch{self.torch}", self.sm_set != "default" and self.sm_set]
-        return ".".join(part for part in parts if part) if self.label == "local" else ""
+        return normal_label(".".join(part for part in parts if part)) if self.label == "local" else ""
 
     @property
     def name_suffix(self) -> str:

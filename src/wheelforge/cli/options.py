@@ -1,0 +1,40 @@
+"""The options of every command that works on a matrix."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from wheelforge.matrix.cell import Cell, Plan
+from wheelforge.matrix.select import select
+from wheelforge.text import printable
+
+
+def add_matrix_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m",
+        "--matrix",
+        type=Path,
+        metavar="FILE",
+        help="the matrix (default: matrix.yaml or matrix.yml here)",
+    )
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="only cells whose id fits; may be repeated",
+    )
+    parser.add_argument(
+        "--shard",
+        metavar="K/N",
+        help="only the Kth of N even parts; cells that share device code stay together",
+    )
+
+
+def selected_cells(arguments: argparse.Namespace) -> tuple[Plan, tuple[Cell, ...]]:
+    from wheelforge.matrix.load import load_plan  # pydantic is slow to import, and --help does not need it.
+
+    plan = load_plan(arguments.matrix)
+    for warning in plan.warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    return plan, select(plan, arguments.only, arguments.shard)

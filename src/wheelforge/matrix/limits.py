@@ -1,0 +1,16 @@
+"""How large a matrix may be. Each limit is far above real use, and keeps a refusal quick."""
+
+MAX_BYTES = 2**20
+"""The file; and its text once every alias is written out."""
+MAX_VALUES = 100_000
+"""Keys, values, lists and mappings, once every alias is written out."""
+MAX_LENGTH = 2**15
+"""Characters in one value."""
+MAX_DEPTH = 20
+MAX_CELLS = 50_000
+"""Before `exclude`."""
+MAX_WORK = 10_000_000
+"""Cells times the words that each one has to consider."""
+MAX_TEXT = 2**28
+"""Characters in the variables of all cells together."""
+MAX_PROBLEMS = 200
