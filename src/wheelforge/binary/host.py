@@ -21,6 +21,7 @@ class Located:
     binary: Binary
     places: tuple[Source, ...]
     """The bytes of each of the binary's fatbins."""
+    has_sections: bool
 
 
 def locate(name: str, format: BinaryFormat, source: Source, decode: fatbin.Decode, budget: Budget) -> Located:
@@ -36,7 +37,7 @@ def locate(name: str, format: BinaryFormat, source: Source, decode: fatbin.Decod
         layout.is_driver,
         tuple(search.problems[:_MAX_PROBLEMS]),
     )
-    return Located(binary, tuple(search.places))
+    return Located(binary, tuple(search.places), has_sections=layout.sections is not None)
 
 
 @dataclass

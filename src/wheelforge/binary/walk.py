@@ -51,11 +51,9 @@ def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
             raise InputError(f"{path}: {error}") from None
 
 
-def is_input(path: Path) -> bool:
-    """Whether a file is of a kind that the readers take."""
+def is_binary(path: Path) -> bool:
     with _open(path) as file:
-        source = Source.of_file(file)
-        return container_format(source) == "zip" or binary_format(source) is not None
+        return binary_format(Source.of_file(file)) is not None
 
 
 def _open(path: Path) -> IO[bytes]:

@@ -115,7 +115,7 @@ def _inflated(compressed: Iterator[bytes]) -> Iterator[bytes]:
         data = next(compressed, b"") if starved else b""
         try:
             more = inflater.decompress(data, BLOCK - len(block))
-        except igzip_lib.IsalError as error:
+        except igzip_lib.IsalError as error:  # type: ignore[misc]
             raise UnpackError(f"its compressed data is damaged ({error})") from None
         if not (data or more or inflater.eof) and starved == inflater.needs_input:
             raise UnpackError("its compressed data is cut short")

@@ -1,0 +1,61 @@
+"""Where the own reader and cuobjdump differ on one file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from wheelforge.binary.inventory import Binary, Image, Inventory
+
+_MAX_FOR_A_BINARY = 10
+
+
+def disagreements(native: Inventory, dumped: Inventory) -> tuple[str, ...]:
+    """Differences beyond cuobjdump's blind spots, each as a sentence that starts with the binary's path."""
+    ours, theirs = _by_path(native), _by_path(dumped)
+    found: list[str] = []
+    for key in ours | theirs:
+        if key in ours and key in theirs:
+            differences = list(_differences(ours[key], theirs[key]))
+        else:
+            differences = [f"only {'the own reader' if key in ours else 'cuobjdump'} finds device code"]
+        if len(differences) > _MAX_FOR_A_BINARY:
+            differences[_MAX_FOR_A_BINARY:] = [f"and {len(differences) - _MAX_FOR_A_BINARY} more differences"]
+        found += [f"{key}: {difference}" for difference in differences]
+    return tuple(found)
+
+
+def _by_path(inventory: Inventory) -> dict[str, Binary]:
+    return {binary.path: binary for binary in inventory.binaries if binary.fatbins or binary.problems}
+
+
+def _differences(ours: Binary, theirs: Binary) -> Iterator[str]:
+    if failures := [problem for problem in theirs.problems if problem not in ours.problems]:
+        yield from failures
+    elif [len(fatbin.images) for fatbin in ours.fatbins] != [len(fatbin.images) for fatbin in theirs.fatbins]:
+        yield f"the own reader finds {_counts(ours)}, cuobjdump {_counts(theirs)}"
+    else:
+        for number, (our, their) in enumerate(zip(ours.fatbins, theirs.fatbins, strict=True), 1):
+            for images in zip(our.images, their.images, strict=True):
+                yield from (f"fatbin {number}: {difference}" for difference in _image_differences(*images))
+
+
+def _counts(binary: Binary) -> str:
+    return f"{sum(len(fatbin.images) for fatbin in binary.fatbins)} entries in {len(binary.fatbins)} fatbins"
+
+
+def _image_differences(ours: Image, theirs: Image) -> Iterator[str]:
+    # cuobjdump shows the entry's label, which for a tile kernel lacks the `a` that the cubin itself carries.
+    label_only = (
+        ours.target and ours.target.suffix == "a" and replace(ours.target, suffix="") == theirs.target
+    )
+    if ours.target != theirs.target and not label_only:
+        yield f"the own reader finds {ours.target} where cuobjdump finds {theirs.target}"
+    elif ours.undecoded and not theirs.undecoded:
+        yield f"only cuobjdump reads {ours.target}: {ours.undecoded}"
+    else:
+        for reader, names in (
+            ("the own reader", ours.kernels - theirs.kernels),
+            ("cuobjdump", theirs.kernels - ours.kernels),
+        ):
+            if names:
+                more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+                yield f"only {reader} finds {min(names)}{more} in {ours.target}"

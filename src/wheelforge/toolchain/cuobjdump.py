@@ -1,0 +1,28 @@
+"""A cuobjdump that can read a toolkit's output: one on this machine, or else conda-forge's."""
+
+import re
+import shutil
+from pathlib import Path
+
+from wheelforge import process
+from wheelforge.cuda import Toolkit
+
+# Earlier ones drop the suffixes a and f. Later ones abort on old targets and on some output of CUDA 12.
+_FOR_OLD_CODE = Toolkit(12, 9)
+_RELEASE = re.compile(r"release (\d+)\.(\d+)")
+
+
+def find_cuobjdump(cuda: Toolkit | None) -> Path:
+    """`cuda` is the newest toolkit that made the code to be read, if that is known."""
+    wanted = max(cuda or _FOR_OLD_CODE, _FOR_OLD_CODE)
+    installed = shutil.which("cuobjdump")
+    if installed and (version := _version(installed)) and version.major == wanted.major and version >= wanted:
+        return Path(installed)
+    from wheelforge.toolchain.conda import unlocked_environment  # Slow to import.
+
+    return unlocked_environment([f"cuda-cuobjdump {wanted}.*"]) / "bin" / "cuobjdump"
+
+
+def _version(program: str) -> Toolkit | None:
+    found = _RELEASE.search(process.capture([program, "--version"], env={}).stdout)
+    return Toolkit(int(found[1]), int(found[2])) if found else None
