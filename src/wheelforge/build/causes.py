@@ -1,0 +1,146 @@
+"""Known ways in which a build fails: how each shows in the log, and the way out. The weightiest is first."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Cause:
+    signs: tuple[str, ...]
+    """Regular expressions, of which any one shows it. Each starts with plain text, for speed."""
+    advice: str
+    """A template, filled from the sign's named groups."""
+    survivable: bool = False
+    """Builds often go on after it, so it is not blamed for an error of the compiler."""
+
+    def advice_for(self, line: str) -> str | None:
+        for pattern in self._patterns:
+            if found := pattern.search(line):
+                return found.expand(self.advice)
+        return None
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return [re.compile(sign) for sign in self.signs]
+
+
+DISK_FULL = Cause(
+    (r"No space left on device", r"Disk quota exceeded"),
+    "The disk is full. Free some space (`wheelforge cache` shows what it holds), or point WHEELFORGE_CACHE "
+    "at a larger disk. Docker keeps a container's files on its own disk.",
+)
+OUT_OF_MEMORY = Cause(
+    (
+        r"Killed(?: signal terminated program|\s\s|$)",
+        r"died due to signal 9",
+        *(rf"{lead}(?:137|143|-9)\b" for lead in (r"\[code=", r"\] Error ", r"exit (?:code|status):? ")),
+        r"virtual memory exhausted",
+        r": out of memory",
+        r"Memory allocation failure",
+        r"Cannot allocate memory",
+        r"std::bad_alloc",
+    ),
+    "The compiler was killed, most likely for lack of memory: jobs times nvcc threads need more than there "
+    "is. State what one compiler process needs, as in `job-memory: 8 GiB`, and fewer run at once.",
+)
+NATIVE = Cause(
+    (
+        r'CUDA_ARCHITECTURES is set to "native"',
+        r"Unsupported gpu architecture '(?:compute|sm)_native'",
+        r"Cannot find valid GPU for '-arch=native'",
+    ),
+    "The project forces the architecture `native`, which means the builder's own GPU. Remove that from its "
+    "CMAKE_CUDA_ARCHITECTURES, CUDA_ARCHITECTURES or `-arch`, so that the matrix's targets reach nvcc.",
+    survivable=True,
+)
+
+_LIBRARY_HEADERS = {
+    "cublas": r"cublas\w*",
+    "cudnn": r"cudnn\w*",
+    "cufft": r"cufft\w*",
+    "cufile": r"cufile",
+    "curand": r"curand\w*",
+    "cusolver": r"cusolver\w*",
+    "cusparse": r"cusparse(?:_v2)?",
+    "nccl": r"nccl",
+    "npp": r"npp\w*",
+    "nvjitlink": r"nvJitLink",
+    "nvjpeg": r"nvjpeg",
+    "nvrtc": r"nvrtc",
+    "nvtx": r"(?:nvtx3/)?nvToolsExt\w*",
+}
+
+CAUSES = (
+    DISK_FULL,
+    OUT_OF_MEMORY,
+    Cause(
+        (r"relocation truncated to fit", r"relocation R_\w+ out of range", r"PC-relative offset overflow"),
+        "The library has grown past the 2 GB that the linker can address. Compress its device code with "
+        "`nvcc-flags: [--compress-mode=size]` (CUDA 12.8 or later), or build one library for each group of "
+        "targets with `layout: {split: [[80, 86], [90]]}`.",
+    ),
+    NATIVE,
+    Cause(
+        (r"Found no NVIDIA driver on your system", r"No CUDA GPUs are available"),
+        "The project asks the builder's own GPU what to compile for. Have it read TORCH_CUDA_ARCH_LIST, or "
+        "set its own variable for targets under `env`.",
+        survivable=True,
+    ),
+    Cause(
+        (r"Unsupported gpu architecture '(?P<target>\w+)'", r"Unknown CUDA arch \((?P<target>[\w.+]+)\)"),
+        r"The build asked for \g<target>, which this cell's CUDA or torch does not know. If the matrix does "
+        "not name it, the project fixes its own target list: have it take the list from the environment, "
+        "or build it with a CUDA version that has this target.",
+    ),
+    Cause(
+        (r"unsupported GNU version", r"is greater than the maximum required version by CUDA"),
+        "This gcc is too new for the cell's CUDA. Remove any CC, CXX, CUDAHOSTCXX or `-ccbin` that the "
+        "project or `env` sets, or use an `image` whose gcc fits.",
+    ),
+    Cause(
+        (r"The detected CUDA version \((?P<cuda>[0-9.]+)\) mismatches the version that was used to compile",),
+        r"The torch in the build was made for another major version than CUDA \g<cuda>. Name torch on the "
+        "matrix's `torch` axis, which fetches the build that fits each cell.",
+    ),
+    *(
+        Cause(
+            (
+                rf"error: {header}\.h: No such file",
+                rf'cannot open source file "{header}\.h"',
+                rf"cannot find -l(?i:{library})(?:Lt)?(?:_static)?\b",
+                rf"  CUDA::(?i:{library})(?:Lt)?(?:_static)?$",
+            ),
+            f"The project uses a CUDA library that is not in the toolchain. Add `libraries: [{library}]`.",
+        )
+        for library, header in _LIBRARY_HEADERS.items()
+    ),
+    Cause(
+        (r"ModuleNotFoundError: No module named 'torch'", r'provided by "Torch"'),
+        "The project needs torch to build. Add a `torch` axis to the matrix, as in `torch: 2.11`.",
+        survivable=True,
+    ),
+    Cause(
+        (
+            r"Temporary failure in name resolution",
+            r"Name or service not known",
+            r"Network is unreachable",
+            r"Could(?: not|n't) resolve host",
+            r"failed to lookup address",
+        ),
+        "The build tried to use the network, which its container does not have by default. Name Python "
+        "packages under `build-requires`, which are fetched beforehand; for anything else set `network: "
+        "true`.",
+        survivable=True,
+    ),
+    Cause(
+        (
+            r"ModuleNotFoundError: No module named '(?P<name>\w+)'",
+            r"BackendUnavailable: Cannot import '(?P<name>\w+)",
+            r"No matching distribution found for (?P<name>[\w.-]+)",
+        ),
+        r"The build needs \g<name>, which the project does not declare. Add the package that provides it to "
+        r"`[build-system] requires`, or to the matrix: `build-requires: [\g<name>]`.",
+        survivable=True,
+    ),
+)
