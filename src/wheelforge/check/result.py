@@ -31,7 +31,6 @@ Code = Literal[
     "python-tag",
     "platform-tag",
     "too-large",
-    "pattern-unused",
     "target-extra",
     "allow-unused",
 ]

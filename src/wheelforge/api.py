@@ -1,0 +1,58 @@
+"""The functions that `import wheelforge` offers."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from wheelforge.check.files import check_against, read_inventory
+from wheelforge.check.question import ask
+from wheelforge.check.result import FileResult
+from wheelforge.check.tally import Cost, tally
+from wheelforge.errors import InputError
+from wheelforge.report import terminal
+
+
+def inspect_file(path: str | os.PathLike[str]) -> dict[str, dict[str, Cost]]:
+    """Kernels and bytes, by binary and target. Raises InputError if the file cannot be read in full."""
+    inventory, _ = read_inventory(Path(path))
+    for binary in inventory.binaries:
+        if binary.problems:
+            raise InputError(f"{path}: {binary.path}: {binary.problems[0]}")
+    return {binary.path: costs for binary in inventory.binaries if (costs := tally([binary]))}
+
+
+def check_file(
+    path: str | os.PathLike[str],
+    *,
+    sm: str | Iterable[str | int] | None = None,
+    gpus: str | Iterable[str | float] | None = None,
+    driver: int | str | None = None,
+    allow_jit: bool = False,
+    strict: bool = False,
+    require: str | Iterable[str] = (),
+    matrix: str | os.PathLike[str] | None = None,
+    cell: str | None = None,
+) -> FileResult:
+    """`wheelforge check` for one file. A failed check is a result; an unreadable file is an error."""
+    question = ask(
+        sm=None if sm is None else _words(sm),
+        gpus=None if gpus is None else _words(gpus),
+        driver=None if driver is None else str(driver),
+        allow_jit=allow_jit,
+        strict=strict,
+        require=_words(require),
+        matrix=None if matrix is None else Path(matrix),
+        cell=cell,
+    )
+    return check_against(Path(path), question.promise)
+
+
+def format_result(result: FileResult) -> str:
+    """The report that `wheelforge check` prints, such as for an assertion's message."""
+    return terminal.render_check(result)
+
+
+def _words(values: object) -> list[str]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [str(value) for value in values]
+    return [str(values)]

@@ -1,0 +1,56 @@
+"""Everything that a rule may look at."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from wheelforge.binary.inventory import Inventory
+from wheelforge.check.loading import union
+from wheelforge.check.names import matching
+from wheelforge.check.outcome import Outcome
+from wheelforge.check.parts import Part
+from wheelforge.check.promise import Promise
+from wheelforge.check.result import GpuResult
+from wheelforge.cuda import Gpu
+from wheelforge.matrix.cell import Allowance
+from wheelforge.wheel.contents import RecordRow, WheelContents
+from wheelforge.wheel.split_map import SplitMap
+
+
+@dataclass(frozen=True)
+class Case:
+    inventory: Inventory
+    promise: Promise
+    wheel: WheelContents | None
+    stored: Mapping[str, RecordRow]
+    """The RECORD rows that the wheel's members really have."""
+    split: SplitMap | None
+    parts: tuple[Part, ...]
+    outcomes: Mapping[Gpu, tuple[Outcome, ...]]
+    """For the GPUs that were asked about; where only targets were, for the GPUs that those name."""
+    gpus: Mapping[Gpu, GpuResult]
+    """Empty where only targets were asked about."""
+
+    @property
+    def own(self) -> list[Part]:
+        return [part for part in self.parts if not part.bundled]
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(part.kernels for part in self.own)
+
+    def judged(self) -> Iterator[Outcome]:
+        """The outcomes on the GPUs that get a verdict."""
+        return (outcome for gpu in self.gpus for outcome in self.outcomes[gpu])
+
+    def not_allowed(self, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:
+        """Those of the kernels that the matrix does not allow to be missing there."""
+        return kernels - union(allowed_by(each, kernels, gpu) for each in self.promise.policy.allow)
+
+    def required(self, kernels: frozenset[str]) -> frozenset[str]:
+        return union(matching(kernels, pattern) for pattern in self.promise.policy.require)
+
+
+def allowed_by(allowance: Allowance, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:
+    from packaging.specifiers import SpecifierSet  # Needed only with a matrix.
+
+    return matching(kernels if str(gpu) in SpecifierSet(allowance.gpus) else (), allowance.kernels)

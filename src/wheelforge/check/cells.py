@@ -1,0 +1,82 @@
+"""Finding the cell that a wheel was built for."""
+
+import re
+from collections.abc import Sequence
+
+from wheelforge.check.judge import Evidence
+from wheelforge.check.label import compilers_of, labels_of, version_labels
+from wheelforge.check.names import listed
+from wheelforge.check.promise import promise_for
+from wheelforge.check.vendor import bundled_libraries, runtime_major
+from wheelforge.errors import InputError
+from wheelforge.matrix.cell import Cell, Plan
+from wheelforge.wheel.name import WheelName, escape
+
+
+def cell_named(plan: Plan, cell_id: str) -> Cell:
+    for cell in plan.cells:
+        if cell.id == cell_id:
+            return cell
+    raise InputError(f"{plan.path} has no cell {cell_id!r}. It has: {_ids(plan.cells)}")
+
+
+def find_cell(plan: Plan, evidence: Evidence) -> Cell:
+    """By label and tags; without a label, by the compiler. Never by targets, which are in question."""
+    path, cells = evidence.inventory.path, list(plan.cells)
+    if evidence.wheel:
+        cells = [cell for cell in cells if _has_tags(evidence.wheel.name, cell)]
+    if evidence.wheel and labels_of(evidence.wheel.name):
+        cells = _by_label(evidence.wheel.name, cells)
+    elif len({cell.cuda for cell in cells}) > 1:
+        cells = _by_toolkit(evidence, cells)
+    if not cells:
+        raise InputError(
+            f"{path}: no cell of {plan.path} has this file's CUDA version, label, Python and platform\n"
+            f"  The cells: {_ids(plan.cells)}\n  To hold it to one of them all the same, use --cell ID."
+        )
+    if any(promise_for(cell) != promise_for(cells[0]) for cell in cells):
+        raise InputError(
+            f"{path}: it could be from several cells of {plan.path}, and they promise different things\n"
+            f"  Choose one with --cell ID: {_ids(cells)}"
+        )
+    return cells[0]
+
+
+def _has_tags(name: WheelName, cell: Cell) -> bool:
+    if not any(tag == "any" or ("linux" in tag and tag.endswith(cell.platform)) for tag in name.platforms):
+        return False
+    version = cell.python_tag.removesuffix("t")
+    if "none" in name.abis:
+        return bool({"py3", version, version.replace("cp", "py")}.intersection(name.pythons))
+    if ("abi3t" if cell.python_tag.endswith("t") else "abi3") in name.abis:
+        oldest = (re.fullmatch(r"cp3([0-9]+)", python) for python in name.pythons)
+        return any(found and int(found[1]) <= int(version[3:]) for found in oldest)
+    return cell.python_tag in name.abis
+
+
+def _by_label(name: WheelName, cells: Sequence[Cell]) -> list[Cell]:
+    # A project's own local version comes first, and ours ends it: 1.0+g1a2b3c.cu129.
+    local = f"_{escape(name.version.local or '')}"
+    labels = labels_of(name)
+    named_only = not version_labels(name)
+    return [
+        cell
+        for cell in cells
+        if all(label.fits(cell.cuda) for label in labels)
+        and (named_only or not cell.local_label or local.endswith(f"_{escape(cell.local_label)}"))
+    ]
+
+
+def _by_toolkit(evidence: Evidence, cells: Sequence[Cell]) -> list[Cell]:
+    bundled = bundled_libraries(evidence.inventory)
+    own = [binary for binary in evidence.inventory.binaries if binary.path not in bundled]
+    if compilers := compilers_of(own):
+        return [cell for cell in cells if cell.cuda in compilers]
+    runtimes = set(filter(None, map(runtime_major, own)))
+    return [cell for cell in cells if not runtimes or cell.cuda.major in runtimes]
+
+
+def _ids(cells: Sequence[Cell]) -> str:
+    return listed(cell.id for cell in cells[:12]) + (
+        f" and {len(cells) - 12:,} more" if len(cells) > 12 else ""
+    )

@@ -1,0 +1,93 @@
+"""The one place where the check reads files."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.binary import native
+from wheelforge.binary.inventory import Inventory
+from wheelforge.check.judge import Evidence, judge
+from wheelforge.check.label import compilers_of
+from wheelforge.check.promise import Promise
+from wheelforge.check.result import FileResult
+from wheelforge.cuda import Toolkit
+from wheelforge.errors import InputError
+from wheelforge.wheel.contents import RecordRow, WheelContents, open_wheel, read_wheel
+from wheelforge.wheel.split_map import read_split_map
+
+Reader = Literal["native", "cuobjdump", "both"]
+Find = Callable[[Toolkit | None], Path]
+"""Gives a cuobjdump for the newest toolkit that made a file's code."""
+
+_OTHER_HASHES = ("sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
+
+
+def check_file(
+    path: Path, promise: Promise, *, reader: Reader = "native", cuobjdump: Path | None = None
+) -> FileResult:
+    return check_against(
+        path, lambda evidence: promise, reader, (lambda cuda: cuobjdump) if cuobjdump else None
+    )
+
+
+def check_against(
+    path: Path, promise_of: Callable[[Evidence], Promise], reader: Reader = "native", find: Find | None = None
+) -> FileResult:
+    """For a promise that depends on the file, as one from a matrix does."""
+    inventory, disagreements = read_inventory(path, reader, find)
+    evidence = Evidence(inventory, disagreements=disagreements)
+    if path.suffix.lower() == ".whl":
+        wheel = read_wheel(path)
+        evidence = replace(
+            evidence, wheel=wheel, stored=_stored(path, wheel, inventory), split=read_split_map(path)
+        )
+    promise = promise_of(evidence)
+    policy = promise.policy
+    if reader == "cuobjdump" and (
+        policy.strict or policy.require or (policy.min_driver and not promise.cuda)
+    ):
+        raise InputError(
+            "cuobjdump tells neither stubs nor the toolkit, which --strict, `require` and --driver need. "
+            "Use --reader both"
+        )
+    return judge(evidence, promise)
+
+
+def read_inventory(
+    path: Path, reader: Reader = "native", find: Find | None = None
+) -> tuple[Inventory, tuple[str, ...]]:
+    """The inventory, and where the two readers differ."""
+    own = native.read_inventory(path)
+    if reader == "native":
+        return own, ()
+    if find is None:
+        raise InputError(f"the reader {reader!r} needs a cuobjdump")
+    from wheelforge.binary import compare, cuobjdump  # These bring in the means to start processes.
+
+    dumped = cuobjdump.read_inventory(path, find(max(compilers_of(own.binaries), default=None)))
+    return (dumped, ()) if reader == "cuobjdump" else (own, compare.disagreements(own, dumped))
+
+
+def _stored(path: Path, wheel: WheelContents, inventory: Inventory) -> dict[str, RecordRow]:
+    """The readers hash members as they go. Only for another hash than SHA-256 is one inflated again."""
+    rows = {
+        member: _row(member, "sha256", bytes.fromhex(digest), inventory.sizes[member])
+        for member, digest in inventory.digests.items()
+    }
+    claimed = {row.path: row.hash.partition("=")[0] for row in wheel.record or () if row.path in rows}
+    if others := {member: algorithm for member, algorithm in claimed.items() if algorithm in _OTHER_HASHES}:
+        with open_wheel(path) as archive:
+            for member, algorithm in others.items():
+                with archive.open(member) as file:
+                    digest = hashlib.file_digest(file, algorithm).digest()  # type: ignore[call-overload]
+                rows[member] = _row(member, algorithm, digest, inventory.sizes[member])
+    return rows
+
+
+def _row(member: str, algorithm: str, digest: bytes, size: int) -> RecordRow:
+    return RecordRow(
+        member, f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}", str(size)
+    )

@@ -1,0 +1,113 @@
+"""An inventory and a promise give a result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import get_args
+
+from wheelforge.binary.inventory import Inventory
+from wheelforge.check.case import Case
+from wheelforge.check.outcome import gpu_result, outcome_of
+from wheelforge.check.parts import Part, answers_for, parts_of
+from wheelforge.check.promise import Promise
+from wheelforge.check.result import Code, FileResult, Finding
+from wheelforge.check.rules import (
+    allow,
+    cuda_label,
+    driver,
+    gpus,
+    jit,
+    metadata,
+    modules,
+    no_kernels,
+    require,
+    serves,
+    size,
+    split_groups,
+    stubs,
+    tags,
+    targets,
+    unread,
+)
+from wheelforge.cuda import Gpu
+from wheelforge.wheel.contents import RecordRow, WheelContents
+from wheelforge.wheel.split_map import SplitMap
+
+_RULES = (
+    allow,
+    cuda_label,
+    driver,
+    gpus,
+    jit,
+    metadata,
+    modules,
+    no_kernels,
+    require,
+    serves,
+    size,
+    split_groups,
+    stubs,
+    tags,
+    targets,
+    unread,
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that was read from one file."""
+
+    inventory: Inventory
+    wheel: WheelContents | None = None
+    stored: Mapping[str, RecordRow] = field(default_factory=dict)
+    split: SplitMap | None = None
+    disagreements: Sequence[str] = ()
+
+
+def judge(evidence: Evidence, promise: Promise) -> FileResult:
+    if evidence.split and promise.cell is None:
+        promise = replace(promise, stand_ins={**evidence.split.stand_ins, **promise.stand_ins})
+    case = _case(evidence, promise)
+    findings = [finding for rule in _RULES for finding in rule.findings(case)]
+    if evidence.disagreements:
+        lines = ["the own reader and cuobjdump read this file differently", *evidence.disagreements]
+        findings.append(Finding("readers-disagree", "\n".join(lines)))
+    findings.sort(key=lambda finding: (finding.severity != "error", get_args(Code).index(finding.code)))
+    return FileResult(
+        inventory=evidence.inventory,
+        promise=promise,
+        findings=tuple(findings),
+        gpus={str(gpu): result for gpu, result in case.gpus.items()},
+        driver=driver.floor(case),
+        bundled=tuple(dict.fromkeys(part.binary.path for part in case.parts if part.bundled)),
+    )
+
+
+def _case(evidence: Evidence, promise: Promise) -> Case:
+    inventory, split = evidence.inventory, evidence.split
+    parts = parts_of(inventory, promise, split)
+    targets_only = bool(promise.targets) and not promise.gpus
+    asked = {each.gpu for each in promise.gpus} or {target.gpu for target in promise.targets}
+    outcomes = {
+        gpu: tuple(
+            outcome_of(part, gpu, promise)
+            for part in parts
+            # A split wheel's loader stops the import on a GPU that has no group.
+            if answers_for(part, gpu, promise, split) and (split is None or split.group_for(gpu))
+        )
+        for gpu in sorted(asked or _named_gpus(parts, split))
+    }
+    damaged = any(binary.problems for binary in inventory.binaries)
+    results = {gpu: gpu_result(gpu, each, damaged=damaged) for gpu, each in outcomes.items()}
+    verdicts = {} if targets_only else results
+    return Case(inventory, promise, evidence.wheel, evidence.stored, split, parts, outcomes, verdicts)
+
+
+def _named_gpus(parts: Sequence[Part], split: SplitMap | None) -> set[Gpu]:
+    """Those that the project's own machine code names; failing that, those of whatever code it has."""
+    own = [part for part in parts if not part.bundled]
+    named = {target for part in own for target in part.targets}
+    named |= {
+        i.target for part in own for unit in part.units if unit.blind for i in unit.undecoded if i.target
+    }
+    named |= {target for group in (split.groups if split else ()) for target in group.targets}
+    return {target.gpu for target in named if not target.ptx} or {target.gpu for target in named}

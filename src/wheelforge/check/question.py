@@ -1,0 +1,131 @@
+"""What a user asks, on the command line or through the API, and the promise that it makes for a file."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelforge.check.judge import Evidence
+from wheelforge.check.promise import Promise, promise_for
+from wheelforge.cuda import Gpu, Target, parse_targets
+from wheelforge.cuda.toolkit import Toolkit
+from wheelforge.errors import InputError, UnavailableError
+from wheelforge.matrix.cell import Plan, PromisedGpu
+
+
+@dataclass(frozen=True)
+class Question:
+    targets: tuple[Target, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    driver: int | None = None
+    allow_jit: bool = False
+    strict: bool = False
+    require: tuple[str, ...] = ()
+    plan: Plan | None = None
+    cell: str | None = None
+
+    def promise(self, evidence: Evidence) -> Promise:
+        """The cell's, if there is a matrix. What was asked outright takes the place of the cell's own."""
+        base = Promise()
+        if self.plan:
+            from wheelforge.check.cells import cell_named, find_cell
+
+            base = promise_for(
+                cell_named(self.plan, self.cell) if self.cell else find_cell(self.plan, evidence)
+            )
+        by_jit = {each.gpu for each in base.gpus if each.jit}
+        return replace(
+            base,
+            targets=self.targets or base.targets,
+            gpus=tuple(PromisedGpu(gpu, gpu in by_jit) for gpu in self.gpus) or base.gpus,
+            allow_jit=self.allow_jit,
+            policy=replace(
+                base.policy,
+                require=(*base.policy.require, *self.require),
+                min_driver=self.driver or base.policy.min_driver,
+                strict=self.strict or base.policy.strict,
+            ),
+        )
+
+
+def ask(
+    *,
+    sm: Iterable[str] | None = None,
+    gpus: Iterable[str] | None = None,
+    driver: str | None = None,
+    allow_jit: bool = False,
+    strict: bool = False,
+    require: Iterable[str] = (),
+    matrix: Path | None = None,
+    cell: str | None = None,
+) -> Question:
+    """None means not asked. An empty list, as from an unset shell variable, is an error."""
+    if cell is not None and matrix is None:
+        raise InputError("a cell is part of a matrix: name the matrix too, with -m FILE")
+    asked, local_driver = ((), None) if gpus is None else _gpus(",".join(gpus))
+    return Question(
+        targets=() if sm is None else parse_targets(" ".join(sm)),
+        gpus=asked,
+        driver=local_driver if driver is None else _driver(driver),
+        allow_jit=allow_jit,
+        strict=strict,
+        require=tuple(require),
+        plan=None if matrix is None else _plan(matrix),
+        cell=cell,
+    )
+
+
+def _plan(matrix: Path) -> Plan:
+    from wheelforge.matrix.load import load_plan  # pydantic and PyYAML are slow to import.
+
+    return load_plan(matrix)
+
+
+def _gpus(text: str) -> tuple[tuple[Gpu, ...], int | None]:
+    words = [word for item in re.split(r"[,;]", text) for word in _words(item)]
+    if not words:
+        raise InputError("no GPU is given: write one such as 8.9, H100 or local")
+    gpus = {Gpu.parse(word) for word in words if word.lower() != "local"}
+    local, driver = _local() if any(word.lower() == "local" for word in words) else ([], None)
+    return tuple(sorted(gpus.union(local))), driver
+
+
+def _words(item: str) -> list[str]:
+    """Spaces separate GPUs (`8.0 H100`) and also stand inside names (`RTX 4090`): the longest name wins."""
+    words, found = item.split(), []
+    while words:
+        names = (" ".join(words[:length]) for length in range(min(len(words), 6), 0, -1))
+        name = next(filter(_is_gpu, names), words[0] if words[0].lower() == "local" else " ".join(words))
+        found.append(name)
+        del words[: len(name.split())]
+    return found
+
+
+def _is_gpu(name: str) -> bool:
+    try:
+        Gpu.parse(name)
+    except InputError:
+        return False
+    return True
+
+
+def _local() -> tuple[list[Gpu], int | None]:
+    from wheelforge.wheel.driver import query
+
+    found = query()
+    if not found.devices:
+        raise UnavailableError(
+            f"this machine has no GPU to ask about: {found.problem}. Name one, such as 8.9"
+        )
+    gpus = [Gpu(device.sm) for device in found.devices]
+    if found.version:
+        return gpus, _driver(found.version)
+    return gpus, Toolkit(*found.cuda).release.ptx_driver if found.cuda else None
+
+
+def _driver(text: str) -> int:
+    if found := re.fullmatch(r"r?([1-9][0-9]{2,3})(\.[0-9]+){0,2}", text.strip().lower()):
+        return int(found[1])
+    raise InputError(
+        f"{text!r} is not a driver version: write what nvidia-smi calls Driver Version, such as 580"
+    )

@@ -1,0 +1,32 @@
+"""An allowance that excuses nothing would hide the next real loss."""
+
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case, allowed_by
+from wheelforge.check.parts import demanded
+from wheelforge.check.result import Finding
+from wheelforge.check.rules.stubs import in_use
+from wheelforge.check.rules.targets import lacking
+from wheelforge.cuda import Gpu
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    for allowance in case.promise.policy.allow:
+        if not any(allowed_by(allowance, kernels, gpu) for gpu, kernels in _gaps(case)):
+            where = f" on GPUs {allowance.gpus}" if allowance.gpus else ""
+            message = (
+                f"the allowance for {allowance.kernels!r}{where} matches no missing kernel\n"
+                f"Its reason was: {allowance.why}\n"
+                "Correct the pattern, or remove the allowance."
+            )
+            yield Finding("allow-unused", message, "warning")
+
+
+def _gaps(case: Case) -> Iterator[tuple[Gpu, frozenset[str]]]:
+    for outcome in case.judged():
+        yield outcome.gpu, outcome.absent
+    for part in case.own:
+        for target in demanded(part, case.promise):
+            yield target.gpu, lacking(part, target)
+        for places in in_use(case, part).values():
+            yield from places.items()

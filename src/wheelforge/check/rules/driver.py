@@ -1,0 +1,58 @@
+"""The wheel must work with the driver that was asked about, and must not bring its own."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.loading import union
+from wheelforge.check.names import listed
+from wheelforge.check.outcome import Outcome
+from wheelforge.check.result import Finding
+from wheelforge.check.vendor import runtime_major
+from wheelforge.cuda import Toolkit
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    for binary in case.inventory.binaries:
+        if binary.is_driver:
+            message = (
+                "this is a copy of NVIDIA's driver library, libcuda\n"
+                "It has to match the user's kernel module. "
+                "Leave it out: auditwheel repair --exclude libcuda.so.1"
+            )
+            yield Finding("driver-bundled", message, binary=binary.path)
+    if have := case.promise.policy.min_driver:
+        yield from _too_old(case, have)
+
+
+def floor(case: Case) -> int | None:
+    needs = [need for outcomes in case.outcomes.values() for each in outcomes for need, _ in each.needs]
+    return max([*needs, *(need for need, _ in _runtime_needs(case).values())], default=None)
+
+
+def _runtime_needs(case: Case) -> dict[str, tuple[int, str]]:
+    return {
+        binary.path: (Toolkit(major, 0).sass_driver, f"calls to the runtime of CUDA {major}")
+        for binary in case.inventory.binaries
+        if (major := runtime_major(binary))
+    }
+
+
+def _too_old(case: Case, have: int) -> Iterator[Finding]:
+    blocked: dict[str, list[Outcome]] = defaultdict(list)
+    for outcomes in case.outcomes.values():
+        for outcome in outcomes:
+            if outcome.blocked:
+                blocked[outcome.part.binary.path].append(outcome)
+    runtimes = {path: need for path, need in _runtime_needs(case).items() if need[0] > have}
+    for path in sorted(blocked.keys() | runtimes.keys()):
+        needs = {need for outcome in blocked[path] for need in outcome.needs if need[0] > have}
+        needs.update([runtimes[path]] if path in runtimes else [])
+        gpus = tuple(dict.fromkeys(outcome.gpu for outcome in blocked[path]))
+        lines = [
+            f"will not run{f' on {listed(gpus)}' if gpus else ''} with driver {have}: "
+            f"it needs driver {max(needs)[0]} or later",
+            *(f"It holds {what}, which driver {need} loads." for need, what in sorted(needs, reverse=True)),
+        ]
+        kernels = tuple(sorted(union(outcome.blocked for outcome in blocked[path])))
+        yield Finding("driver-too-old", "\n".join(lines), binary=path, kernels=kernels, gpus=gpus)

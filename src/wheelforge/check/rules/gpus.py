@@ -1,0 +1,83 @@
+"""Each kernel must be in the image that the driver loads on each GPU."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from wheelforge.check.case import Case
+from wheelforge.check.names import count, listed, name_some
+from wheelforge.check.outcome import Outcome
+from wheelforge.check.parts import Part
+from wheelforge.check.result import Finding
+from wheelforge.cuda import Target
+from wheelforge.matrix.cell import best_target
+
+_FIRST_FAMILY = 100
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    alike: dict[tuple[Part, frozenset[str]], list[Outcome]] = defaultdict(list)
+    for outcome in case.judged():
+        kernels = outcome.absent
+        # No allowance makes a wheel fit for a GPU on which nothing runs.
+        if kernels and case.gpus[outcome.gpu].verdict != "none":
+            kernels = case.not_allowed(kernels, outcome.gpu)
+        if kernels:
+            alike[outcome.part, kernels].append(outcome)
+    for (part, kernels), outcomes in alike.items():
+        gpus = tuple(outcome.gpu for outcome in outcomes)
+        lines = [
+            f"{count(len(kernels), 'kernel')} cannot run on {listed(gpus)}",
+            _where(part, kernels),
+            *dict.fromkeys(line for outcome in outcomes for line in _advice(case, outcome, kernels)),
+        ]
+        yield Finding(
+            "kernel-missing",
+            "\n".join(lines),
+            binary=part.binary.path,
+            kernels=tuple(sorted(kernels)),
+            gpus=gpus,
+        )
+
+
+def _where(part: Part, kernels: frozenset[str]) -> str:
+    # A namesake in another fatbin does not count, so only the targets that hold every copy are named.
+    holders = [unit for unit in part.units if not unit.kernels.isdisjoint(kernels)]
+    targets = [t for t in part.targets if all(kernels.isdisjoint(unit.lacking(t)) for unit in holders)]
+    if not targets:
+        return name_some(kernels)
+    return f"{name_some(kernels)} exist{'s' if len(kernels) == 1 else ''} only for {listed(targets)}"
+
+
+def _advice(case: Case, outcome: Outcome, kernels: frozenset[str]) -> Iterator[str]:
+    part, gpu = outcome.part, outcome.gpu
+    if part.bundled:
+        yield "This is NVIDIA's library: bundle a version that serves this GPU, or depend on NVIDIA's wheel."
+        return
+    for unit in part.units:
+        loaded = best_target(unit.images, gpu, case.promise.stand_ins)
+        if kernels.isdisjoint(unit.lacking(loaded)):
+            continue
+        if loaded:
+            yield (
+                f"The driver loads {loaded} and has no fallback for a single kernel. "
+                "Look for an #if on __CUDA_ARCH__."
+            )
+        else:
+            yield _no_image(outcome, sorted(unit.targets))
+    others_run = case.gpus[gpu].verdict == "partial"
+    if others_run and not outcome.any_runs and part.group is None:
+        yield "If the project loads this file only on some GPUs, say so in the matrix: check.serves."
+
+
+def _no_image(outcome: Outcome, targets: Sequence[Target]) -> str:
+    gpu = outcome.gpu
+    near = next((t for t in reversed(targets) if t.gpu.major == gpu.major and t.sm < gpu.sm), None)
+    if near and (gpu.is_tegra or near.gpu.is_tegra):
+        return (
+            f"{near} is not guaranteed to run on {gpu}: NVIDIA promises nothing to or from Tegra parts. "
+            f"Build for {gpu.sm}, or declare a stand-in."
+        )
+    if near and near.suffix == "a":
+        family = f"{near.sm}f or " if near.sm >= _FIRST_FAMILY else ""
+        return f"{near} runs on {near.gpu} alone. Build for {family}{gpu.sm}a."
+    return f"For {gpu}, build for {gpu.sm}, or add PTX that is no newer."

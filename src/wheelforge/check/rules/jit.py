@@ -1,0 +1,35 @@
+"""Running only through PTX has to be asked for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.names import count, listed, name_some
+from wheelforge.check.outcome import Outcome
+from wheelforge.check.parts import own_list
+from wheelforge.check.result import Finding
+from wheelforge.cuda import Gpu
+from wheelforge.matrix.cell import best_target
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    alike: dict[tuple[str, frozenset[str]], list[Gpu]] = defaultdict(list)
+    for outcome in case.judged():
+        if outcome.jit and not _accepted(case, outcome):
+            alike[outcome.part.binary.path, outcome.jit].append(outcome.gpu)
+    for (binary, kernels), gpus in alike.items():
+        message = (
+            f"{count(len(kernels), 'kernel')} would run on {listed(gpus)} only by compiling PTX\n"
+            f"{name_some(kernels)}\n"
+            f"Build for {listed(gpu.sm for gpu in gpus)}, "
+            "or accept it: --allow-jit, or `jit: true` in the matrix."
+        )
+        yield Finding("jit-only", message, binary=binary, kernels=tuple(sorted(kernels)), gpus=tuple(gpus))
+
+
+def _accepted(case: Case, outcome: Outcome) -> bool:
+    promise = case.promise
+    if promise.allow_jit or any(each.jit and each.gpu == outcome.gpu for each in promise.gpus):
+        return True
+    planned = best_target(own_list(outcome.part, promise), outcome.gpu, promise.stand_ins)
+    return planned is not None and planned.ptx

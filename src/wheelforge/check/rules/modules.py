@@ -1,0 +1,71 @@
+"""A module that is on must be there, and one that is off must be gone."""
+
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.loading import union
+from wheelforge.check.names import count, file_matches, listed, matching, name_some
+from wheelforge.check.parts import in_module_files
+from wheelforge.check.result import Finding
+from wheelforge.matrix.cell import Module, best_target
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    for module in case.promise.modules:
+        yield from _absent(case, module) if module.off else _present(case, module)
+
+
+def _absent(case: Case, module: Module) -> Iterator[Finding]:
+    why = f"It is off in this cell: {module.off}\nMake the build leave it out, as the module's variables say."
+    if module.kernels:
+        for part in case.own:
+            if part.module is module and part.kernels:
+                message = (
+                    f"{count(len(part.kernels), 'kernel')} of module {module.name} should be absent\n"
+                    f"{name_some(part.kernels)}\n{why}"
+                )
+                kernels = tuple(sorted(part.kernels))
+                yield Finding("module-present", message, binary=part.binary.path, kernels=kernels)
+    elif module.files:
+        # Also a library without device code: it would import, and then fail.
+        for binary in case.inventory.binaries:
+            if in_module_files(case.split.original_path(binary.path) if case.split else binary.path, module):
+                message = f"this file of module {module.name} should be absent\n{why}"
+                yield Finding("module-present", message, binary=binary.path)
+
+
+def _present(case: Case, module: Module) -> Iterator[Finding]:
+    parts = [part for part in case.own if part.module is module and part.kernels]
+    kernels = union(part.kernels for part in parts)
+    holders = [part.name for part in (parts if module.kernels else case.own)]
+    lacks = [
+        f"no file with its kernels matches {pattern!r}"
+        for pattern in module.files
+        if not any(file_matches(name, pattern) for name in holders)
+    ]
+    lacks += [
+        f"no kernel matches {pattern!r}" for pattern in module.kernels if not matching(kernels, pattern)
+    ]
+    if lacks:
+        lines = [
+            f"module {module.name} is on, but not in the wheel",
+            *lacks,
+            f"Files with kernels: {listed(sorted({part.name for part in case.own})[:5]) or 'none'}",
+            "Correct the pattern, or see that the module's `env` makes the project build it.",
+        ]
+        yield Finding("module-missing", "\n".join(lines))
+    elif parts and all(part.group for part in parts):
+        yield from _in_each_group(case, module)
+
+
+def _in_each_group(case: Case, module: Module) -> Iterator[Finding]:
+    targets = module.targets or case.promise.targets
+    gpus = tuple(
+        gpu
+        for gpu, outcomes in case.outcomes.items()
+        if best_target(targets, gpu, case.promise.stand_ins)
+        and all(o.part.module is not module for o in outcomes)
+    )
+    if gpus:
+        message = f"module {module.name} reaches {listed(gpus)}, but the group that is loaded there lacks it"
+        yield Finding("module-missing", message, gpus=gpus)

@@ -1,0 +1,38 @@
+"""Required kernels must exist, with a real body, on every promised GPU. No allowance excuses them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.loading import union
+from wheelforge.check.names import listed, matching, name_some
+from wheelforge.check.result import Finding
+from wheelforge.cuda import Gpu
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    every = union(part.kernels for part in case.own)
+    for pattern in case.promise.policy.require:
+        if required := matching(every, pattern):
+            yield from _on_gpus(case, pattern, required)
+        else:
+            found = f"\nThe project's kernels: {name_some(every, 3)}" if every else ""
+            yield Finding("required-missing", f"no kernel matches {pattern!r}, which is required{found}")
+
+
+def _on_gpus(case: Case, pattern: str, required: frozenset[str]) -> Iterator[Finding]:
+    alike: dict[tuple[str, str | None, frozenset[str]], list[Gpu]] = defaultdict(list)
+    for gpu, outcomes in case.outcomes.items():
+        own = [each for each in outcomes if not each.part.bundled and each.part.kernels & required]
+        if not own:
+            alike["only in files or modules that do not serve", None, required].append(gpu)
+        for outcome in own:
+            binary = outcome.part.binary.path
+            alike["missing on", binary, outcome.absent & required].append(gpu)
+            # Those with a real body on another target are the stub rule's.
+            alike["without a body on", binary, (outcome.hollow - outcome.stubs) & required].append(gpu)
+    for (state, path, kernels), gpus in alike.items():
+        if kernels:
+            message = f"required kernels ({pattern!r}) are {state} {listed(gpus)}\n{name_some(kernels)}"
+            names = tuple(sorted(kernels))
+            yield Finding("required-missing", message, binary=path, kernels=names, gpus=tuple(gpus))

@@ -1,0 +1,27 @@
+"""Files may be excused from a GPU, but something must be left that answers for it."""
+
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.names import file_matches, listed
+from wheelforge.check.result import Finding
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    if not case.own:
+        return
+    for entry in case.promise.policy.serves:
+        if not any(file_matches(part.name, entry.files) for part in case.parts):
+            message = (
+                f"no file with kernels matches {entry.files!r}, which should serve {listed(entry.gpus)}\n"
+                f"Files with kernels: {listed(sorted({part.name for part in case.own})[:5])}"
+            )
+            yield Finding("gpu-unserved", message, gpus=entry.gpus)
+    if gpus := tuple(gpu for gpu in case.gpus if all(each.part.bundled for each in case.outcomes[gpu])):
+        cause = "Each belongs to a module or a `serves` entry for other GPUs."
+        if case.split:
+            groups = "; ".join(listed(group.targets) for group in case.split.groups)
+            cause = f"The wheel is split into groups for: {groups}"
+        yield Finding(
+            "gpu-unserved", f"none of the project's kernels is for {listed(gpus)}\n{cause}", gpus=gpus
+        )

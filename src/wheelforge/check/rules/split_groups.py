@@ -1,0 +1,28 @@
+"""Each group of a split wheel must hold every library, built for the targets that the map gives it."""
+
+from collections.abc import Iterator
+
+from wheelforge.check.case import Case
+from wheelforge.check.names import listed
+from wheelforge.check.result import Finding
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    if case.split is None:
+        return
+    libraries = {part.name for part in case.own if part.group and not part.module and part.serves is None}
+    for group in case.split.groups:
+        parts = [part for part in case.own if part.group is group]
+        found = {target for part in parts for target in part.targets}
+        if not parts:
+            problem = "has no file with kernels"
+        elif lacking := libraries - {part.name for part in parts}:
+            problem = f"has no kernels in {listed(sorted(lacking))}, as other groups do"
+        elif unbuilt := [target for target in group.targets if target not in found]:
+            problem = f"has no kernel for {listed(unbuilt)}"
+        else:
+            continue
+        message = (
+            f"the group for {listed(group.targets)} {problem}\nSee that group's build log, and build again."
+        )
+        yield Finding("split-map", message, gpus=group.gpus, targets=group.targets)

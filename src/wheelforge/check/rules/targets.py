@@ -1,0 +1,106 @@
+"""Each kernel must be there for each target that was asked for, suffix included."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from wheelforge.check.case import Case
+from wheelforge.check.loading import union
+from wheelforge.check.names import listed, name_some
+from wheelforge.check.parts import Part, demanded
+from wheelforge.check.result import Finding
+from wheelforge.cuda import Target
+
+_NVCC_DEFAULTS = [{Target(sm), Target(sm, ptx=True)} for sm in (52, 75)]
+_FIXED_LIST = (
+    "The project probably fixes its own target list: look for -gencode, -arch, CUDA_ARCHITECTURES "
+    "or TORCH_CUDA_ARCH_LIST in setup.py and CMakeLists.txt."
+)
+
+
+def findings(case: Case) -> Iterator[Finding]:
+    parts = [part for part in case.own if part.kernels and not (part.module and part.module.off)]
+    reported: set[Target] = set()
+    for part in parts:
+        for finding in _missing(case, part):
+            reported.update(finding.targets)
+            yield finding
+        if case.promise.cell:
+            yield from _extra(case, part)
+    if parts:
+        yield from _nowhere(case, parts, reported)
+
+
+def lacking(part: Part, target: Target) -> frozenset[str]:
+    return union(unit.lacking(target) for unit in part.units)
+
+
+def _missing(case: Case, part: Part) -> Iterator[Finding]:
+    asked = demanded(part, case.promise)
+    alike: dict[frozenset[str], list[Target]] = defaultdict(list)
+    for target in asked:
+        if kernels := case.not_allowed(lacking(part, target), target.gpu):
+            alike[kernels].append(target)
+    for kernels, targets in alike.items():
+        owner = f" of module {part.module.name}" if part.module else ""
+        lines = [
+            f"{listed(targets)} {'is' if len(targets) == 1 else 'are'} missing "
+            f"for {len(kernels):,} of {len(part.kernels):,} kernels{owner}",
+            name_some(kernels),
+            f"asked: {listed(asked)}",
+            f"found: {listed(part.targets)}",
+            *dict.fromkeys(_cause(part, target, asked) for target in targets),
+        ]
+        yield Finding(
+            "target-missing",
+            "\n".join(lines),
+            binary=part.binary.path,
+            kernels=tuple(sorted(kernels)),
+            targets=tuple(targets),
+        )
+
+
+def _cause(part: Part, target: Target, asked: Sequence[Target]) -> str:
+    built = [unit for unit in part.units if target in unit.images]
+    if len(built) == len(part.units):
+        return "The target was compiled, but without these kernels: look for an #if on __CUDA_ARCH__."
+    if built:
+        return (
+            "Some source files fix their own target list: look for -gencode or -arch flags on single files."
+        )
+    found = part.targets
+    if set(found) in _NVCC_DEFAULTS:
+        return f"That is nvcc's default, so the target list probably never reached it. {_FIXED_LIST}"
+    for other in found:
+        if (other.sm, other.ptx) == (target.sm, target.ptx) and other not in asked:
+            return f"{other} is not {target}: the suffix decides which instructions and GPUs the code has."
+    return _FIXED_LIST
+
+
+def _extra(case: Case, part: Part) -> Iterator[Finding]:
+    module = part.module
+    planned = set(module.targets if module and module.targets else case.promise.targets)
+    if module and module.kernels:
+        planned.update(case.promise.targets)  # Its kernels may share a source file with the rest.
+    if part.group and not module:
+        planned.intersection_update(part.group.targets)
+    if extra := tuple(target for target in part.targets if target not in planned):
+        message = (
+            f"built beyond the plan, for {listed(extra)}\nasked: {listed(sorted(planned))}\n{_FIXED_LIST}"
+        )
+        yield Finding("target-extra", message, "warning", part.binary.path, targets=extra)
+
+
+def _nowhere(case: Case, parts: Sequence[Part], reported: set[Target]) -> Iterator[Finding]:
+    """Groups, `serves` and allowances excuse single parts. They must not add up to a whole target."""
+    lists = [("", case.promise.targets, parts)]
+    for module in case.promise.modules:
+        lists.append((f" of module {module.name}", module.targets, [p for p in parts if p.module is module]))
+    for owner, asked, members in lists:
+        found = sorted({target for part in members for target in part.targets})
+        if members and (absent := tuple(t for t in asked if t not in found and t not in reported)):
+            reported = reported.union(absent)
+            message = (
+                f"no kernel{owner} is built for {listed(absent)}\n"
+                f"asked: {listed(asked)}\nfound: {listed(found)}\n{_FIXED_LIST}"
+            )
+            yield Finding("target-missing", message, targets=absent)

@@ -1,0 +1,53 @@
+"""What `inspect` and `check` share: their inputs, readers and forms of output."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import get_args
+
+from wheelforge.check.files import Reader
+from wheelforge.cuda import Toolkit
+from wheelforge.errors import InputError
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a wheel, library, archive, cubin, fatbin, PTX file or folder, or a requirement: NAME==1.0",
+    )
+    parser.add_argument(
+        "--reader",
+        choices=get_args(Reader),
+        default="native",
+        help="wheelforge's own (the default), NVIDIA's cuobjdump, or both, which must then agree",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", "markdown", "html"),
+        help="what to print (default: text); html is one self-contained page with a map of all kernels",
+    )
+
+
+def chosen_format(arguments: argparse.Namespace) -> str:
+    if arguments.json and arguments.format not in (None, "json"):
+        raise InputError(f"--json and --format {arguments.format} exclude each other")
+    return "json" if arguments.json else arguments.format or "text"
+
+
+def find_cuobjdump(cuda: Toolkit | None) -> Path:
+    from wheelforge.toolchain import cuobjdump  # The default reader does without it.
+
+    return cuobjdump.find_cuobjdump(cuda)
+
+
+def use_color() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def print_report(text: str) -> None:
+    """As UTF-8 whatever the locale, which on Windows would otherwise refuse some of a report's signs."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode())

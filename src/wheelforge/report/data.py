@@ -1,0 +1,77 @@
+"""`inspect` and `check` as JSON. The schemas in `schemas/` describe it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from wheelforge.binary.inventory import Binary, Inventory
+from wheelforge.check.result import FileResult, Finding, GpuResult
+from wheelforge.check.tally import tally
+from wheelforge.check.vendor import bundled_libraries
+from wheelforge.report.tables import listed_binaries, unread
+
+SCHEMA = 1
+
+
+def inspect_dict(inventories: Sequence[Inventory]) -> dict[str, Any]:
+    files = [{"path": each.path, "size": each.size, "binaries": _binaries(each)} for each in inventories]
+    return {"schema": SCHEMA, "files": files}
+
+
+def check_dict(results: Sequence[FileResult]) -> dict[str, Any]:
+    ok = bool(results) and all(result.ok for result in results)
+    return {"schema": SCHEMA, "ok": ok, "files": [file_dict(result) for result in results]}
+
+
+def file_dict(result: FileResult) -> dict[str, Any]:
+    return {
+        "path": result.path,
+        "size": result.inventory.size,
+        "ok": result.ok,
+        "cell": result.promise.cell,
+        "asked_targets": _texts(result.promise.targets),
+        "driver": result.driver,
+        "gpus": {name: _gpu(gpu) for name, gpu in result.gpus.items()},
+        "binaries": _binaries(result.inventory),
+        "findings": [_finding(finding) for finding in result.findings],
+    }
+
+
+def _binaries(inventory: Inventory) -> list[dict[str, Any]]:
+    bundled = bundled_libraries(inventory)
+    return [_binary(binary, binary.path in bundled) for binary in listed_binaries(inventory)]
+
+
+def _binary(binary: Binary, bundled: bool) -> dict[str, Any]:
+    return {
+        "path": binary.path,
+        "format": binary.format,
+        "bundled": bundled,
+        "targets": {name: cost._asdict() for name, cost in tally([binary]).items()},
+        "unread": unread(binary),
+    }
+
+
+def _gpu(result: GpuResult) -> dict[str, Any]:
+    return {
+        "verdict": result.verdict,
+        "kernels": result.kernels,
+        "running": result.running,
+        "targets": _texts(result.targets),
+        "driver": result.driver,
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "code": finding.code,
+        "severity": finding.severity,
+        "binary": finding.binary,
+        "kernels": list(finding.kernels),
+        "gpus": _texts(finding.gpus),
+        "targets": _texts(finding.targets),
+        "message": finding.message,
+    }
+
+
+def _texts(values: Iterable[object]) -> list[str]:
+    return [str(value) for value in values]

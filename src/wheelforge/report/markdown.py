@@ -1,0 +1,61 @@
+"""`inspect` and `check` as GitHub-flavoured Markdown, for a step summary or a pull request."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from wheelforge.binary.inventory import Inventory
+from wheelforge.check.result import FileResult, Finding
+from wheelforge.report import tables
+from wheelforge.text import format_size, printable
+
+
+def render_check(results: Sequence[FileResult]) -> str:
+    return "\n\n".join([*(block for result in results for block in _check(result)), tables.CAVEAT])
+
+
+def render_inspect(inventories: Sequence[Inventory]) -> str:
+    return "\n\n".join(block for inventory in inventories for block in _inspect(inventory))
+
+
+def code(text: str) -> str:
+    """Foreign text as a code span, where no markup, link or mention is live."""
+    text = printable(text).replace("\n", "\\n")
+    ticks = _fence(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _check(result: FileResult) -> Iterator[str]:
+    shown, more = tables.folded(result.findings)
+    yield f"### {code(tables.file_name(result.inventory))}"
+    yield " · ".join([f"**{tables.conclusion(result)}**", *tables.facts(result)])
+    yield from map(_table, tables.check_tables(result))
+    yield from map(code, tables.check_notes(result))
+    yield from map(_finding, shown)
+    yield from map(code, more)
+
+
+def _inspect(inventory: Inventory) -> Iterator[str]:
+    sections = tables.sections(inventory)
+    yield f"### {code(tables.file_name(inventory))}"
+    yield format_size(inventory.size) + ("" if sections else " · no device code")
+    for section in sections:
+        yield code(section.title)
+        if section.table.rows:
+            yield _table(section.table)
+        yield from map(code, section.notes)
+
+
+def _finding(finding: Finding) -> str:
+    place = f" in {code(finding.binary)}" if finding.binary else ""
+    fence = _fence(finding.message, 3)
+    label = f"**{finding.severity}** `{finding.code}`"
+    return f"{label}{place}\n\n{fence}text\n{printable(finding.message)}\n{fence}"
+
+
+def _table(table: tables.Table) -> str:
+    rule = tuple("--:" if index in table.numeric else "---" for index in range(len(table.header)))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (table.header, rule, *table.rows))
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
