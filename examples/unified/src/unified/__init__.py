@@ -1,0 +1,3 @@
+from unified._C import built_for, count_bits
+
+__all__ = ["built_for", "count_bits"]
