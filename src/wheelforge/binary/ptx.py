@@ -21,17 +21,15 @@ _COMMENT_OR_STRING = re.compile(rb'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.D
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
 _NOT_CODE = re.compile(rb'//|"')
 _BODY_OR_END = re.compile(rb"[{;]")
-_BRACE = re.compile(rb"[{}]")
 
 _MAX_STUB = 8192
-# These take no semicolon, and so would run into the next statement.
-_LINE_DIRECTIVE = re.compile(rb"\.loc\s[^\n]*")
-_OPERATION = re.compile(rb"(?:[\s{}]++|[\w$]++:|@!?[\w%$]++)*+([\w.:]*)")
+# What ends without a semicolon (comments, line numbers, labels, guards), then a brace or a statement.
+_STEP = re.compile(rb"(?:\s++|//[^\n]*+|\.loc\s[^\n]*+|[\w$]++:|@!?[\w%$]++)*+(?:([{}])|([\w.][^;]*+);)")
 _HARMLESS = re.compile(
-    rb"\.|$|(?:ld|st)\.(?:param|local)\b"
+    rb"\.|(?:ld|st)\.(?:param|local)\b"
     rb"|(?:ret|exit|trap|brkpt|bra|mov|cvta?|setp|selp|add|sub|mul|mad|and|x?or|not|sh[lr])\b"
 )
-_REPORT = re.compile(rb"\b(?:vprintf|__assertfail)\b")
+_REPORT = re.compile(rb"call\b.*?\b(?:vprintf|__assertfail)\b", re.DOTALL)
 _CLOCK = re.compile(rb"%clock|%globaltimer")
 
 
@@ -45,18 +43,16 @@ def read(data: bytes) -> Image:
     if header is None:
         raise DamageError("the PTX does not start with its version and target")
     release = _RELEASE.search(data, 0, header.end())
-    text = data.partition(b"\0")[0]  # Where the driver stops reading.
-    if b"*" in text:
-        # Only a block comment can hide a kernel from a look at its own line, and most PTX has none.
-        text = _COMMENT_OR_STRING.sub(b" ", text)
+    # Only a block comment can hide a kernel from a look at its own line, and most PTX has none.
+    text = _COMMENT_OR_STRING.sub(b" ", data) if b"*" in data and b"/*" in data else data
     names, hollow, reporting = [], [], {}
-    for name, body in _kernels(text):
+    for name, start, end in _kernels(text):
         names.append(name)
-        kind = None if body is None else _classify(body)
-        if kind == "hollow":
-            hollow.append(name)
-        elif kind == "reporting" and body:
-            reporting[name] = len(body)
+        match _classify(text, start, min(end, start + _MAX_STUB)):
+            case "hollow", _:
+                hollow.append(name)
+            case "reporting", size:
+                reporting[name] = size
     return Image(
         "ptx",
         Target(int(header[3]), header[4].decode(), ptx=True),
@@ -69,9 +65,9 @@ def read(data: bytes) -> Image:
     )
 
 
-def _entries(text: bytes) -> Iterator[re.Match[bytes]]:
+def _entries(text: bytes, end: int) -> Iterator[re.Match[bytes]]:
     searched, hidden = 0, False
-    for entry in _ENTRY.finditer(text):
+    for entry in _ENTRY.finditer(text, 0, end):
         line_break = text.rfind(b"\n", searched, entry.start())
         on_its_line = _NOT_CODE.search(text, max(line_break, searched), entry.start()) is not None
         hidden = on_its_line or (hidden and line_break < 0)
@@ -80,17 +76,18 @@ def _entries(text: bytes) -> Iterator[re.Match[bytes]]:
             yield entry
 
 
-def _kernels(text: bytes) -> Iterator[tuple[str, bytes | None]]:
-    """Each kernel's name, and its body if that is short enough to be a stub."""
-    for entry, following in pairwise(chain(_entries(text), [None])):
+def _kernels(text: bytes) -> Iterator[tuple[str, int, int]]:
+    """Each kernel's name, the start of its body, and a place beyond its end."""
+    stop = text.find(0) if 0 in text else len(text)  # Where the driver stops reading.
+    for entry, following in pairwise(chain(_entries(text, stop), [None])):
         assert entry is not None
-        end = following.start() if following else len(text)
+        end = following.start() if following else stop
         opening = _opening(text, entry.end(), end)
         if opening[0] == b";":
             continue  # Declared here, defined elsewhere.
-        if following is None and _body(text[opening.end() :]) is None:
+        if following is None and not _is_closed(text[opening.start() : end]):
             raise DamageError("the PTX is cut short inside a kernel")
-        yield sys.intern(entry[1].decode()), _body(text[opening.end() : min(end, opening.end() + _MAX_STUB)])
+        yield sys.intern(entry[1].decode()), opening.end(), end
 
 
 def _opening(text: bytes, start: int, end: int) -> re.Match[bytes]:
@@ -106,27 +103,25 @@ def _opening(text: bytes, start: int, end: int) -> re.Match[bytes]:
     raise DamageError("the PTX is cut short inside a kernel")
 
 
-def _body(text: bytes) -> bytes | None:
-    """The code up to the brace that closes the block which the text starts in."""
-    if b"}" not in text:
-        return None
-    code, depth = _COMMENT_OR_STRING.sub(b" ", text), 1
-    for brace in _BRACE.finditer(code):
-        depth += 1 if brace[0] == b"{" else -1
-        if depth == 0:
-            return code[: brace.start()]
-    return None
+def _is_closed(code: bytes) -> bool:
+    def balanced(code: bytes) -> bool:
+        return code.count(b"{") == code.count(b"}")
+
+    return balanced(code) or balanced(_COMMENT_OR_STRING.sub(b" ", code))
 
 
-def _classify(body: bytes) -> Literal["hollow", "reporting"] | None:
-    reports = False
-    for statement in _LINE_DIRECTIVE.sub(b"", body).split(b";"):
-        found = _OPERATION.match(statement)
-        assert found is not None
-        if found[1].startswith(b"call") and _REPORT.search(statement):
+def _classify(text: bytes, start: int, limit: int) -> tuple[Literal["hollow", "reporting"], int] | None:
+    """The kind of a stub and the length of its body. None at the first statement that does any work."""
+    position, depth, reports = start, 1, False
+    while step := _STEP.match(text, position, limit):
+        position = step.end()
+        brace, statement = step.groups()
+        if brace:
+            depth += 1 if brace == b"{" else -1
+            if depth == 0:
+                return ("reporting" if reports else "hollow", position - start)
+        elif _REPORT.match(statement):
             reports = True
-        elif not _HARMLESS.match(found[1]):
-            return None
-    if reports:
-        return "reporting"
-    return None if _CLOCK.search(body) else "hollow"  # Waiting on the clock is a kernel's job too.
+        elif not _HARMLESS.match(statement) or _CLOCK.search(statement):  # To wait is work too.
+            break
+    return None

@@ -38,7 +38,7 @@ _MAXWELL = _Encoding(
     memory=frozenset([*range(0x800, 0xE00), *range(0xEA0, 0xEF0)]),
 )
 # Every eighth word is for the scheduler. Only the idle opcodes are known, so all others count as work.
-_KEPLER_IDLE = frozenset({0x64C, 0x858, 0x120, 0x180, 0x000})
+_KEPLER_IDLE = frozenset({0x64C, 0xE4C, 0x858, 0x120, 0x180, 0x000})
 _KEPLER = _Encoding(
     opcodes=lambda words: {word >> 52 for index, word in enumerate(words) if index % 8},
     idle=_KEPLER_IDLE,
