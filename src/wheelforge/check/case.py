@@ -34,10 +34,6 @@ class Case:
     def own(self) -> list[Part]:
         return [part for part in self.parts if not part.bundled]
 
-    @property
-    def has_kernels(self) -> bool:
-        return any(part.kernels for part in self.own)
-
     def judged(self) -> Iterator[Outcome]:
         """The outcomes on the GPUs that get a verdict."""
         return (outcome for gpu in self.gpus for outcome in self.outcomes[gpu])

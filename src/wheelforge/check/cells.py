@@ -77,6 +77,4 @@ def _by_toolkit(evidence: Evidence, cells: Sequence[Cell]) -> list[Cell]:
 
 
 def _ids(cells: Sequence[Cell]) -> str:
-    return listed(cell.id for cell in cells[:12]) + (
-        f" and {len(cells) - 12:,} more" if len(cells) > 12 else ""
-    )
+    return listed((cell.id for cell in cells), 12)

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -37,13 +36,7 @@ def check_against(
     path: Path, promise_of: Callable[[Evidence], Promise], reader: Reader = "native", find: Find | None = None
 ) -> FileResult:
     """For a promise that depends on the file, as one from a matrix does."""
-    inventory, disagreements = read_inventory(path, reader, find)
-    evidence = Evidence(inventory, disagreements=disagreements)
-    if path.suffix.lower() == ".whl":
-        wheel = read_wheel(path)
-        evidence = replace(
-            evidence, wheel=wheel, stored=_stored(path, wheel, inventory), split=read_split_map(path)
-        )
+    evidence = read_evidence(path, reader, find)
     promise = promise_of(evidence)
     policy = promise.policy
     if reader == "cuobjdump" and (
@@ -54,6 +47,14 @@ def check_against(
             "Use --reader both"
         )
     return judge(evidence, promise)
+
+
+def read_evidence(path: Path, reader: Reader = "native", find: Find | None = None) -> Evidence:
+    inventory, disagreements = read_inventory(path, reader, find)
+    if path.suffix.lower() != ".whl":
+        return Evidence(inventory, disagreements=disagreements)
+    wheel = read_wheel(path)
+    return Evidence(inventory, wheel, _stored(path, wheel, inventory), read_split_map(path), disagreements)
 
 
 def read_inventory(

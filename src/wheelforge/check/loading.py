@@ -1,5 +1,7 @@
 """What the driver does with a fatbin: it picks one image, and knows only the kernels in that one."""
 
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +12,7 @@ from wheelforge.cuda.toolkit import COMPRESSION_DRIVER, KNOWN_TOOLKITS, driver_f
 from wheelforge.matrix.cell import best_target
 
 NOTHING: frozenset[str] = frozenset()
+_DEVICE_RUNTIME = re.compile(r"__nv_static_[0-9]+__[0-9a-f]+_22_cuda_device_runtime_")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ def units_of(binary: Binary) -> tuple[Unit, ...]:
     linked = [_unit(fatbin.images) for fatbin in binary.fatbins if not fatbin.relocatable]
     relocatable = [_unit(fatbin.images) for fatbin in binary.fatbins if fatbin.relocatable]
     if relocatable and binary.format != "archive" and any(unit.kernels for unit in linked):
-        linked = [_with_jit_linking(unit, relocatable) for unit in linked]
+        relocatable = [unit for unit in relocatable if _without_runtime(unit).kernels or not unit.kernels]
+        linked = [_with_jit_linking(_without_runtime(unit), relocatable) for unit in linked]
         known = union(unit.kernels for unit in linked)
         # What the device linker consumed is judged as it came out. The rest answers for itself.
         relocatable = [
@@ -116,6 +120,11 @@ def _merged(images: Sequence[Image], kernels: frozenset[str]) -> Image:
         hollow=union(image.hollow for image in images),
         reporting={name: size for image in images for name, size in image.reporting.items()},
     )
+
+
+def _without_runtime(unit: Unit) -> Unit:
+    """A kernel that launches kernels brings in those of libcudadevrt, which are NVIDIA's."""
+    return replace(unit, kernels=frozenset(itertools.filterfalse(_DEVICE_RUNTIME.match, unit.kernels)))
 
 
 def _only_lto(unit: Unit) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 _LONGEST_MANGLED = 16_384  # The demangler recurses, so far longer names could overflow the stack.
-_LONGEST_SHOWN = 100
-_ANONYMOUS = "(anonymous namespace)::"
+_LONGEST_SHOWN = 80
+_UNWRITTEN_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b(?:CUB|THRUST)_[0-9]\w*::")
 # nvcc puts this before a static kernel of relocatable code; the number is the length of the file's id.
 _STATIC_PREFIX = re.compile(r"__nv_static_([0-9]{1,4})_")
 _REPAIR_HASH = re.compile(r"-[0-9a-f]{8,32}(?=\.)")
@@ -30,24 +30,29 @@ def demangle(kernel: str) -> str:
 
 def short_name(kernel: str) -> str:
     """A name that fits a line: `int4_gemm<half, 64>(…)`."""
-    signature = demangle(kernel).replace(_ANONYMOUS, "")
+    signature = _as_written(kernel)
     name = _without_last(signature, "()")
-    shown = name if len(name) <= _LONGEST_SHOWN else name[:_LONGEST_SHOWN] + "…"
+    shown = (
+        name if len(name) <= _LONGEST_SHOWN else name[:_LONGEST_SHOWN] + ("…>" if name[-1] == ">" else "…")
+    )
     return shown.replace("\n", "\\n") + ("(…)" if name != signature else "")
 
 
 def name_some(kernels: Collection[str], most: int = 2) -> str:
     """`a(…), b(…) and 7 more`."""
-    shown = ", ".join(map(short_name, heapq.nsmallest(most, kernels)))
-    return shown + (f" and {len(kernels) - most:,} more" if len(kernels) > most else "")
+    names = list(map(short_name, heapq.nsmallest(most, kernels)))
+    shown = names if sum(map(len, names)) <= _LONGEST_SHOWN else names[:1]
+    return listed(shown) + (f" and {len(kernels) - len(shown):,} more" if len(kernels) > len(shown) else "")
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
+def listed(items: Iterable[object], most: int | None = None) -> str:
+    every = list(map(str, items))
+    shown = every[:most]
+    return ", ".join(shown) + (f" and {len(every) - len(shown):,} more" if len(every) > len(shown) else "")
 
 
 def matching(kernels: Iterable[str], pattern: str) -> frozenset[str]:
@@ -71,10 +76,14 @@ def file_matches(path: str, pattern: str) -> bool:
 @lru_cache(maxsize=2**16)
 def _spellings(kernel: str) -> frozenset[str]:
     """With and without namespaces, with and without template arguments."""
-    full = _without_last(demangle(kernel).replace(_ANONYMOUS, ""), "()")
+    full = _without_last(_as_written(kernel), "()")
     plain = _without_last(full, "<>")
     start = len(plain) - len(plain.rpartition("::")[2])
     return frozenset((full, plain, full[start:], plain[start:]))
+
+
+def _as_written(kernel: str) -> str:
+    return _UNWRITTEN_NAMESPACE.sub("", demangle(kernel))
 
 
 def _without_last(text: str, pair: str) -> str:

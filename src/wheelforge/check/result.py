@@ -96,3 +96,7 @@ class FileResult:
     @property
     def ok(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        """So that an assertion which forgets `.ok` is no pass."""
+        return self.ok

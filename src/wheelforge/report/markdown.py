@@ -24,11 +24,16 @@ def code(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
+def fenced(text: str) -> str:
+    fence = _fence(text, 3)
+    return f"{fence}text\n{printable(text)}\n{fence}"
+
+
 def _check(result: FileResult) -> Iterator[str]:
     shown, more = tables.folded(result.findings)
     yield f"### {code(tables.file_name(result.inventory))}"
     yield " · ".join([f"**{tables.conclusion(result)}**", *tables.facts(result)])
-    yield from map(_table, tables.check_tables(result))
+    yield from map(render_table, tables.check_tables(result))
     yield from map(code, tables.check_notes(result))
     yield from map(_finding, shown)
     yield from map(code, more)
@@ -41,18 +46,17 @@ def _inspect(inventory: Inventory) -> Iterator[str]:
     for section in sections:
         yield code(section.title)
         if section.table.rows:
-            yield _table(section.table)
+            yield render_table(section.table)
         yield from map(code, section.notes)
 
 
 def _finding(finding: Finding) -> str:
     place = f" in {code(finding.binary)}" if finding.binary else ""
-    fence = _fence(finding.message, 3)
     label = f"**{finding.severity}** `{finding.code}`"
-    return f"{label}{place}\n\n{fence}text\n{printable(finding.message)}\n{fence}"
+    return f"{label}{place}\n\n{fenced(finding.message)}"
 
 
-def _table(table: tables.Table) -> str:
+def render_table(table: tables.Table) -> str:
     rule = tuple("--:" if index in table.numeric else "---" for index in range(len(table.header)))
     return "\n".join(f"| {' | '.join(row)} |" for row in (table.header, rule, *table.rows))
 

@@ -20,7 +20,7 @@ def render_check(result: FileResult, *, color: bool = False) -> str:
     shown, more = tables.folded(result.findings)
     blocks = [
         "   ".join([title, *map(_line, tables.facts(result))]),
-        *("\n".join(_table(table, "  ", color)) for table in tables.check_tables(result)),
+        *("\n".join(table_lines(table, "  ", color)) for table in tables.check_tables(result)),
         *(f"  {_line(note)}" for note in tables.check_notes(result)),
         *(_finding(finding, color) for finding in shown),
         *more,
@@ -35,7 +35,7 @@ def render_inspect(inventory: Inventory, *, color: bool = False) -> str:
         "\n".join(
             [
                 f"  {_line(section.title)}",
-                *(_table(section.table, "    ", color) if section.table.rows else ()),
+                *(table_lines(section.table, "    ", color) if section.table.rows else ()),
                 *(f"    {_line(note)}" for note in section.notes),
             ]
         )
@@ -52,7 +52,7 @@ def _finding(finding: Finding, color: bool) -> str:
     return "\n".join([f"{label} {place}{_line(headline)}", *(f"  {_line(line)}" for line in details)])
 
 
-def _table(table: tables.Table, indent: str, color: bool) -> Iterator[str]:
+def table_lines(table: tables.Table, indent: str, color: bool) -> Iterator[str]:
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

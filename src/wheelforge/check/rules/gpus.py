@@ -58,10 +58,7 @@ def _advice(case: Case, outcome: Outcome, kernels: frozenset[str]) -> Iterator[s
         if kernels.isdisjoint(unit.lacking(loaded)):
             continue
         if loaded:
-            yield (
-                f"The driver loads {loaded} and has no fallback for a single kernel. "
-                "Look for an #if on __CUDA_ARCH__."
-            )
+            yield "The driver loads one image, with no fallback for a kernel. Look for __CUDA_ARCH__."
         else:
             yield _no_image(outcome, sorted(unit.targets))
     others_run = case.gpus[gpu].verdict == "partial"
@@ -80,4 +77,4 @@ def _no_image(outcome: Outcome, targets: Sequence[Target]) -> str:
     if near and near.suffix == "a":
         family = f"{near.sm}f or " if near.sm >= _FIRST_FAMILY else ""
         return f"{near} runs on {near.gpu} alone. Build for {family}{gpu.sm}a."
-    return f"For {gpu}, build for {gpu.sm}, or add PTX that is no newer."
+    return f"Nothing of theirs loads on {gpu}. Build for {gpu.sm}, or add PTX for it or an older GPU."

@@ -58,16 +58,12 @@ def _record(wheel: WheelContents, stored: Mapping[str, RecordRow]) -> Iterator[s
     rows = [row for row in wheel.record if row.path not in unlisted and not row.path.endswith("/")]
     members, recorded = set(wheel.members) - unlisted, {row.path for row in rows}
     if gone := recorded - members:
-        yield f"RECORD lists files that are not in the wheel: {_some(sorted(gone))}"
+        yield f"RECORD lists files that are not in the wheel: {listed(sorted(gone), 3)}"
     if added := members - recorded:
-        yield f"files are in the wheel but not in RECORD: {_some(sorted(added))}"
+        yield f"files are in the wheel but not in RECORD: {listed(sorted(added), 3)}"
     if changed := [row.path for row in rows if row.path in stored and not _agree(row, stored[row.path])]:
-        yield f"files differ from their hash or size in RECORD: {_some(changed)}"
+        yield f"files differ from their hash or size in RECORD: {listed(changed, 3)}"
 
 
 def _agree(row: RecordRow, actual: RecordRow) -> bool:
     return row.hash.rstrip("=") == actual.hash and row.size in ("", actual.size)
-
-
-def _some(paths: list[str]) -> str:
-    return listed(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")

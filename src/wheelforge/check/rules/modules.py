@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wheelforge.check.case import Case
-from wheelforge.check.loading import union
+from wheelforge.check.loading import Unit, union
 from wheelforge.check.names import count, file_matches, listed, matching, name_some
 from wheelforge.check.parts import in_module_files
 from wheelforge.check.result import Finding
@@ -46,16 +46,22 @@ def _present(case: Case, module: Module) -> Iterator[Finding]:
     lacks += [
         f"no kernel matches {pattern!r}" for pattern in module.kernels if not matching(kernels, pattern)
     ]
+    if kernels and all(_only_hollow(unit) for part in parts for unit in part.units):
+        lacks.append(f"its kernels are empty on every target: {name_some(kernels)}")
     if lacks:
         lines = [
             f"module {module.name} is on, but not in the wheel",
             *lacks,
-            f"Files with kernels: {listed(sorted({part.name for part in case.own})[:5]) or 'none'}",
+            f"Files with kernels: {listed(sorted({part.name for part in case.own}), 5) or 'none'}",
             "Correct the pattern, or see that the module's `env` makes the project build it.",
         ]
         yield Finding("module-missing", "\n".join(lines))
     elif parts and all(part.group for part in parts):
         yield from _in_each_group(case, module)
+
+
+def _only_hollow(unit: Unit) -> bool:
+    return all(unit.kernels & image.kernels <= image.hollow for image in unit.images.values())
 
 
 def _in_each_group(case: Case, module: Module) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ def findings(case: Case) -> Iterator[Finding]:
         if not any(file_matches(part.name, entry.files) for part in case.parts):
             message = (
                 f"no file with kernels matches {entry.files!r}, which should serve {listed(entry.gpus)}\n"
-                f"Files with kernels: {listed(sorted({part.name for part in case.own})[:5])}"
+                f"Files with kernels: {listed(sorted({part.name for part in case.own}), 5)}"
             )
             yield Finding("gpu-unserved", message, gpus=entry.gpus)
     if gpus := tuple(gpu for gpu in case.gpus if all(each.part.bundled for each in case.outcomes[gpu])):
