@@ -309,6 +309,12 @@ def test_what_the_repair_wrote_for_each_group_is_reconciled(tmp_path):
     assert list_files(out / "my_lib-1.0.dist-info/sboms") == ["sm80.repair.json", "sm90.repair.json"]
 
 
+def test_leftovers_in_the_output_folder_are_refused(tmp_path):
+    make_tree(tmp_path / "out")
+    with pytest.raises(InputError, match="is empty"):
+        merge_two(tmp_path, lambda tree, sm: None)
+
+
 def test_a_group_that_no_gpu_would_load_is_refused(tmp_path):
     with pytest.raises(InputError, match="no GPU would load the group sm90:"):
         merge([((Target(90),), tmp_path), ((Target(90, "a"),), tmp_path)], tmp_path / "out", stand_ins={})

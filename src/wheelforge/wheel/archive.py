@@ -15,7 +15,7 @@ from wheelforge.errors import InputError
 from wheelforge.text import format_size
 from wheelforge.wheel.contents import open_wheel
 from wheelforge.wheel.name import WheelName, escape
-from wheelforge.wheel.tree import find_dist_info, list_files, name_and_version, read_headers
+from wheelforge.wheel.tree import find_dist_info, list_files, name_and_version, read_headers, start_tree
 
 MAX_MEMBERS = 500_000
 MAX_MEMBER_SIZE = 8 * 2**30
@@ -32,9 +32,7 @@ def unpack(wheel: Path, folder: Path) -> None:
         members = [info for info in archive.infolist() if not info.is_dir()]
         if refusal := _over_limits(members) or _misnamed(members):
             raise InputError(f"{wheel}: {refusal}")
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise InputError(f"{folder}: cannot unpack into a folder that is not empty")
+        start_tree(folder)
         for info in members:
             path = folder / info.filename
             path.parent.mkdir(parents=True, exist_ok=True)

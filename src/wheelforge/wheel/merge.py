@@ -19,7 +19,7 @@ from wheelforge.wheel.linkage import Linkage, file_name, mentioned, read_linkage
 from wheelforge.wheel.loader import MAP_FILE
 from wheelforge.wheel.name import escape
 from wheelforge.wheel.split_map import PACKAGE_PREFIX, Group, SplitMap, chosen_index
-from wheelforge.wheel.tree import find_dist_info, list_files, name_and_version, read_headers
+from wheelforge.wheel.tree import find_dist_info, list_files, name_and_version, read_headers, start_tree
 
 _PLACEHOLDER = """\
 A placeholder. This wheel holds the library once for each group of GPUs, beside this file.
@@ -47,6 +47,7 @@ def merge(
     targets = [own for own, _ in groups]
     served = _served_gpus(targets, stand_ins)
     builds = [_read_build(own, tree) for own, tree in groups]
+    start_tree(out)
     _merge_dist_info(builds, out)
     split = _with_dependents(_differing(builds), builds)
     for build in builds:

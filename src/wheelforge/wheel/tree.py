@@ -8,6 +8,13 @@ from wheelforge.errors import InputError
 from wheelforge.wheel.headers import Headers
 
 
+def start_tree(folder: Path) -> None:
+    """Whatever lay in the folder before would end up in the wheel."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise InputError(f"{folder}: a wheel's files need a folder that is empty")
+
+
 def list_files(folder: Path) -> list[str]:
     """Every file, sorted, named as it would be in the archive."""
     files = []
