@@ -24,17 +24,17 @@ _COMPAT_SUFFIX_A = b"\x02\x09\x01\x00"
 _MAX_NOTES = 2**16
 
 
-def read(data: bytes) -> Image:
+def read(data: bytes | memoryview) -> Image:
     """Raises DamageError unless every kernel could be listed."""
     try:
-        return _read(data)
+        return _read(memoryview(data))
     except (struct.error, OverflowError):
         raise DamageError("the cubin is cut short or damaged") from None
 
 
-def _read(data: bytes) -> Image:
+def _read(data: memoryview) -> Image:
     header = Header._make(HEADER.unpack_from(data))
-    if not (data.startswith(b"\x7fELF") and header.machine == _EM_CUDA and header.is_64_bit_little_endian):
+    if not (data[:4] == b"\x7fELF" and header.machine == _EM_CUDA and header.is_64_bit_little_endian):
         raise DamageError("it is not a 64-bit cubin")
     count = header.section_count or SECTION.unpack_from(data, header.sections_at)[3]
     table = _slice(data, header.sections_at, count * SECTION.size)
@@ -58,7 +58,7 @@ def _read(data: bytes) -> Image:
     return Image("sass", target, len(data), frozenset(names), frozenset(hollow), reporting, toolkit=toolkit)
 
 
-def _kernels(data: bytes, table: bytes, symbols: bytes, strings: bytes) -> Iterator[tuple[str, bytes]]:
+def _kernels(data: memoryview, table: bytes, symbols: bytes, strings: bytes) -> Iterator[tuple[str, bytes]]:
     """Each kernel's name, and its code if that is short enough to be a stub."""
     # Few symbols are kernels. Searching one column finds them without unpacking the others.
     marks = symbols[5 :: SYMBOL.size].translate(_IS_ENTRY)
@@ -77,10 +77,10 @@ def _kernels(data: bytes, table: bytes, symbols: bytes, strings: bytes) -> Itera
         _, _, offset, size, _ = SECTION.unpack_from(table, section * SECTION.size)
         if not size or offset + size > len(data):
             raise DamageError("the code of a kernel is missing from the cubin")
-        yield name, data[offset : offset + size] if size <= sass.MAX_STUB else b""
+        yield name, _slice(data, offset, size) if size <= sass.MAX_STUB else b""
 
 
-def _origin(data: bytes, header: Header, table: bytes) -> tuple[Target, Toolkit | None]:
+def _origin(data: memoryview, header: Header, table: bytes) -> tuple[Target, Toolkit | None]:
     toolkit = None
     if header.abi_version <= 7:
         sm, suffix = header.flags & 0xFF, "a" if header.flags & 0x800 else ""
@@ -110,7 +110,7 @@ def _sections(table: bytes, kind: int) -> Iterator[Section]:
             yield section
 
 
-def _joined(data: bytes, table: bytes, kind: int) -> bytes:
+def _joined(data: memoryview, table: bytes, kind: int) -> bytes:
     joined = b""
     for section in _sections(table, kind):
         joined += _slice(data, section.offset, min(section.size, _MAX_NOTES))
@@ -119,11 +119,11 @@ def _joined(data: bytes, table: bytes, kind: int) -> bytes:
     return joined
 
 
-def _content(data: bytes, section: Section) -> bytes:
+def _content(data: memoryview, section: Section) -> bytes:
     return _slice(data, section.offset, section.size)
 
 
-def _slice(data: bytes, offset: int, size: int) -> bytes:
+def _slice(data: memoryview, offset: int, size: int) -> bytes:
     if offset + size > len(data):
         raise DamageError("the cubin is cut short or damaged")
-    return data[offset : offset + size]
+    return bytes(data[offset : offset + size])

@@ -1,15 +1,12 @@
 """The fatbin container: finding it, listing its entries and unpacking them."""
 
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-import lz4.block  # type: ignore[import-untyped]
-import zstandard
-
 from wheelforge.binary import cubin, ptx
+from wheelforge.binary.compression import Compression, decompress
 from wheelforge.binary.inventory import Image
 from wheelforge.binary.limits import ITEM_COST, MAX_IMAGE, Budget, refuse_above
 from wheelforge.binary.source import DamageError, Source
@@ -24,7 +21,6 @@ _PTX, _CUBIN, _LTO, _TILE_IR, _CONCATENATED = 1, 2, 8, 0x80, 0x100
 _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x100000, 0x200000
 _KINDS: dict[int, Literal["sass", "ptx", "lto"]] = {_PTX: "ptx", _CUBIN: "sass", _LTO: "lto"}
 _OPAQUE = {_LTO: "LTO-IR does not show its kernels", _TILE_IR: "Tile IR does not show its kernels"}
-_thread = threading.local()
 
 
 class Entry(NamedTuple):
@@ -44,7 +40,7 @@ class Entry(NamedTuple):
     unpacked_size: int
 
     @property
-    def compression(self) -> Literal["lz4", "zstd"] | None:
+    def compression(self) -> Compression | None:
         return "zstd" if self.flags & _ZSTD else "lz4" if self.flags & _LZ4 else None
 
     @property
@@ -65,7 +61,8 @@ class Found:
     problem: str | None = None
 
 
-Decode = Callable[[Image, Callable[[], bytes]], Image]
+Payload = bytes | memoryview
+Decode = Callable[[Image, Callable[[], Payload]], Image]
 """Completes what an entry's header says, given the means to unpack its payload."""
 
 
@@ -83,7 +80,7 @@ def find_all(source: Source, decode: Decode, budget: Budget) -> Iterator[Found]:
             yield found
 
 
-def decode_image(image: Image, unpack: Callable[[], bytes]) -> Image:
+def decode_image(image: Image, unpack: Callable[[], Payload]) -> Image:
     """Read an entry's kernels."""
     assert image.target is not None
     try:
@@ -125,7 +122,7 @@ def _read_container(source: Source, start: int, decode: Decode, budget: Budget) 
 
 
 def _read_entry(entry: Entry, stored: Source, decode: Decode, budget: Budget) -> list[Image]:
-    def unpack() -> bytes:
+    def unpack() -> Payload:
         return _unpack(entry, stored, budget)
 
     if entry.kind != _CONCATENATED:
@@ -148,8 +145,8 @@ def _read_entry(entry: Entry, stored: Source, decode: Decode, budget: Budget) ->
 def _read_image(
     entry: Entry,
     size: int,
-    compression: Literal["lz4", "zstd"] | None,
-    unpack: Callable[[], bytes],
+    compression: Compression | None,
+    unpack: Callable[[], Payload],
     decode: Decode,
 ) -> Image:
     image = Image(_KINDS.get(entry.kind, "other"), entry.target, size, compression=compression)
@@ -180,30 +177,13 @@ def _concatenated_parts(entry: Entry, stored: Source, budget: Budget) -> list[En
     return parts
 
 
-def _unpack(entry: Entry, stored: Source, budget: Budget) -> bytes:
+def _unpack(entry: Entry, stored: Source, budget: Budget) -> Payload:
     size = entry.unpacked_size if entry.compression else entry.payload_size
     refuse_above(MAX_IMAGE, max(size, entry.payload_size), "a fatbin entry")
     if entry.compression is None:
         return stored.read(entry.header_size, size)
     budget.spend(size)
-    packed = stored.read(entry.header_size, entry.compressed_size)
-    try:
-        data = _unzstd(packed, size) if entry.compression == "zstd" else lz4.block.decompress(packed, size)
-    except (zstandard.ZstdError, lz4.block.LZ4BlockError):
-        raise DamageError(f"its {entry.compression} data is damaged") from None
-    if len(data) != size:
-        raise DamageError("it does not unpack to the size in its header")
-    return bytes(data)
-
-
-def _unzstd(packed: bytes, size: int) -> bytes:
-    # The library allocates what the frame claims, whatever maximum it is given.
-    if zstandard.frame_content_size(packed) not in (size, -1):
-        raise DamageError("it does not unpack to the size in its header")
-    if not hasattr(_thread, "zstd"):
-        _thread.zstd = zstandard.ZstdDecompressor()
-    decompressor: zstandard.ZstdDecompressor = _thread.zstd
-    return decompressor.decompress(packed, max_output_size=size)
+    return decompress(entry.compression, stored.read(entry.header_size, entry.compressed_size), size)
 
 
 def _sharing_names(images: list[Image]) -> tuple[Image, ...]:

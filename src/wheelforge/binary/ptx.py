@@ -37,8 +37,9 @@ def is_ptx(head: bytes) -> bool:
     return _START.match(head) is not None
 
 
-def read(data: bytes) -> Image:
+def read(payload: bytes | memoryview) -> Image:
     """Raises DamageError unless every kernel could be listed."""
+    data = bytes(payload)
     header = _HEADER.match(data)
     if header is None:
         raise DamageError("the PTX does not start with its version and target")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-BLOCK = 2**19
+BLOCK = 2**21
 # Symbol and section tables lie near either end of a binary, so this much of both ends is kept.
-_MARGIN_BLOCKS = 24
+_MARGIN_BLOCKS = 6
 
 
 class DamageError(Exception):

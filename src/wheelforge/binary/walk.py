@@ -29,7 +29,7 @@ ReadBinary = Callable[[str, BinaryFormat, Source, Budget], Binary]
 
 # Each worker holds some tens of MB and runs up to three threads; more would only wait for the interpreter.
 _WORKERS = min(os.cpu_count() or 1, 4)
-_PIPELINED_SIZE = 8 * BLOCK
+_PIPELINED_SIZE = 2 * BLOCK
 _DECOMPRESSORS: dict[Container, Callable[[IO[bytes]], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,

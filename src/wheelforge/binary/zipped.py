@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
+import deflate
 from isal import igzip_lib, isal_zlib
 
 from wheelforge.binary.limits import ITEM_COST, MAX_MEMBER, Budget, refuse_above
@@ -16,8 +17,10 @@ from wheelforge.binary.source import BLOCK
 
 _LOCAL_HEADER = struct.Struct("<4s2xH18xHH")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
-_INPUT_STEP = 4 * BLOCK
-_BLOCKS_AHEAD = 8
+_INPUT_STEP = 2 * BLOCK
+_BLOCKS_AHEAD = 3
+# libdeflate is up to twice as fast as isal, but holds a member whole.
+_WHOLE_SIZE = 24 * 2**20
 _ZIPFILE_ERRORS = (
     zipfile.BadZipFile,
     RuntimeError,
@@ -34,7 +37,7 @@ class UnpackError(Exception):
 
 
 class Zip:
-    """zipfile reads the directory. Members bypass it, as isal inflates and sums several times faster."""
+    """zipfile reads the directory. Members bypass it, as zlib inflates and sums at half the speed."""
 
     def __init__(self, file: IO[bytes], budget: Budget) -> None:
         self._file = file
@@ -69,9 +72,11 @@ class Zip:
         start = self._data_offset(member)
         if member.compress_type == zipfile.ZIP_STORED:
             return self._raw(start, member.compress_size, BLOCK)
-        if member.compress_type == zipfile.ZIP_DEFLATED:
-            return _inflated(self._raw(start, member.compress_size, _INPUT_STEP))
-        return self._through_zipfile(member)
+        if member.compress_type != zipfile.ZIP_DEFLATED:
+            return self._through_zipfile(member)
+        if member.file_size and max(member.file_size, member.compress_size) <= _WHOLE_SIZE:
+            return _inflated_whole(self._read(start, member.compress_size), member.file_size)
+        return _inflated(self._raw(start, member.compress_size, _INPUT_STEP))
 
     def _data_offset(self, member: zipfile.ZipInfo) -> int:
         header = self._read(member.header_offset, _LOCAL_HEADER.size)
@@ -105,6 +110,14 @@ class Zip:
                 yield block
         except _ZIPFILE_ERRORS as error:
             raise UnpackError(str(error)) from None
+
+
+def _inflated_whole(compressed: bytes, size: int) -> Iterator[bytes]:
+    try:
+        whole = memoryview(deflate.deflate_decompress(compressed, size))
+    except deflate.DeflateError:
+        raise UnpackError("its compressed data is damaged") from None
+    return (bytes(whole[start : start + BLOCK]) for start in range(0, len(whole), BLOCK))
 
 
 def _inflated(compressed: Iterator[bytes]) -> Iterator[bytes]:
