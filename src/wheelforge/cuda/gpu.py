@@ -16,11 +16,11 @@ _PRODUCTS: dict[int, tuple[str, str]] = {
     61: ("GTX 10, P40", r"gtx10([5-8]0)?|p40?"),
     62: ("Jetson TX2", r"jetsontx2"),
     70: ("V100", r"g?v100|titanv"),
-    72: ("Jetson Xavier", r"(jetson)?(agx)?xavier"),
+    72: ("Jetson Xavier", r"(jetson)?(agx)?xavier(nx)?"),
     75: ("RTX 20, T4", r"rtx20([678]0)?|gtx16([56]0)?|t4"),
     80: ("A100", r"a[18]00|a30"),
     86: ("RTX 30, A10", r"rtx30([5-9]0)?|a10g?|a16|a2|a40|(rtx)?a[2456]000"),
-    87: ("Jetson Orin", r"(jetson)?(agx)?orin"),
+    87: ("Jetson Orin", r"(jetson)?(agx)?orin(nano|nx)?"),
     89: ("RTX 40, L40", r"rtx40([5-9]0)?|l4|l20|l40s?|rtx[2456]000ada"),
     90: ("H100, H200", r"h[128]00|h20|gh200"),
     100: ("B200", r"b[12]00|gb200"),
@@ -29,6 +29,11 @@ _PRODUCTS: dict[int, tuple[str, str]] = {
     120: ("RTX 50", r"rtx50([5-9]0)?|rtxpro[456]000"),
     121: ("DGX Spark", r"gb10|(dgx)?spark"),
 }
+# What a product's full name, as nvidia-smi prints it, holds beyond the chip.
+_TRIMMINGS = re.compile(
+    r"nvidia|geforce|tesla|ti\b|super|\b(?:[0-9]+ ?gb|sxm[0-9]?|pcie|nvl|hbm[0-9]e?|laptop|gpu|generation"
+    r"|blackwell|server|workstation|max-q|edition)\b"
+)
 _TEGRA = frozenset({53, 62, 72, 87, 101, 110})
 
 
@@ -44,7 +49,7 @@ class Gpu:
         word = text.strip().lower()
         if number := re.fullmatch(r"(?:sm_?)?([3-9]|1[0-9])\.?([0-9])", word):
             return cls(int(number[1] + number[2]))
-        name = re.sub(r"nvidia|geforce|tesla|ti\b|super|[\s_-]", "", word)
+        name = re.sub(r"[\s_-]", "", _TRIMMINGS.sub("", word))
         for sm, (_, pattern) in _PRODUCTS.items():
             if re.fullmatch(pattern, name):
                 return cls(sm)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.matrix import torch
-from wheelforge.matrix.cell import Cell
+from wheelforge.matrix.cell import Cell, normal_label
 from wheelforge.matrix.condition import Point
 from wheelforge.matrix.limits import MAX_CELLS, MAX_WORK
 from wheelforge.matrix.model import Layout, Matrix, Settings
@@ -111,6 +111,8 @@ def _reason_to_skip(point: Point, settings: Settings, matrix: Matrix, problems: 
 def _report_shared_name(
     first: Cell, cell: Cell, settings: Settings, matrix: Matrix, problems: Problems
 ) -> None:
+    if first.sm_set != cell.sm_set and normal_label(first.sm_set) == normal_label(cell.sm_set):
+        return  # Said already, where the sets are named.
     if settings.label is None or cell.label == "local":
         span = next((name.span for name in matrix.sm if name.value == cell.sm_set), Span())
         hint = "Their version labels come out alike. Rename the SM set."

@@ -119,6 +119,8 @@ class Named:
     """The name that anything but a mapping is given."""
 
     def _gather(self, node: Node) -> dict[Text, Node]:
+        if self.bare and isinstance(node, Pairs) and "when" in node:
+            raise refusal("this reads as SM sets, one of them named when", "Put brackets around the entry.")
         if self.bare and not (isinstance(node, Pairs) and node):
             node = Pairs({self.bare: node if node else placed_like(Items(), node)})
         if _is_blank(node):
@@ -133,14 +135,14 @@ class Named:
         return dict(zip(keys, node.values(), strict=True))
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        keys = Scalar(self.read).__get_pydantic_core_schema__(str, handler)
+        keys = handler.generate_schema(Annotated[str, Scalar(self.read)])
         mapping = core_schema.dict_schema(keys, handler.generate_schema(source.__args__[1]))
         return core_schema.no_info_before_validator_function(self._gather, mapping)
 
     def __get_pydantic_json_schema__(
         self, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
-        value = handler(schema["schema"]["values_schema"])
+        value = handler(schema)["additionalProperties"]
         if self.bare:
             return {"anyOf": [value, {"type": "object", "additionalProperties": value, "minProperties": 1}]}
         return {"type": ["object", "null"], "additionalProperties": value}

@@ -10,7 +10,7 @@ from wheelforge.matrix.condition import Point
 from wheelforge.matrix.problems import nearest
 from wheelforge.matrix.spelling import Tags, Targets
 
-_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_][\w-]*\})\}|(?<!\$)\{([A-Za-z_][\w-]*)\}")
+_PLACEHOLDER = re.compile(r"\{(?:(\{[A-Za-z_][\w-]*\})|(?<!\$\{)([A-Za-z_][\w-]*))\}")
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,18 @@ def _word(text: str, span: Span) -> Word:
     tags = tuple(extra for extra in extras if extra.lower() != "ptx")
     if not base or "" in tags:
         raise InputError(f"{text!r} is not a target: write one such as 80 or 90+ptx, with no space inside")
-    return Word(text, parse_targets(base + ("+ptx" if len(tags) < len(extras) else "")), tags, span)
+    return Word(text, _targets(base + ("+ptx" if len(tags) < len(extras) else "")), tags, span)
+
+
+def _targets(word: str) -> tuple[Target, ...]:
+    try:
+        return parse_targets(word)
+    except InputError as error:
+        try:
+            gpu = Gpu.parse(word)
+        except InputError:
+            raise error from None
+        raise InputError(f"{word!r} is a GPU, not a target: write {gpu.sm}, or list it under gpus") from None
 
 
 def machine_code(text: str) -> Target:

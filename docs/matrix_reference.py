@@ -1,0 +1,117 @@
+"""Write matrix.schema.json and the tables of matrix.md from the model: `python docs/matrix_reference.py`."""
+
+import json
+import re
+from pathlib import Path
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from wheelforge.cuda import Toolkit, parse_targets
+from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
+from wheelforge.matrix import limits, model, spelling, torch
+from wheelforge.matrix.condition import Point
+from wheelforge.matrix.placeholders import PLACEHOLDERS, Scope
+from wheelforge.matrix.variants import VARIABLES
+
+DOCS = Path(__file__).parent
+TARGETS = parse_targets("80 90a compute_120")
+SCOPE = Scope(
+    Point(Toolkit(12, 9), "default", "3.12", "2.8", "x86_64"),
+    TARGETS,
+    {},
+    spelling.torch((TARGETS,))[0][TARGETS],
+)
+LIMITS = {
+    "Bytes in the file; characters with aliases written out": limits.MAX_BYTES,
+    "Keys and values, with aliases written out": limits.MAX_VALUES,
+    "Characters in one value": limits.MAX_LENGTH,
+    "Levels of nesting": limits.MAX_DEPTH,
+    "Cells, before `exclude`": limits.MAX_CELLS,
+    "Cells × words of rules (all but the axes, and the largest SM set)": limits.MAX_WORK,
+    "Characters in the variables of all cells": limits.MAX_TEXT,
+    "Errors reported at once": limits.MAX_PROBLEMS,
+}
+
+
+class Plain(GenerateJsonSchema):
+    """Leaves out the model's defaults and its None, which only stand for an absent key."""
+
+    def default_schema(self, schema):
+        return self.generate_inner(schema["schema"])
+
+    def nullable_schema(self, schema):
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema):
+        return False
+
+
+def schema():
+    body = model.Matrix.model_json_schema(schema_generator=Plain)
+    either = [{"required": ["sm"]}, {"required": ["gpus"]}]
+    return {"$schema": Plain.schema_dialect, **body, "patternProperties": {"^x-": {}}, "anyOf": either}
+
+
+def table(titles, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *rows))
+
+
+def keys(section, without=None):
+    fields = [
+        field
+        for name, field in section.model_fields.items()
+        if name not in getattr(without, "model_fields", ())
+    ]
+    fields.sort(key=lambda field: field.alias == "when")
+    rows = [(f"`{f.alias}`" + (" (required)" if f.is_required() else ""), f.description) for f in fields]
+    return table(("Key", "Meaning"), rows)
+
+
+def samples(title, texts):
+    return table((title, "Value"), [(f"`{name}`", f"`{SCOPE.fill(text)}`") for name, text in texts.items()])
+
+
+def toolkits():
+    releases = [(toolkit, toolkit.release) for toolkit in KNOWN_TOOLKITS]
+    return table(
+        ("From CUDA", "Adds", "Drops"), [(str(t), r.adds, r.drops) for t, r in releases if r.adds or r.drops]
+    )
+
+
+def tables():
+    sections = (
+        "Settings",
+        "Condition",
+        "GpuEntry",
+        "StandIn",
+        "Replacement",
+        "ModuleSection",
+        "Check",
+        "Allow",
+        "Serves",
+    )
+    builds = [(name, ", ".join(row.cuda), ", ".join(row.python)) for name, row in torch.PUBLISHED.items()]
+    return {
+        "Matrix": keys(model.Matrix, without=model.Settings),
+        **{name: keys(getattr(model, name)) for name in sections},
+        "libraries": ", ".join(f"`{name}`" for name in model.LIBRARIES) + "\n",
+        "toolkits": toolkits(),
+        "variables": samples("Variable", VARIABLES),
+        "placeholders": samples("Placeholder", {f"{{{name}}}": f"{{{name}}}" for name in PLACEHOLDERS}),
+        "torch": table(("torch", "CUDA", "Python"), builds),
+        "limits": table(("What", "Limit"), [(what, f"{limit:,}") for what, limit in LIMITS.items()]),
+    }
+
+
+def files():
+    page = (DOCS / "matrix.md").read_text("utf-8")
+    for name, text in tables().items():
+        marker = f"<!-- generated: {name} -->\n"
+        before, rest = page.split(marker)
+        page = f"{before}{marker}\n{text}\n{rest[re.search('<!-- end -->', rest).start() :]}"
+    return {DOCS / "matrix.md": page, DOCS / "matrix.schema.json": json.dumps(schema(), indent=2) + "\n"}
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text, "utf-8")
