@@ -24,7 +24,7 @@ def find_cell(plan: Plan, evidence: Evidence) -> Cell:
     """By label and tags; without a label, by the compiler. Never by targets, which are in question."""
     path, cells = evidence.inventory.path, list(plan.cells)
     if evidence.wheel:
-        cells = [cell for cell in cells if _has_tags(evidence.wheel.name, cell)]
+        cells = [cell for cell in cells if has_tags(evidence.wheel.name, cell)]
     if evidence.wheel and labels_of(evidence.wheel.name):
         cells = _by_label(evidence.wheel.name, cells)
     elif len({cell.cuda for cell in cells}) > 1:
@@ -42,7 +42,7 @@ def find_cell(plan: Plan, evidence: Evidence) -> Cell:
     return cells[0]
 
 
-def _has_tags(name: WheelName, cell: Cell) -> bool:
+def has_tags(name: WheelName, cell: Cell) -> bool:
     if not any(tag == "any" or ("linux" in tag and tag.endswith(cell.platform)) for tag in name.platforms):
         return False
     version = cell.python_tag.removesuffix("t")

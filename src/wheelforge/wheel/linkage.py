@@ -22,6 +22,8 @@ class Linkage:
     is_extension: bool
     """Whether Python can import it."""
     calls_dlopen: bool
+    search_path: tuple[str, ...]
+    """The entries of its RPATH or RUNPATH."""
 
 
 def read_linkage(path: Path) -> Linkage | None:
@@ -44,6 +46,12 @@ def read_linkage(path: Path) -> Linkage | None:
                     f"{entry}_{module}\0".encode() in names for entry in ("PyInit", "PyModExport")
                 ),
                 calls_dlopen=b"dlopen\0" in names,
+                search_path=tuple(
+                    entry
+                    for kind in ("rpath", "runpath")
+                    for tag in dynamic.iter_tags(f"DT_{kind.upper()}")
+                    for entry in getattr(tag, kind).split(":")
+                ),
             )
         except ELFError as error:
             raise BuildError(f"{path}: a damaged ELF file ({error})") from error
@@ -62,9 +70,19 @@ def relink(path: Path, needed: Collection[str], suffix: str, *, rename: bool) ->
     edits = [word for name in needed for word in ("--replace-needed", name, name + suffix)]
     # One kind of edit a call: some releases of patchelf damage a file that is given both.
     for arguments in filter(None, (edits, ["--set-soname", path.name] if rename else [])):
-        done = process.capture([_patchelf(), *arguments, path], env={})
-        if done.returncode:
-            raise BuildError(f"patchelf could not relink {path.name}: {done.stderr.strip()}")
+        _patch(path, arguments)
+
+
+def set_search_path(path: Path, entries: Collection[str]) -> None:
+    _patch(path, ["--remove-rpath"])
+    if entries:
+        _patch(path, ["--force-rpath", "--set-rpath", ":".join(entries)])
+
+
+def _patch(path: Path, arguments: Collection[str]) -> None:
+    done = process.capture([_patchelf(), *arguments, path], env={})
+    if done.returncode:
+        raise BuildError(f"patchelf could not relink {path.name}: {done.stderr.strip()}")
 
 
 def file_name(path: str) -> str:
@@ -76,5 +94,5 @@ def _patchelf() -> str:
         "patchelf", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     )
     if found is None:
-        raise UnavailableError("the split layout needs patchelf: install it beside wheelforge")
+        raise UnavailableError("finishing a wheel needs patchelf: install it beside wheelforge")
     return found
