@@ -11,6 +11,7 @@ from wheelforge.binary.source import DamageError
 Compression = Literal["lz4", "zstd"]
 
 _KEPT_BUFFER = 2**23
+_LZ4_BEST_RATIO = 255
 
 
 class _PerThread(threading.local):
@@ -34,6 +35,8 @@ def decompress(compression: Compression, packed: bytes, size: int) -> bytes | me
 
 
 def _unlz4(packed: bytes, size: int) -> memoryview:
+    if size > _LZ4_BEST_RATIO * len(packed):
+        raise DamageError("it does not unpack to the size in its header")
     # torch unpacks to 6 GB. Fresh memory for each entry, as the lz4 package takes, costs seconds.
     if len(_own.buffer) < size <= _KEPT_BUFFER:
         _own.buffer = bytearray(size)

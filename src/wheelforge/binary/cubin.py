@@ -34,7 +34,9 @@ def read(data: bytes | memoryview) -> Image:
 
 def _read(data: memoryview) -> Image:
     header = Header._make(HEADER.unpack_from(data))
-    if not (data[:4] == b"\x7fELF" and header.machine == _EM_CUDA and header.is_64_bit_little_endian):
+    if not (
+        _slice(data, 0, 4) == b"\x7fELF" and header.machine == _EM_CUDA and header.is_64_bit_little_endian
+    ):
         raise DamageError("it is not a 64-bit cubin")
     count = header.section_count or SECTION.unpack_from(data, header.sections_at)[3]
     table = _slice(data, header.sections_at, count * SECTION.size)

@@ -10,7 +10,7 @@ MAX_IMAGE = 2**30
 MAX_NESTING = 4
 BASE_ALLOWANCE = 2 * 2**30
 ALLOWANCE_PER_BYTE = 200
-ITEM_COST = 4096
+ITEM_COST = 2**14
 """Charged for each member, fatbin and entry, so that a flood of empty ones is bounded too."""
 
 

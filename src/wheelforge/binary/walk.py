@@ -1,27 +1,21 @@
 """From an input file, through wheels and the containers inside them, to each binary."""
 
-import bz2
 import contextlib
-import gzip
 import hashlib
-import lzma
 import os
-import tarfile
 import zipfile
-import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import zstandard
-
+from wheelforge.binary import nested
 from wheelforge.binary.formats import THIN_ARCHIVE, Container, binary_format, container_format
 from wheelforge.binary.inventory import Binary, BinaryFormat, Inventory
-from wheelforge.binary.limits import ITEM_COST, MAX_MEMBER, MAX_NESTING, Budget, LimitError, refuse_above
-from wheelforge.binary.source import BLOCK, DamageError, Source, StreamBlocks, spooled
+from wheelforge.binary.limits import MAX_NESTING, Budget, LimitError
+from wheelforge.binary.source import BLOCK, Source, StreamBlocks, spooled
 from wheelforge.binary.zipped import UnpackError, Zip, ahead, observed
 from wheelforge.errors import InputError
 
@@ -30,12 +24,6 @@ ReadBinary = Callable[[str, BinaryFormat, Source, Budget], Binary]
 # Each worker holds some tens of MB and runs up to three threads; more would only wait for the interpreter.
 _WORKERS = min(os.cpu_count() or 1, 4)
 _PIPELINED_SIZE = 2 * BLOCK
-_DECOMPRESSORS: dict[Container, Callable[[IO[bytes]], Any]] = {
-    "gzip": gzip.open,
-    "bzip2": bz2.open,
-    "xz": lzma.open,
-    "zstd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
-}
 
 
 def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
@@ -110,7 +98,7 @@ class _Walk:
         with spooled(source.pieces()) as file:
             try:
                 return replace(self, depth=self.depth + 1)._contents(name, container, file)
-            except (UnpackError, DamageError, tarfile.TarError) as error:
+            except UnpackError as error:
                 return [_unreadable(name, error)]
 
     def _members_in_parallel(self, wheel: Zip) -> dict[zipfile.ZipInfo, _Member]:
@@ -156,32 +144,12 @@ class _Walk:
             return [binary for member in read for binary in member.binaries]
         if container == "tar":
             return [
-                found for inside, part in self._tar(file) for found in self.binaries(f"{name}!{inside}", part)
+                found
+                for inside, part in nested.tar_members(file, self.budget)
+                for found in self.binaries(f"{name}!{inside}", part)
             ]
-        with spooled(self._decompressed(name, _DECOMPRESSORS[container](file))) as plain:
+        with spooled(nested.decompressed(name, container, file, self.budget)) as plain:
             return self.binaries(name, Source.of_file(plain))
-
-    def _tar(self, file: IO[bytes]) -> Iterator[tuple[str, Source]]:
-        whole = Source.of_file(file)
-        file.seek(0)
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            for member in archive:
-                self.budget.spend(ITEM_COST)
-                if member.issparse():
-                    raise UnpackError(f"{member.name} is stored as a sparse file")
-                if member.isfile():
-                    yield member.name, whole.part(member.offset_data, member.size)
-
-    def _decompressed(self, name: str, stream: IO[bytes]) -> Iterator[bytes]:
-        size = 0
-        try:
-            while block := stream.read(BLOCK):
-                size += len(block)
-                refuse_above(MAX_MEMBER, size, name)
-                self.budget.spend(len(block))
-                yield block
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
-            raise UnpackError(str(error)) from None
 
 
 def _unreadable(name: str, error: Exception) -> Binary:

@@ -21,7 +21,7 @@ from wheelforge.folders import cache_folder
 from wheelforge.redaction import redact
 
 _WHEEL_NAME = re.compile(r"[\w.+!%-]+\.whl")
-_UNREACHABLE = re.compile(r"Could not fetch URL [^\n]*?: (?!404 )([^\n]*)")
+_UNREACHABLE = re.compile(r"Could not fetch URL \S+: (?!404 )(.*?)(?: - skipping)?$", re.MULTILINE)
 _NOT_FOUND = "No matching distribution found"
 
 
@@ -84,7 +84,7 @@ def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str]:
 
 def _failure(word: str, done: process.Finished) -> InputError | UnavailableError:
     if unreachable := _UNREACHABLE.search(done.stdout):
-        return UnavailableError(redact(f"{word}: the package index did not answer: {unreachable[1]}"))
+        return UnavailableError(redact(f"{word}: cannot read the package index: {unreachable[1]}"))
     if _NOT_FOUND in done.stderr:
         return InputError(redact(f"{word}: no such file, and pip's package index has no wheel that matches"))
     stated = re.search(r"^ERROR: (?!Exception)(.*)", done.stderr, re.MULTILINE)

@@ -1,0 +1,189 @@
+"""Inputs for the readers: real compiler output, made once in a run, and small files put together by hand."""
+
+import atexit
+import functools
+import io
+import shutil
+import struct
+import subprocess
+import sys
+import tarfile
+import tempfile
+import warnings
+import zipfile
+from pathlib import Path
+
+import cramjam
+import toolkit
+import zstandard
+
+from wheelforge.folders import cache_folder
+from wheelforge.toolchain.store import ensure_folder
+
+SOURCE = r"""
+#include <cassert>
+#include <cstdio>
+__device__ __noinline__ int helper(int x) { return x * x; }
+extern "C" {
+__global__ void stores(int* p) { *p = 1; }
+__global__ void calls(int* p) { *p = helper(*p); }
+__global__ void checks(int* p) { assert(p[0]); p[1] = 2; }
+__global__ void waits(long long n) { long long t = clock64(); while (clock64() - t < n) {} }
+__global__ void empty(int* p) {}
+__global__ void traps(int* p) { __trap(); }
+__global__ void one_traps(int* p) { if (threadIdx.x == 0) __trap(); }
+__global__ void asserts(int* p) { assert(0); }
+__global__ void prints(int* p) { if (threadIdx.x == 0) printf("needs sm_%d\n", 90); }
+}
+"""
+HOLLOW = {"empty", "traps", "one_traps"}
+REPORTING = {"asserts", "prints"}
+KERNELS = {"stores", "calls", "checks", "waits", *HOLLOW, *REPORTING}
+NEWEST = "13.4"
+
+
+@functools.cache
+def folder():
+    made = Path(tempfile.mkdtemp(prefix="wheelforge-samples-"))
+    atexit.register(shutil.rmtree, made)
+    (made / "k.cu").write_text(SOURCE)
+    (made / "tile.cu").write_text("__tile_global__ void tiled(int* p) {}\n")
+    (made / "other.cu").write_text('extern "C" __global__ void other(int* p) { *p = 2; }\n')
+    return made
+
+
+@functools.cache
+def newest_tools():
+    """NVIDIA's own packages of the first release that has both --concat and Tile IR."""
+    names = ("cuda-nvcc", "cuda-cuobjdump", "cuda-runtime", "cuda-crt", "nvvm", "cuda-tileiras")
+    wanted = [*(f"nvidia-{name}=={NEWEST}.*" for name in names), "nvidia-cuda-cccl==13.*"]
+    install = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        "--python",
+        sys.executable,
+        "--target",
+    ]
+    home = cache_folder() / "test-tools" / f"nvcc-{NEWEST}"
+    ensure_folder(home, lambda target: subprocess.run([*install, target, *wanted], check=True))
+    return home / "nvidia" / "cu13" / "bin"
+
+
+def cuobjdump(cuda):
+    return newest_tools() / "cuobjdump" if cuda == NEWEST else toolkit.tool(cuda, "cuobjdump")
+
+
+def gencode(targets):
+    return [f"-gencode=arch=compute_{target.split('_')[1]},code={target}" for target in targets.split()]
+
+
+@functools.cache
+def compiled(cuda, targets, *options, source="k.cu"):
+    """The output has no telling name: readers must know it by its content."""
+    output = Path(tempfile.mkdtemp(dir=folder())) / "output"
+    arguments = [*gencode(targets), *options, "-Xcompiler=-fPIC", source, "-o", output]
+    if cuda == NEWEST:
+        command = [newest_tools() / "nvcc", *arguments]
+        subprocess.run(command, cwd=folder(), env=toolkit.toolchain_env("13.0"), check=True)
+    else:
+        toolkit.nvcc(cuda, *arguments, cwd=folder())
+    return output
+
+
+def host_tool(name, *arguments, cwd=None):
+    command = [toolkit.tool("12.9", name), *arguments]
+    subprocess.run(command, cwd=cwd, env=toolkit.toolchain_env("12.9"), check=True)
+
+
+def images(inventory):
+    return [image for binary in inventory.binaries for fatbin in binary.fatbins for image in fatbin.images]
+
+
+def faults(inventory):
+    problems = [problem for binary in inventory.binaries for problem in binary.problems]
+    return problems + [image.undecoded for image in images(inventory) if image.undecoded]
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", method, compresslevel=1) as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Some tests want a name twice.
+        for name, data in members.items() if isinstance(members, dict) else members:
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def tarred(members):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+def elf(machine, sections, flags=0, abi=0):
+    """Each section is (name, type, content, link). The table comes last, as linkers have it."""
+    sections = [("", 0, b"", 0), *sections]
+    names = b"".join(name.encode() + b"\0" for name, *_ in sections) + b".shstrtab\0"
+    body, table, name_at = bytearray(), bytearray(), 0
+    for name, kind, content, link in [*sections, (".shstrtab", 3, names, 0)]:
+        table += struct.pack("<II16xQQI20x", name_at, kind, 64 + len(body), len(content), link)
+        body += content + bytes(-len(content) % 8)
+        name_at += len(name) + 1
+    fields = (abi, 1, machine, 129, 64 + len(body), flags, 64, 64, len(sections) + 1, len(sections))
+    return b"\x7fELF\2\1\1\0" + struct.pack("<B7xHHI16xQIH4xHHH", *fields) + body + table
+
+
+def cubin(names=("k",), sm=80):
+    strings, symbols = bytearray(1), bytearray(24)
+    for name in names:
+        symbols += struct.pack("<IBBHQQ", len(strings), 0x12, 0x10, 3, 0, 32)
+        strings += name.encode() + b"\0"
+    code = struct.pack("<4Q", 0x7986, 0, 0x794D, 0)  # A store and an exit.
+    sections = [(".strtab", 3, strings, 0), (".symtab", 2, symbols, 1), (".text.k", 1, code, 0)]
+    return elf(190, sections, flags=sm, abi=7)
+
+
+def ptx(body=".visible .entry k(.param .u64 p)\n{\nst.global.u32 [%rd1], 1;\nret;\n}\n"):
+    return f".version 8.0\n.target sm_80\n.address_size 64\n{body}".encode()
+
+
+def entry(payload, kind=2, sm=80, compression=None, claimed=None):
+    size, flags = claimed or len(payload), 0x11
+    if compression == "lz4":
+        payload, flags = bytes(cramjam.lz4.compress_block(payload, store_size=False)), 0x2011
+    elif compression == "zstd":
+        payload, flags = zstandard.compress(payload), 0x8011
+    padded = payload + bytes(-len(payload) % 8)
+    packed, unpacked = (len(payload), size) if compression else (0, 0)
+    return struct.pack("<HHIQI8xI8xQ8xQ", kind, 0x101, 64, len(padded), packed, sm, flags, unpacked) + padded
+
+
+def fatbin(*entries):
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, sum(map(len, entries))) + b"".join(entries)
+
+
+def library(code, *others):
+    return elf(62, [(".nv_fatbin", 1, code, 0), *others])
+
+
+def dll(code):
+    headers = b"MZ".ljust(60, b"\0") + struct.pack("<I4sHH12xHH", 64, b"PE", 0x8664, 2, 240, 0)
+    optional = b"\x0b\x02".ljust(120, b"\0") + struct.pack("<II", 0x1000, 40).ljust(120, b"\0")
+    imports = (struct.pack("<12xI24x", 0x1028) + b"cudart64_12.dll").ljust(512, b"\0")
+    table = struct.pack("<8sIIII16x", b".idata", 512, 0x1000, 512, 512)
+    table += struct.pack("<8sIIII16x", b".nv_fatb", len(code), 0x2000, len(code), 1024)
+    return (headers + optional + table).ljust(512, b"\0") + imports + code
+
+
+def archive(members):
+    return b"!<arch>\n" + b"".join(
+        f"{name + '/':48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2)
+        for name, data in members.items()
+    )
