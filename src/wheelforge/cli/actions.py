@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from wheelforge.errors import WheelforgeError
+from wheelforge.matrix.problems import MatrixError
 from wheelforge.report import github
 
 # GitHub drops a step's whole summary once it passes 1 MiB.
@@ -49,9 +50,10 @@ def annotate(
 
 def annotate_error(error: WheelforgeError) -> None:
     """One annotation for each problem of a matrix, on its line; else one for the error."""
-    problems = getattr(error, "problems", ())
+    problems = error.problems if isinstance(error, MatrixError) else ()
     for problem in problems:
-        annotate("error", problem.message, problem.path, problem.line, problem.column)
+        message = f"{problem.message}\n{problem.hint}".strip()
+        annotate("error", message, problem.path, problem.line, problem.column)
     if not problems:
         annotate("error", str(error))
 

@@ -1,0 +1,104 @@
+name: wheelforge
+description: Build multi-architecture CUDA wheels from a matrix file, and prove which kernels run on which GPU
+branding:
+  icon: package
+  color: green
+
+inputs:
+  matrix:
+    description: The matrix file
+    default: matrix.yaml
+  only:
+    description: Cell ids or globs, separated by spaces, such as the `cells` of a job from `wheelforge ci matrix`
+    default: ""
+  output-dir:
+    description: Where the wheels and their manifests land
+    default: wheelhouse
+  engine:
+    description: auto, docker or local
+    default: auto
+  time-limit:
+    description: When to stop, so that the cache is saved before the job's own limit
+    default: 330m
+  locked:
+    description: Whether to refuse a missing or outdated lock file
+    default: "false"
+  cache:
+    description: Whether to keep toolchains and the compiler cache between runs
+    default: "true"
+  build:
+    description: With "false", only put `wheelforge` on the PATH for later steps
+    default: "true"
+
+outputs:
+  wheels:
+    description: The wheels' paths, as a JSON list
+    value: ${{ steps.build.outputs.wheels }}
+  wheelhouse:
+    description: The folder that holds them
+    value: ${{ steps.build.outputs.wheelhouse }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.13"
+        update-environment: false
+
+    - id: install
+      name: Install wheelforge from this action's own files
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        MATRIX_FILE: ${{ inputs.matrix }}
+        ONLY: ${{ inputs.only }}
+      # Only the one command goes on the PATH, so the job's Python and tools stay as they were.
+      run: | # zizmor: ignore[github-env]
+        tools="$RUNNER_TEMP/wheelforge-action"
+        if [ ! -e "$tools/path/wheelforge" ]; then
+          "$PYTHON" -m venv "$tools"
+          "$tools/bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+          mkdir "$tools/path"
+          ln -s "$tools/bin/wheelforge" "$tools/path"
+          echo "$tools/path" >> "$GITHUB_PATH"
+        fi
+        cells="$(sha256sum <<< "$MATRIX_FILE $ONLY" | cut -c1-16)"
+        echo "key=wheelforge/$RUNNER_ARCH/$cells/" >> "$GITHUB_OUTPUT"
+
+    - if: inputs.build == 'true' && inputs.cache == 'true'
+      uses: actions/cache/restore@v6
+      with:
+        path: |
+          ${{ runner.temp }}/wheelforge/packages
+          ${{ runner.temp }}/wheelforge/wheels
+          ${{ runner.temp }}/wheelforge/compiler
+        key: ${{ steps.install.outputs.key }}${{ github.run_id }}/${{ github.run_attempt }}
+        restore-keys: ${{ steps.install.outputs.key }}
+
+    - id: build
+      if: inputs.build != 'false'
+      name: Build
+      shell: bash
+      env:
+        WHEELFORGE_CACHE: ${{ runner.temp }}/wheelforge
+        MATRIX_FILE: ${{ inputs.matrix }}
+        ONLY: ${{ inputs.only }}
+        OUTPUT: ${{ inputs.output-dir }}
+        ENGINE: ${{ inputs.engine }}
+        TIME_LIMIT: ${{ inputs.time-limit }}
+        LOCKED: ${{ inputs.locked == 'true' && '--locked' || '' }}
+      run: |
+        read -ra cells <<< "${ONLY//$'\n'/ }"
+        wheelforge build -m "$MATRIX_FILE" -o "$OUTPUT" --engine "$ENGINE" --time-limit "$TIME_LIMIT" \
+          ${LOCKED:+"$LOCKED"} "${cells[@]/#/--only=}"
+
+    - if: always() && inputs.build == 'true' && inputs.cache == 'true' && steps.install.outputs.key
+      uses: actions/cache/save@v6
+      with:
+        path: |
+          ${{ runner.temp }}/wheelforge/packages
+          ${{ runner.temp }}/wheelforge/wheels
+          ${{ runner.temp }}/wheelforge/compiler
+        key: ${{ steps.install.outputs.key }}${{ github.run_id }}/${{ github.run_attempt }}

@@ -1,0 +1,22 @@
+      - if: github.ref_type == 'tag'
+        uses: actions/upload-artifact@v7 # zizmor: ignore[unpinned-uses]
+        with:
+          name: verified
+          path: wheelhouse/*.whl
+          compression-level: 0
+          overwrite: true
+
+  pypi:
+    name: Publish to PyPI
+    if: github.ref_type == 'tag'
+    needs: verify
+    runs-on: ubuntu-24.04
+    environment: pypi
+    permissions:
+      id-token: write # Trusted publishing.
+    steps:
+      - uses: actions/download-artifact@v8 # zizmor: ignore[unpinned-uses]
+        with:
+          name: verified
+          path: dist
+      - uses: pypa/gh-action-pypi-publish@v1.14.2 # zizmor: ignore[unpinned-uses]

@@ -1,0 +1,20 @@
+
+  verify:
+    name: Release gate
+    needs: %before_verify
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    steps:
+      - *checkout
+      - *python
+      - *install
+      - uses: actions/download-artifact@v8 # zizmor: ignore[unpinned-uses]
+        with:
+          pattern: "{built-*,tested}"
+          path: wheelhouse
+          merge-multiple: true
+      - name: Hold the wheels against the matrix
+        env:
+          TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
+        run: wheelforge verify wheelhouse -m "$MATRIX_FILE"%require_test ${TAG:+--tag "$TAG" --for %publish}

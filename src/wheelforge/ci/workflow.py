@@ -1,0 +1,72 @@
+"""The release workflow that `wheelforge ci init` writes, put together from the files in templates/."""
+
+import json
+import re
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Literal
+
+from wheelforge.errors import InputError
+
+SOURCE_VARIABLE = "WHEELFORGE_SOURCE"
+
+_LABEL = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Workflow:
+    matrix: str
+    """The matrix file, relative to the repository."""
+    source: str | None = None
+    """What pip installs wheelforge from; None for the repository variable."""
+    publish: Literal["github", "pypi"] = "github"
+    branch: str = "main"
+    locked: bool = False
+    runners: Mapping[str, str] = field(default_factory=dict)
+    """Labels by platform, where GitHub's own runners are not wanted."""
+    gpu_runner: tuple[str, ...] = ()
+    gpu_cells: str = "*"
+
+
+class _Template(string.Template):
+    delimiter = "%"  # Both the shell and GitHub's expressions use the dollar.
+
+
+def render_workflow(workflow: Workflow) -> str:
+    tested = bool(workflow.gpu_runner)
+    values = {
+        "matrix": _scalar(workflow.matrix),
+        "source": _scalar(workflow.source) if workflow.source else f"${{{{ vars.{SOURCE_VARIABLE} }}}}",
+        "branch": _scalar(workflow.branch),
+        "publish": workflow.publish,
+        "locked": " --locked" if workflow.locked else "",
+        "runners": "".join(f" --runner {name}={_label(label)}" for name, label in workflow.runners.items()),
+        "gpu_runner": ", ".join(_scalar(_label(label)) for label in workflow.gpu_runner),
+        "gpu_cells": f"\n  GPU_CELLS: {_scalar(workflow.gpu_cells)}" if tested else "",
+        "before_verify": "gpu-test" if tested else "build",
+        "require_test": ' --require-test "$GPU_CELLS"' if tested else "",
+    }
+    parts = ["build", *(["gpu-test"] if tested else []), "verify", workflow.publish]
+    folder = resources.files("wheelforge.ci") / "templates"
+    return _Template("".join((folder / f"{part}.yml").read_text("utf-8") for part in parts)).substitute(
+        values
+    )
+
+
+def render_runner_labels(workflow: Workflow) -> str:
+    """actionlint's configuration, without which it takes the GPU runner's labels for typos."""
+    return f"self-hosted-runner:\n  labels: [{', '.join(map(_scalar, workflow.gpu_runner))}]\n"
+
+
+def _scalar(text: str) -> str:
+    if "${{" in text or not text.isprintable():
+        raise InputError(f"{text!r} cannot stand in a workflow: it holds '${{{{' or a control character")
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _label(text: str) -> str:
+    if not _LABEL.fullmatch(text):
+        raise InputError(f"{text!r} is not a runner's label: use letters, digits, '.', '_' and '-'")
+    return text

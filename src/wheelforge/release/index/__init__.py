@@ -1,0 +1,1 @@
+"""A static package index, with a channel for each CUDA version, torch and SM set."""

@@ -1,0 +1,100 @@
+"use strict";
+const element = (id) => document.getElementById(id);
+const { gpus, wheels } = JSON.parse(element("data").textContent); // Wheels come newest first.
+const form = element("choices");
+const VERDICTS = {
+  native: "Every kernel has machine code for this GPU.",
+  jit: "Runs on this GPU from PTX, which the driver compiles at first use.",
+  partial: "Runs on this GPU, but some of its kernels are built only for other GPUs.",
+};
+// What a wheel offers on each axis, and how advice names a value of it.
+const AXES = {
+  cuda: { of: (wheel) => [wheel.cuda], word: "CUDA" },
+  python: { of: (wheel) => wheel.pythons, word: "Python" },
+  torch: { of: (wheel) => [wheel.torch ?? "none"], word: "torch" },
+  platform: { of: (wheel) => [wheel.platform], word: "CPU" },
+  release: { of: (wheel) => [wheel.release], word: "version" },
+  gpu: { of: (wheel) => Object.keys(wheel.gpus), word: "GPU" },
+};
+
+const distinct = (values) => [...new Set(values)];
+const ascending = (values) => distinct(values).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+const chosen = (name) => form.elements[name].value;
+const quoted = (word) => (/^[\w+=:/.%@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const ofProject = () => wheels.filter((wheel) => wheel.project === chosen("project"));
+
+function fill(name, values, start, label = (value) => value) {
+  const select = form.elements[name];
+  select.replaceChildren(...values.map((value) => new Option(label(value), value, false, value === start)));
+  select.parentElement.hidden = values.length < 2 && !["gpu", "cuda", "python"].includes(name);
+}
+
+function fillAxes() {
+  const own = ofProject();
+  const stable = own.filter((wheel) => !wheel.prerelease);
+  const start = stable.find((wheel) => wheel.release === stable[0].release && wheel.platform === "x86_64")
+    ?? stable[0] ?? own[0];
+  for (const name of ["cuda", "python", "torch", "platform"]) {
+    fill(name, ascending(own.flatMap(AXES[name].of)), AXES[name].of(start).at(-1));
+  }
+  fill("release", distinct(own.map((wheel) => wheel.release)), start.release);
+  const products = new Map(gpus);
+  const served = ascending(AXES.gpu.of(start));
+  const gpu = served.find((one) => start.gpus[one].verdict === "native") ?? served[0];
+  fill("gpu", [...products.keys()], gpu, (one) => (products.get(one) ? `${one} – ${products.get(one)}` : one));
+}
+
+function fitting(except) {
+  const axes = Object.entries(AXES).filter(([name]) => name !== except);
+  return ofProject().filter((wheel) => axes.every(([name, axis]) => axis.of(wheel).includes(chosen(name))));
+}
+
+function command(wheel) {
+  const indexes = [new URL(`${wheel.channel}/`, location.href).href];
+  if (wheel.torch) indexes.push(`https://download.pytorch.org/whl/cu${wheel.cuda.replace(".", "")}`);
+  // The exact version, label included, keeps a namesake on another index from being taken instead.
+  const install = `${chosen("installer")} install ${quoted(`${wheel.project}==${wheel.version}`)}`;
+  return [install, ...indexes.map((index) => `--extra-index-url ${quoted(index)}`)];
+}
+
+function advice() {
+  const ways = Object.entries(AXES)
+    .map(([name, axis]) => [axis.word, ascending(fitting(name).flatMap(axis.of))])
+    .filter(([, values]) => values.length)
+    .map(([word, values]) => `for ${word} ${values.join(", ")}`);
+  return ways.length ? `There is one ${ways.join("; or ")}.` : "The table below shows what there is.";
+}
+
+function show() {
+  const rank = (wheel) => Object.keys(VERDICTS).indexOf(wheel.gpus[chosen("gpu")].verdict);
+  const [wheel] = fitting().sort((a, b) => rank(a) - rank(b) || a.size - b.size);
+  const { verdict, driver } = wheel?.gpus[chosen("gpu")] ?? { verdict: "none" };
+  element("install").hidden = element("file").hidden = !wheel;
+  element("verdict").className = verdict;
+  element("verdict").textContent = (VERDICTS[verdict] ?? "No wheel fits these choices.")
+    + (driver ? ` It needs driver ${driver} or later.` : "");
+  element("advice").textContent = wheel ? "" : advice();
+  element("copy").textContent = "Copy";
+  // A span for each option, so that a narrow screen breaks the line between options.
+  const spans = (wheel ? command(wheel) : []).map((textContent) =>
+    Object.assign(document.createElement("span"), { textContent }));
+  element("command").replaceChildren(...spans.flatMap((span) => [" ", span]).slice(1));
+  if (wheel) {
+    Object.assign(element("download"), { href: wheel.url, textContent: wheel.file });
+    element("size").textContent = `· ${wheel.sizeText}`;
+  }
+}
+
+form.addEventListener("change", (event) => {
+  if (event.target.name === "project") fillAxes();
+  show();
+});
+element("copy").hidden = !navigator.clipboard; // Plain http has none.
+element("copy").addEventListener("click", async () => {
+  await navigator.clipboard.writeText(element("command").textContent);
+  element("copy").textContent = "Copied";
+});
+fill("project", ascending(wheels.map((wheel) => wheel.project)));
+fillAxes();
+show();
+form.hidden = element("answer").hidden = false;

@@ -1,0 +1,104 @@
+"""The list of wheels from which every page of an index is written."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
+
+import pydantic
+from packaging.utils import canonicalize_name
+
+from wheelforge.errors import InputError
+from wheelforge.release import stored
+from wheelforge.wheel.name import WheelName
+
+STATE_FILE = "wheelforge-index.json"
+
+# A list may come from the web, and these end up in paths and in a command that people paste.
+_Word = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+_Dotted = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
+_Gpu = Annotated[str, pydantic.Field(pattern=r"^([3-9]|1[0-9])\.[0-9]$")]
+_Sha256 = Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Support(pydantic.BaseModel, frozen=True):
+    verdict: Literal["native", "jit", "partial"]
+    driver: int | None
+
+
+class Listing(pydantic.BaseModel, frozen=True):
+    file: str
+    url: str
+    """An http(s) address, or a quoted path below the index's root."""
+    sha256: _Sha256
+    size: int
+    metadata_sha256: _Sha256
+    requires_python: str | None
+    cuda: _Dotted
+    torch: _Word | None
+    sm_set: _Word
+    platform: _Word
+    pythons: list[_Word]
+    gpus: dict[_Gpu, Support]
+
+    @pydantic.field_validator("file")
+    @classmethod
+    def _names_a_wheel(cls, file: str) -> str:
+        try:
+            if WheelName.parse(file).distribution[0].isalnum():
+                return file
+        except InputError:
+            pass
+        raise ValueError("not a wheel's name")
+
+    @pydantic.field_validator("url")
+    @classmethod
+    def _is_web_or_below_the_root(cls, url: str) -> str:
+        if is_address(url) or not (urlsplit(url).scheme or {"", ".."} & set(unquote(url).split("/"))):
+            return url
+        raise ValueError("neither an http(s) address nor a path below the index")
+
+    @property
+    def name(self) -> WheelName:
+        return WheelName.parse(self.file)
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.name.distribution)
+
+    @property
+    def channel(self) -> str:
+        """The folder that installers are pointed at: `cu129`, `cu130-torch2.11-datacenter`."""
+        torch = f"-torch{self.torch}" if self.torch else ""
+        return f"cu{self.cuda.replace('.', '')}{torch}" + (
+            "" if self.sm_set == "default" else f"-{self.sm_set}"
+        )
+
+
+class State(pydantic.BaseModel, frozen=True):
+    version: Literal[1]
+    wheels: list[Listing]
+
+
+def is_address(text: str) -> bool:
+    return text.startswith(("https://", "http://"))
+
+
+def parse_state(data: bytes, place: str) -> list[Listing]:
+    return stored.parse(State, data, place, "an index's list of wheels").wheels
+
+
+def dump_state(listings: Iterable[Listing]) -> bytes:
+    return State(version=1, wheels=list(listings)).model_dump_json(indent=1).encode() + b"\n"
+
+
+def merged(listings: Iterable[Listing]) -> list[Listing]:
+    """One listing for each file name; a later one may move a file, but never change its content."""
+    by_file: dict[str, Listing] = {}
+    for listing in listings:
+        if by_file.setdefault(listing.file, listing).sha256 != listing.sha256:
+            raise InputError(
+                f"{listing.file} is already listed with other content, and lock files may hold its hash.\n"
+                "Release a new version, or pass --force to replace it"
+            )
+        by_file[listing.file] = listing
+    return sorted(by_file.values(), key=lambda listing: (listing.project, listing.name.version, listing.file))

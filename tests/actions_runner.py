@@ -1,0 +1,243 @@
+"""Runs a workflow's own `run` steps, each job in a fresh folder. The actions that it uses are acted out."""
+
+import fnmatch
+import glob
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+_TOKEN = re.compile(r"'[^']*'|&&|\|\||[A-Za-z_][\w.-]*\(?")
+
+
+def parse_outputs(text):
+    found = re.finditer(r"^([\w-]+)(?:=([^\r\n]*)|<<(\w+)\n(.*?)\n\3)$", text, re.MULTILINE | re.DOTALL)
+    return {match[1]: match[2] if match[3] is None else match[4] for match in found}
+
+
+def evaluate(expression, context):
+    def lookup(path):
+        top, *keys = path.split(".")
+        value = context[top]
+        for key in keys:
+            value = value.get(key, "") if isinstance(value, dict) else ""
+        return value
+
+    def python(token):
+        word = token[0]
+        return {"&&": " and ", "||": " or "}.get(word) or (word if word[-1] in "('" else f"lookup({word!r})")
+
+    names = {
+        "lookup": lookup,
+        "fromJSON": json.loads,
+        "always": lambda: True,
+        "failure": lambda: context["failed"],
+    }
+    return eval(_TOKEN.sub(python, expression).strip(), names)
+
+
+def expand(value, context):
+    if isinstance(value, dict):
+        return {key: expand(item, context) for key, item in value.items()}
+    return re.sub(r"\$\{\{(.*?)\}\}", lambda found: str(evaluate(found[1], context)), str(value))
+
+
+def _holds(item, context):
+    condition = item.get("if", "")
+    regardless = "always()" in condition or "failure()" in condition
+    return (regardless or not context["failed"]) and (not condition or evaluate(condition, context))
+
+
+def _copy(source, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["cp", "-aT", source, target], check=True)
+
+
+def link_tree(source, target):
+    """Gigabytes of downloads, without the wait."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if subprocess.run(["cp", "-alfT", source, target], capture_output=True).returncode:
+        _copy(source, target)
+
+
+@dataclass
+class Job:
+    env: dict
+    failed: bool = False
+    log: str = ""
+    summary: str = ""
+    outputs: dict = field(default_factory=dict)
+
+
+@dataclass
+class Run:
+    """One run of a workflow. `store` keeps what outlasts a job: artifacts, caches and the Pages site."""
+
+    workflow: dict
+    repository: Path
+    ref: str
+    store: Path
+    python: Path
+    """The folder of programs that setup-python would put on the PATH."""
+    env: dict
+    variables: dict = field(default_factory=dict)
+    attempt: int = 1
+    before_job: object = None
+    jobs: dict = field(default_factory=dict)
+
+    def start(self, *names):
+        """Run these jobs, or all. A job is left out unless all that it needs has passed."""
+        for name in names or self.workflow["jobs"]:
+            definition = self.workflow["jobs"][name]
+            needs = definition.get("needs", [])
+            needed = {each: self.jobs.get(each) for each in ([needs] if isinstance(needs, str) else needs)}
+            self.jobs.pop(name, None)
+            if not all(jobs and not any(job.failed for job in jobs) for jobs in needed.values()):
+                continue
+            context = self._context({each: {"outputs": jobs[0].outputs} for each, jobs in needed.items()})
+            if _holds(definition, context):
+                matrix = definition.get("strategy", {}).get("matrix")
+                rows = evaluate(matrix.strip("${}"), context)["include"] if matrix else [{}]
+                self.jobs[name] = [self._job(definition, {**context, "matrix": row}) for row in rows]
+        return self
+
+    def failures(self):
+        return "\n".join(job.log for jobs in self.jobs.values() for job in jobs if job.failed)
+
+    def artifact(self, name):
+        return self.store / "artifacts" / self.ref / name
+
+    def _context(self, needs):
+        github = {
+            "ref_name": self.ref,
+            "ref_type": "tag" if self.ref.startswith("v") else "branch",
+            "repository": "owner/mylib",
+            "token": "not-a-token",
+            "run_id": self.ref,
+            "run_attempt": self.attempt,
+        }
+        runner = {"temp": self.store / "runner/temp"}
+        return {"github": github, "runner": runner, "needs": needs, "vars": self.variables, "failed": False}
+
+    def _job(self, definition, context):
+        shutil.rmtree(self.store / "runner", ignore_errors=True)
+        for folder in ("temp", "work"):
+            (self.store / "runner" / folder).mkdir(parents=True)
+        job = Job(
+            {
+                **self.env,
+                **{
+                    f"GITHUB_{name.upper()}": str(context["github"][name])
+                    for name in ("ref_name", "repository")
+                },
+                "GITHUB_ACTIONS": "true",
+                "GITHUB_WORKSPACE": str(self.store / "runner/work"),
+                "RUNNER_TEMP": str(context["runner"]["temp"]),
+                "RUNNER_ARCH": "X64",
+                **expand(self.workflow.get("env", {}), context),
+            }
+        )
+        if self.before_job:
+            self.before_job(definition, job)
+        job.outputs = expand(definition.get("outputs", {}), self._steps(definition["steps"], job, context))
+        return job
+
+    def _steps(self, steps, job, context, env=()):
+        context = {**context, "steps": {}}
+        for step in steps:
+            context["failed"] = job.failed
+            if not _holds(step, context):
+                continue
+            if "run" in step:
+                outputs = self._shell(step["run"], job, {**dict(env), **expand(step.get("env", {}), context)})
+            elif step["uses"] == "./":
+                outputs = self._composite(expand(step.get("with", {}), context), job, context)
+            else:
+                name = re.sub(r"\W", "_", step["uses"].partition("@")[0].partition("/")[2])
+                outputs = getattr(self, f"_{name}")(expand(step.get("with", {}), context), job)
+            context["steps"][step.get("id")] = {"outputs": outputs or {}}
+        return context
+
+    def _shell(self, script, job, env):
+        files = {
+            name: self.store / "runner" / name
+            for name in ("GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STEP_SUMMARY")
+        }
+        for path in files.values():
+            path.write_text("")
+        done = subprocess.run(
+            ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script],
+            cwd=job.env["GITHUB_WORKSPACE"],
+            env={**job.env, **env, **files},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        job.log += f"$ {script}\n{done.stdout}"
+        job.failed |= done.returncode != 0
+        job.summary += files["GITHUB_STEP_SUMMARY"].read_text()
+        job.env["PATH"] = os.pathsep.join([*files["GITHUB_PATH"].read_text().splitlines(), job.env["PATH"]])
+        return parse_outputs(files["GITHUB_OUTPUT"].read_text())
+
+    def _composite(self, given, job, context):
+        folder = Path(__file__).parents[1]
+        action = yaml.safe_load((folder / "action.yml").read_text())
+        assert given.keys() <= action["inputs"].keys()
+        inputs = {name: given.get(name, about["default"]) for name, about in action["inputs"].items()}
+        env = {"GITHUB_ACTION_PATH": str(folder)}
+        context = self._steps(action["runs"]["steps"], job, {**context, "inputs": inputs}, env)
+        return {name: expand(about["value"], context) for name, about in action["outputs"].items()}
+
+    def _checkout(self, inputs, job):
+        clone = ["git", "clone", "-q", "--branch", self.ref, self.repository, job.env["GITHUB_WORKSPACE"]]
+        subprocess.run(clone, check=True, capture_output=True)
+
+    def _setup_python(self, inputs, job):
+        if inputs.get("update-environment") != "False":
+            job.env["PATH"] = f"{self.python}{os.pathsep}{job.env['PATH']}"
+        return {"python-path": self.python / "python"}
+
+    def _cache_restore(self, inputs, job):
+        saved = sorted((self.store / "caches").glob("*"), key=os.path.getmtime, reverse=True)
+        for entry in saved:
+            if (key := bytes.fromhex(entry.name).decode()).startswith(inputs["restore-keys"]):
+                job.log += f"restored {key}\n"
+                return link_tree(entry, self.store / "runner/temp")
+        return None
+
+    def _cache_save(self, inputs, job):
+        entry = self.store / "caches" / inputs["key"].encode().hex()
+        assert not entry.exists(), "a cache entry can be written only once"
+        for path in filter(Path.exists, map(Path, inputs["path"].splitlines())):
+            link_tree(path, entry / path.relative_to(self.store / "runner/temp"))
+
+    def _upload_artifact(self, inputs, job):
+        artifact = self.artifact(inputs["name"])
+        assert inputs.get("overwrite") == "True" or not artifact.exists()
+        shutil.rmtree(artifact, ignore_errors=True)
+        found = [Path(path) for path in glob.glob(str(Path(job.env["GITHUB_WORKSPACE"], inputs["path"])))]  # noqa: PTH207
+        job.failed |= not found and inputs.get("if-no-files-found") == "error"
+        for path in found:
+            _copy(path, artifact if path.is_dir() else artifact / path.name)
+        for hidden in artifact.glob(".*"):
+            subprocess.run(["rm", "-r", hidden], check=True)
+
+    _upload_pages_artifact = _upload_artifact
+
+    def _download_artifact(self, inputs, job):
+        assert "name" in inputs or inputs["merge-multiple"] == "True"
+        patterns = inputs.get("name", inputs.get("pattern")).strip("{}").split(",")
+        for artifact in self.artifact("").iterdir():
+            if any(fnmatch.fnmatchcase(artifact.name, pattern) for pattern in patterns):
+                _copy(artifact, Path(job.env["GITHUB_WORKSPACE"], inputs["path"]))
+
+    def _deploy_pages(self, inputs, job):
+        """A deployment replaces the whole site."""
+        shutil.rmtree(self.store / "web/pages", ignore_errors=True)
+        _copy(self.artifact(inputs["artifact_name"]), self.store / "web/pages")

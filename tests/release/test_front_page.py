@@ -1,0 +1,107 @@
+import json
+import shutil
+
+import pytest
+from release_wheels import serving, wheel_for
+
+from wheelforge.cli import main
+from wheelforge.matrix.load import plan_from
+
+pytestmark = [pytest.mark.toolchain, pytest.mark.browser]
+
+MATRIX = b"""
+cuda: [12.9, 13.0]
+python: [3.11, 3.12]
+sm: {default: [80, 90+ptx], hopper: [90]}
+exclude: [{cuda: 12.9, python: 3.12}, {cuda: 12.9, sm: hopper}]
+"""
+TORCH = b"cuda: 13.0\npython: 3.12\nsm: [90]\ntorch: [2.10, 2.11]\n"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Index a matrix's wheels in some versions, and open the front page."""
+    problems = []
+    with (
+        serving(tmp_path) as address,
+        browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context,
+    ):
+
+        def open_page(matrix, versions=("1.0",)):
+            for version in versions:
+                for cell in plan_from(tmp_path / "matrix.yaml", matrix).cells:
+                    wheel_for(tmp_path / "my site", cell, version=version)
+            assert main(["index", str(tmp_path / "my site")]) == 0
+            page = context.new_page()
+            page.on("pageerror", problems.append)
+            page.on(
+                "request", lambda request: request.url.startswith(address) or problems.append(request.url)
+            )
+            page.goto(f"{address}/my site/")
+            return page
+
+        yield open_page
+    assert not problems
+
+
+def pick(page, **choices):
+    for name, value in choices.items():
+        page.select_option(f"select[name={name}]", value)
+    return page.inner_text("#answer")
+
+
+def test_choices_give_the_command_for_the_right_wheel(visit):
+    page = visit(MATRIX, ["1.9", "1.10", "2.0rc1"])
+    answer = pick(page, gpu="8.6", cuda="12.9", python="3.11")
+    command = f"pip install mylib==1.10+cu129 --extra-index-url {page.url}cu129/"
+    assert page.text_content("#command") == command
+    assert "machine code" in answer
+    assert page.request.get(page.evaluate("download.href")).ok
+    page.click("#copy")
+    page.wait_for_selector("text=Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == command
+    pick(page, gpu="9.0", cuda="13.0", release="1.9", installer="uv pip")
+    assert page.text_content("#command").startswith("uv pip install mylib==1.9+cu130.hopper ")
+    assert page.text_content("#command").endswith("/cu130-hopper/")
+
+
+def test_ptx_is_named_with_the_driver_it_needs(visit):
+    answer = pick(visit(MATRIX), gpu="12.0", cuda="12.9", python="3.11")
+    assert "from PTX" in answer
+    assert "driver 575" in answer
+
+
+def test_without_a_fitting_wheel_there_is_advice_and_no_command(visit):
+    page = visit(MATRIX)
+    answer = pick(page, gpu="8.0", cuda="12.9", python="3.12")
+    assert "There is one for CUDA 13.0; or for Python 3.11." in answer
+    assert "install" not in answer
+    assert "for GPU 8.0, 8.6" in pick(page, gpu="7.5", python="3.11")
+
+
+def test_torch_is_a_choice_only_where_there_are_several(visit):
+    page = visit(TORCH)
+    assert page.is_visible("select[name=torch]")
+    assert not page.is_visible("select[name=platform]")
+    assert "mylib==1.0+cu130.torch2.10" in pick(page, torch="2.10")
+
+
+def test_an_address_stays_text_and_a_phone_needs_no_scrolling(visit, tmp_path):
+    visit(MATRIX)
+    state = json.loads((tmp_path / "my site/wheelforge-index.json").read_bytes())
+    hostile = 'https://example.invalid/"></script><script>throw 1</script>'
+    state["wheels"] = [{**state["wheels"][0], "file": "mylib-3.0-py3-none-any.whl", "url": hostile}]
+    (tmp_path / "list.json").write_text(json.dumps(state))
+    assert main(["index", str(tmp_path / "my site"), "--keep", str(tmp_path / "list.json")]) == 0
+    page = visit(MATRIX)
+    assert page.get_attribute("#download", "href") == hostile
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

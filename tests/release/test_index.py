@@ -1,0 +1,176 @@
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import uv
+from release_wheels import serving, wheel_for
+
+from wheelforge.cli import main
+from wheelforge.matrix.load import plan_from
+
+pytestmark = pytest.mark.toolchain
+
+STATE = "wheelforge-index.json"
+MATRIX = b"cuda: [12.9, 13.0]\npython: [3.11, 3.12]\nsm: [80, 90+ptx]\n"
+
+
+@pytest.fixture
+def release(tmp_path):
+    def make(version, folder=None, matrix=MATRIX, **options):
+        out = tmp_path / (folder or version)
+        for cell in plan_from(tmp_path / "matrix.yaml", matrix).cells:
+            wheel_for(out, cell, version=version, **options)
+        return out
+
+    return make
+
+
+def index(*words):
+    return main(["index", *map(str, words)])
+
+
+def listed(site):
+    return {wheel["file"]: wheel for wheel in json.loads((site / STATE).read_bytes())["wheels"]}
+
+
+def uv_install(requirement, address, target):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    command = [uv.find_uv_bin(), "pip", "install", "--no-config", "--no-cache", "--python", sys.executable]
+    command += ["--python-version", "3.11", "--target", target, "--index-url", address, requirement]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
+
+
+def test_each_cuda_torch_and_sm_set_has_a_channel(release, capsys):
+    matrix = b"cuda: 13.0\npython: 3.12\ntorch: [2.10, 2.11]\nsm: {default: [80, 90+ptx], hopper: [90]}\n"
+    assert index(release("1.0", matrix=matrix), "--json") == 0
+    assert list(json.loads(capsys.readouterr().out)["channels"]) == [
+        "cu130-torch2.10",
+        "cu130-torch2.10-hopper",
+        "cu130-torch2.11",
+        "cu130-torch2.11-hopper",
+    ]
+
+
+def test_links_carry_the_hashes_of_wheel_and_metadata(release):
+    site = release("1.0", metadata="Requires-Python: >=3.11,<4\n")
+    assert index(site) == 0
+    wheel = site / "mylib-1.0+cu129-cp311-cp311-manylinux_2_28_x86_64.whl"
+    metadata = zipfile.ZipFile(wheel).read("mylib-1.0+cu129.dist-info/METADATA")
+    page = (site / "cu129/mylib/index.html").read_text()
+    assert (
+        f"../../{wheel.name.replace('+', '%2B')}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
+        in page
+    )
+    assert f'data-core-metadata="sha256={hashlib.sha256(metadata).hexdigest()}"' in page
+    assert 'data-requires-python="&gt;=3.11,&lt;4"' in page
+    assert (site / f"{wheel.name}.metadata").read_bytes() == metadata
+    assert "cu130" not in page
+
+
+def test_a_new_release_keeps_the_earlier_ones(release, tmp_path):
+    site = tmp_path / "site"
+    assert index(release("1.0"), "-o", site) == index(release("1.1"), "-o", site) == 0
+    asked = []
+    with serving(site, asked) as address:
+        for requirement, version in (("mylib", "1.1+cu130"), ("mylib==1.0", "1.0+cu130")):
+            done = uv_install(requirement, f"{address}/cu130/", tmp_path / f"env{version}")
+            assert done.returncode == 0, done.stderr
+            assert version in (tmp_path / f"env{version}/mylib/__init__.py").read_text()
+    assert any(path.endswith(".whl.metadata") for path in asked)
+
+
+def test_lists_of_releases_at_other_addresses_join(release, tmp_path):
+    with serving(tmp_path) as address:
+        for version in ("1.0", "1.1"):
+            site = tmp_path / f"site{version}"
+            assert index(release(version), "-o", site, "--base-url", f"{address}/{version}/") == 0
+            assert not list(site.rglob("*.whl*"))
+        (site := tmp_path / "site").mkdir()
+        assert index(site, "--keep", f"{address}/site1.0/{STATE}", tmp_path / "site1.1" / STATE) == 0
+        assert len(listed(site)) == 8
+        done = uv_install("mylib<1.1", f"{address}/site/cu129/", tmp_path / "env")
+        assert done.returncode == 0, done.stderr
+        assert index(release("1.2"), "--keep", f"{address}/gone/{STATE}") == 3
+    assert not (tmp_path / "1.2" / STATE).exists()
+
+
+def test_writing_again_changes_nothing(release):
+    site = release("1.0")
+    index(site)
+    before = {path: path.read_bytes() for path in site.rglob("*") if path.is_file()}
+    assert index(site) == 0
+    assert {path: path.read_bytes() for path in site.rglob("*") if path.is_file()} == before
+
+
+def test_a_published_file_never_changes_unasked(release, tmp_path, capsys):
+    site = tmp_path / "site"
+    index(release("1.0"), "-o", site)
+    before = {path: path.read_bytes() for path in site.glob("*.*")}
+    rebuilt = release("1.0", "again", metadata="Summary: other\n")
+    assert index(rebuilt, "-o", site) == 2
+    assert "already listed with other content" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in site.glob("*.*")} == before
+    assert index(rebuilt, "-o", site, "--force") == 0
+    for name, wheel in listed(site).items():
+        assert hashlib.sha256((rebuilt / name).read_bytes()).hexdigest() == wheel["sha256"]
+        assert (site / name).read_bytes() == (rebuilt / name).read_bytes()
+
+
+def test_a_listed_wheel_that_is_gone_is_dropped_only_on_request(release, capsys):
+    site = release("1.0")
+    index(site)
+    for path in site.glob("*+cu129*"):
+        path.unlink()
+    assert index(site) == 2
+    assert "is listed but not there" in capsys.readouterr().err
+    assert index(site, "--force") == 0
+    assert not (site / "cu129/mylib/index.html").exists()
+    assert len(listed(site)) == 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda site: next(site.glob("*.whl")).write_bytes(b"x"), "SHA-256"),
+        (lambda site: next(site.glob("*.manifest.json")).unlink(), "is not beside it"),
+        (lambda site: (site / "index.html").write_text("my own page"), "would be lost"),
+        (lambda site: (site / STATE).write_text("{"), "not an index's list"),
+        (lambda site: (site / STATE).write_text('{"version": 2}'), "Upgrade wheelforge"),
+        (lambda site: [path.unlink() for path in site.iterdir()], "holds no wheel"),
+    ],
+)
+def test_bad_input_writes_nothing(release, capsys, damage, message):
+    damage(site := release("1.0"))
+    before = sorted(site.rglob("*"))
+    assert index(site) == 2
+    assert message in capsys.readouterr().err
+    assert sorted(site.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sm_set": "../../up"},
+        {"file": "..-1.0-py3-none-any.whl"},
+        {"file": "<script>.whl"},
+        {"url": "javascript:alert(1)"},
+        {"url": "%2E%2E/secret"},
+        {"url": "//elsewhere/x.whl"},
+        {"gpus": {"99.99": {"verdict": "native", "driver": None}}},
+    ],
+)
+def test_a_foreign_list_cannot_name_paths_or_scripts(release, tmp_path, change):
+    index(first := release("1.0"), "--base-url", "https://example.invalid/1.0")
+    wheel = {**next(iter(listed(first).values())), **change}
+    (tmp_path / "list.json").write_text(json.dumps({"version": 1, "wheels": [wheel]}))
+    assert index(release("1.1"), "--keep", tmp_path / "list.json") == 2
+
+
+def test_an_address_with_a_login_is_refused_and_not_shown(release, capsys):
+    assert index(release("1.0"), "--base-url", "https://me:hunter2@example.invalid/") == 2
+    assert not re.search("hunter2", "".join(capsys.readouterr()))
