@@ -31,6 +31,7 @@ def failure_of(command, cwd):
         ("__global__ void k() { first; }\nvoid f() { second; }", [], '"first" is undefined', None),
         ('__global__ void k() { asm("nonsense;"); }', [], "nonsense", None),
         ('#error "first"', [], "first", None),
+        (KERNEL, ["-Xcudafe=--nonsense"], "Command-line error", None),
         ("#include <cublas_v2.h>", [], "cublas_v2.h", "`libraries: [cublas]`"),
         (KERNEL, ["-arch=sm_70"], "nvcc fatal", "sm_70"),
         (KERNEL, ["-gencode=arch=compute_native,code=sm_native"], "nvcc fatal", "`native`"),

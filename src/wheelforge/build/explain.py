@@ -20,9 +20,12 @@ _ERRORS = (
         r"[0-9]\)?: (?:fatal |catastrophic )?error\b"  # gcc, and nvcc's front end
         r"|\b(?:nvcc|ptxas|nvlink|fatbinary)(?: .*;)? (?:fatal|error) *:"
         r"|(?:gcc|[gc]\+\+|cc|cc1\w*): (?:fatal )?error:"
+        r"|Command-line error|Catastrophic error"
         r"|undefined reference to|multiple definition of|relocation truncated|\bld: cannot find"
     ),
-    re.compile(r"CMake Error|meson\.build:.* ERROR|ninja: error|\bmake(?:\[[0-9]+\])?: \*\*\* No rule"),
+    re.compile(
+        r"^FAILED: |CMake Error|meson\.build:.* ERROR|ninja: error|\bmake(?:\[[0-9]+\])?: \*\*\* No rule"
+    ),
     re.compile(r"^\s*[\w.]*(?:Error|Exception): "),
 )
 _COMPILER = 0
