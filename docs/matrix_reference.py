@@ -28,7 +28,9 @@ LIMITS = {
     "Levels of nesting": limits.MAX_DEPTH,
     "Cells, before `exclude`": limits.MAX_CELLS,
     "Cells × words of rules (all but the axes, and the largest SM set)": limits.MAX_WORK,
-    "Characters in the variables of all cells": limits.MAX_TEXT,
+    f"Bytes of all cells' variables, flags and allowances ({limits.ENTRY_SIZE} each, and their text)": (
+        limits.MAX_PLAN_SIZE
+    ),
     "Errors reported at once": limits.MAX_PROBLEMS,
 }
 

@@ -38,7 +38,11 @@ def test_what_an_h200_was_measured_to_load(fatbin, loaded):
 def test_driver_580_was_measured_to_take_ptx_of_cuda_13_0_but_not_of_13_2():
     needs = [driver_for_ptx(Toolkit.parse(cuda).release.ptx_isa) for cuda in ("12.4", "12.9", "13.0", "13.2")]
     assert [driver <= 580 for driver in needs] == [True, True, True, False]
-    assert driver_for_ptx((99, 0)) is None
+
+
+@pytest.mark.parametrize(("isa", "driver"), [((6, 5), 440), ((7, 6), 510), ((8, 5), 555), ((99, 0), None)])
+def test_the_first_driver_for_a_ptx_version(isa, driver):
+    assert driver_for_ptx(isa) == driver
 
 
 @pytest.mark.parametrize(

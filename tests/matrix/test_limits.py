@@ -15,6 +15,7 @@ LAUGHS = "x-0: &a0 [80, 80]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n
 MERGES = "x-0: &a0 {a: 1}\n" + "".join(
     f"x-{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}], j: *a{n - 1}, k: *a{n - 1}}}\n" for n in range(1, 15)
 )
+KERNELS, RANGES = [f"k{n}" for n in range(9000)], [f"<8.{n}" for n in range(9000)]
 TOO_MUCH = {
     "larger than": matrix() + "#" * 2**20,
     "nested more than": matrix(env="[" * 900 + "]" * 900),
@@ -25,6 +26,7 @@ TOO_MUCH = {
     "50,025 cells": matrix(**WIDE, sm=sets(2001)),
     "words of rules": matrix(**WIDE, sm=sets(400), exclude="[" + "{cuda: 12.0}, " * 5000 + "]"),
     "all cells together": matrix(**WIDE, sm=sets(400), env="{A: " + "x" * 30_000 + "}"),
+    "the settings of all": matrix(check=f"{{allow: {{why: w, kernels: {KERNELS}, gpus: {RANGES}}}}}"),
     "Stopped after 200": matrix() + "".join(f"key{number}: 1\n" for number in range(20_000)),
 }
 

@@ -66,6 +66,14 @@ def test_what_torch_cannot_spell_is_listed_for_the_swap():
     }
 
 
+def test_a_list_that_holds_every_marker_is_still_told_apart():
+    common = parse_targets("50 52 53 60 61 62 70 72 75 80 86 87 89 90")
+    plain, family = (*common, Target(100)), (*common, Target(100, "f"))
+    spellings, fixes = spelling.torch((plain, family))
+    assert spellings[plain] != spellings[family]
+    assert list(json.loads(fixes).values()) == [spelt(family)]
+
+
 ARCHS = sorted(Toolkit(13, 4).archs)
 TARGETS = st.builds(
     lambda arch, ptx: Target(int(arch.rstrip("af")), arch.lstrip("0123456789"), ptx),

@@ -36,6 +36,18 @@ _RELEASES: dict[tuple[int, int], Release] = {
     (13, 4): Release(16, (9, 4), 615, adds="107 107a 107f"),
     (13, 5): Release(16, (9, 5), 620),
 }
+# PTX versions from before the table (CUDA 10.2 to 11.7), which published wheels still hold.
+_OLDER_PTX_DRIVERS = {
+    (6, 5): 440,
+    (7, 0): 450,
+    (7, 1): 455,
+    (7, 2): 460,
+    (7, 3): 465,
+    (7, 4): 470,
+    (7, 5): 495,
+    (7, 6): 510,
+    (7, 7): 515,
+}
 _SASS_DRIVERS = {10: 410, 11: 450, 12: 525, 13: 580}
 COMPRESSION_DRIVER = 550
 """The first driver that reads what `--compress-mode=size` and `balance` write."""
@@ -105,4 +117,5 @@ def _archs(toolkit: Toolkit) -> frozenset[str]:
 
 def driver_for_ptx(isa: tuple[int, int]) -> int | None:
     """The first driver in the table that compiles this PTX version; None if it is newer than all."""
-    return next((release.ptx_driver for release in _RELEASES.values() if release.ptx_isa >= isa), None)
+    drivers = [*_OLDER_PTX_DRIVERS.items(), *((row.ptx_isa, row.ptx_driver) for row in _RELEASES.values())]
+    return next((driver for known, driver in drivers if known >= isa), None)

@@ -96,6 +96,8 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[Span, str, 
     line, column = (mark.line, mark.column) if mark else (0, 0)
     if line < len(lines) and "\t" in lines[line][: column + 1]:
         return Span(line + 1, lines[line].index("\t") + 1), "YAML allows no tab here", "Indent with spaces."
+    if line < len(lines) and lines[line].startswith("```"):
+        return Span(line + 1, 1, 3), "this is a Markdown fence, not YAML", "Remove the lines with backticks."
     context = f" ({error.context} from line {opened.line + 1})" if opened and opened.line != line else ""
     hint = f"Check the indentation, the brackets and the space after each colon.\n{_QUOTE}"
     return Span(line + 1, column + 1), f"this is not valid YAML: {error.problem}{context}", hint

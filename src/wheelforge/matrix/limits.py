@@ -11,6 +11,7 @@ MAX_CELLS = 50_000
 """Before `exclude`."""
 MAX_WORK = 10_000_000
 """Cells times the words that each one has to consider."""
-MAX_TEXT = 2**28
-"""Characters in the variables of all cells together."""
+MAX_PLAN_SIZE = 2**28
+"""The variables, flags and allowances of all cells together: their characters, and ENTRY_SIZE for each."""
+ENTRY_SIZE = 128
 MAX_PROBLEMS = 200

@@ -310,3 +310,8 @@ class Matrix(Settings):
     """Parts of the project with rules of their own, by name."""
     overrides: Many[Override] = ()
     """Settings by condition, applied in order."""
+
+    @cached_property
+    def tag_spellings(self) -> dict[str, str]:
+        """Each declared tag, by its lower case."""
+        return {tag.value.lower(): tag.value for tag in self.tags}

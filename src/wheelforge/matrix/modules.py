@@ -8,11 +8,11 @@ from wheelforge.cuda import Gpu, Target
 from wheelforge.matrix import spelling
 from wheelforge.matrix.cell import Module, best_target
 from wheelforge.matrix.gpus import Promises
-from wheelforge.matrix.model import Matrix, ModuleSection
+from wheelforge.matrix.model import ModuleSection
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.settings import distinct
 from wheelforge.matrix.spelling import Targets
-from wheelforge.matrix.targets import Listed, listed, settle
+from wheelforge.matrix.targets import Listed, Replacements, listed, settle
 
 Part = tuple[str, ModuleSection, Targets]
 """A module's name, its section, and its targets in one build."""
@@ -31,7 +31,7 @@ def module_variable(name: str) -> str:
 
 @dataclass(frozen=True)
 class ModuleResolver:
-    matrix: Matrix
+    replacements: Replacements
     promises: Promises
     targets: Targets
     """The whole cell's."""
@@ -47,7 +47,7 @@ class ModuleResolver:
         asked = (
             listed(module.sm, point) if module.sm else self._supported(listed(module.supports, point), group)
         )
-        return tuple(settle(asked, self.matrix, point, self.problems))
+        return tuple(settle(asked, self.replacements, point, self.problems))
 
     def summarise(self, builds: Sequence[Part]) -> Module:
         """One module over all builds of the cell."""

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from wheelforge.redaction import redact
 T_co = TypeVar("T_co", covariant=True)
 LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _EXCERPT_WIDTH = 120
+# What web pages and word processors put in place of spaces, dashes, quotes and punctuation.
+_PASTED = re.compile("[\xa0\u2000-\u200b\u202f\u3000\u2013\u2014\u2018\u2019\u201c\u201d\uff0c\uff1a]")
 
 
 class Span(NamedTuple):
@@ -84,6 +87,9 @@ class Problems:
         if (span, message) in self._errors or self.damaged.intersection(unless_damaged):
             return
         source = self._lines[span.line - 1] if span.line <= len(self._lines) else ""
+        if pasted := _PASTED.search(source):
+            name = unicodedata.name(pasted[0]).lower()
+            hint = f"{hint}\nColumn {pasted.start() + 1} holds a {name}, which YAML takes for a letter."
         if redact(source) != source:
             source = ""
         self._errors[span, message] = Problem(

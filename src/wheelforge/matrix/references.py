@@ -1,6 +1,6 @@
 """Names that one part of the matrix gives and another uses: sets, axes, tags and modules."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from wheelforge.matrix.cell import normal_label
 from wheelforge.matrix.fields import Section
@@ -21,12 +21,11 @@ def sections(value: object) -> Iterator[Section]:
 
 def check_references(matrix: Matrix, problems: Problems) -> None:
     sets = dict.fromkeys(name.value for name in matrix.sm) or {"default": None}
-    tags = {tag.value.lower() for tag in matrix.tags}
     for section in sections(matrix):
         if isinstance(section, Condition):
             _check_condition(section, matrix, sets, problems)
         elif isinstance(section, TargetEntry):
-            _check_tags(section, tags, problems)
+            _check_tags(section, matrix.tag_spellings, problems)
     _check_distinct_sets(matrix, problems)
     _check_distinct_modules(matrix, problems)
 
@@ -43,7 +42,7 @@ def _check_condition(condition: Condition, matrix: Matrix, sets: dict[str, None]
         )
 
 
-def _check_tags(entry: TargetEntry, declared: set[str], problems: Problems) -> None:
+def _check_tags(entry: TargetEntry, declared: Collection[str], problems: Problems) -> None:
     for word in entry.words:
         for tag in (
             tag for tag in word.tags if tag.lower() not in declared and "tags" not in problems.damaged

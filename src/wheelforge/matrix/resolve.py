@@ -7,6 +7,7 @@ from typing import Literal, cast
 from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelforge.matrix import spelling
+from wheelforge.matrix.budget import Budget
 from wheelforge.matrix.cell import Cell
 from wheelforge.matrix.condition import Point
 from wheelforge.matrix.drivers import check_compression, check_min_driver
@@ -17,8 +18,8 @@ from wheelforge.matrix.modules import ModuleResolver
 from wheelforge.matrix.placeholders import Scope
 from wheelforge.matrix.problems import Located, Problems
 from wheelforge.matrix.settings import distinct, policy_of, value_of
-from wheelforge.matrix.targets import Listed, listed, settle, tags_of
-from wheelforge.matrix.variants import VariantMaker, inputs_in_force
+from wheelforge.matrix.targets import Listed, Replacements, listed, replacements_at, settle, tags_of
+from wheelforge.matrix.variants import inputs_in_force, make_variant
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
 _INDEX = re.compile(r"(https?|file)://\S+")
@@ -29,17 +30,18 @@ class Resolver:
         self._matrix = matrix
         self._problems = problems
         self._sets = {name.value: (name.span, entries) for name, entries in matrix.sm.items()}
-        self._variants = VariantMaker(matrix, problems)
+        self._budget = Budget(problems)
 
     def cell(self, point: Point, settings: Settings) -> Cell:
         matrix, problems = self._matrix, self._problems
         promises = Promises.at(matrix, point)
         entries = self._sets[point.sm][1] if self._sets else ()
-        asked = self._targets(entries, promises)
+        replacements = replacements_at(matrix, point)
+        asked = self._targets(entries, replacements, promises)
         targets, tags = tuple(asked), tags_of(entries, matrix, point)
         min_driver = settings.check.min_driver if settings.check else None
 
-        modules = ModuleResolver(matrix, promises, targets, problems)
+        modules = ModuleResolver(replacements, promises, targets, problems)
         variants, builds = [], []
         for group in groups_of(settings.layout, asked, problems):
             parts = [
@@ -48,7 +50,7 @@ class Resolver:
             check_compression(
                 (i for i, _ in inputs_in_force(settings, parts)), point.cuda, min_driver, problems
             )
-            variants.append(self._variants.make(point, group, tags, settings, parts))
+            variants.append(make_variant(matrix, point, group, tags, settings, parts, self._budget))
             builds.append(parts)
 
         scope = Scope(point, targets, tags, spelling.torch((targets,))[0][targets])
@@ -64,7 +66,7 @@ class Resolver:
             variants=tuple(variants),
             split=settings.layout is not None,
             modules=tuple(modules.summarise(same) for same in zip(*builds, strict=True)),
-            policy=policy_of(settings.check),
+            policy=policy_of(settings.check, self._budget),
             label=cast(Literal["local", "name", "none"], value_of(settings.label) or "local"),
             libraries=distinct(settings.libraries),
             image=self._matching(scope, settings.image, _IMAGE, "an image", "my/builder:cuda{cuda}"),
@@ -73,7 +75,7 @@ class Resolver:
             pass_env=distinct(settings.pass_env),
             build_requires=self._requirements(scope, settings.build_requires),
             imports=distinct(settings.imports) if "imports" in settings.model_fields_set else None,
-            test=self._variants.fill(scope, settings.test.value) if settings.test else None,
+            test=self._budget.fill(scope, settings.test.value) if settings.test else None,
             test_requires=self._requirements(scope, settings.test_requires),
             torch_index=self._matching(
                 scope, settings.torch_index, _INDEX, "an index", "https://HOST/{cuda_tag}"
@@ -85,12 +87,14 @@ class Resolver:
             check_min_driver(cell, min_driver, problems)
         return cell
 
-    def _targets(self, entries: tuple[TargetEntry, ...], promises: Promises) -> Listed:
+    def _targets(
+        self, entries: tuple[TargetEntry, ...], replacements: Replacements, promises: Promises
+    ) -> Listed:
         matrix, point = self._matrix, promises.point
         asked = (
             listed(entries, point) if entries else promises.derive(value_of(matrix.ptx_fallback) is not False)
         )
-        targets = settle(asked, matrix, point, self._problems)
+        targets = settle(asked, replacements, point, self._problems)
         promises.check(targets, entries, self._problems)
         if not targets and (entries or not promises.asked):
             span, what = (self._sets[point.sm][0], "target") if entries else (matrix.gpus[0].span, "GPU")
@@ -118,13 +122,13 @@ class Resolver:
     ) -> str | None:
         if setting is None:
             return None
-        text = self._variants.fill(scope, setting.value)
+        text = self._budget.fill(scope, setting.value)
         if not pattern.fullmatch(text):
             self._problems.error(setting.span, f"this does not name {what}", f"Write one such as {example}")
         return text
 
     def _requirements(self, scope: Scope, items: tuple[Located[str], ...]) -> tuple[str, ...]:
-        filled = {self._variants.fill(scope, item.value): item.span for item in items}
+        filled = {self._budget.fill(scope, item.value): item.span for item in items}
         for text, span in filled.items():
             if not _is_requirement(text):
                 hint = 'Write one requirement an item, in quotes if it has a comma: [pytest, "numpy>=2,<3"]'

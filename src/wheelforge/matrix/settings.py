@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.toolkit import COMPILED_GPUS
+from wheelforge.matrix.budget import Budget
 from wheelforge.matrix.cell import Allowance, Policy, Serving
 from wheelforge.matrix.condition import Point
 from wheelforge.matrix.fields import Section
@@ -47,9 +48,11 @@ def distinct(items: Iterable[Located[T]]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(item.value for item in items))
 
 
-def policy_of(check: Check | None) -> Policy:
+def policy_of(check: Check | None, budget: Budget) -> Policy:
     if check is None:
         return Policy()
+    budget.spend(sum(len(rule.kernels) * max(1, len(_ranges(rule.gpus))) for rule in check.allow))
+    served = [(distinct(rule.files), _gpus_in(_ranges(rule.gpus))) for rule in check.serves]
     return Policy(
         require=distinct(check.require),
         allow=tuple(
@@ -58,11 +61,7 @@ def policy_of(check: Check | None) -> Policy:
             for kernels in distinct(rule.kernels)
             for gpus in _ranges(rule.gpus) or (SpecifierSet(),)
         ),
-        serves=tuple(
-            Serving(files, _gpus_in(_ranges(rule.gpus)))
-            for rule in check.serves
-            for files in distinct(rule.files)
-        ),
+        serves=tuple(Serving(files, gpus) for patterns, gpus in served for files in patterns),
         max_size=value_of(check.max_size),
         min_driver=value_of(check.min_driver),
         strict=bool(value_of(check.strict)),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import chain, combinations
+from itertools import combinations
 
 from wheelforge.cuda import Target
 
@@ -13,8 +13,8 @@ Tags = Mapping[int, tuple[str, ...]]
 
 # SM numbers that only some releases of torch know, each with one that all of them do.
 _TORCH_NEIGHBOURS = {88: 86, 101: 100, 107: 103}
-# Every supported toolkit compiles these, and every torch can spell them.
-_TORCH_MARKERS = tuple(Target(sm) for sm in (90, 89, 86, 80, 75))
+# Every torch can spell these. The newest come first, since a project may refuse old ones.
+_TORCH_MARKERS = (90, 89, 86, 80, 87, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
 
 def names(targets: Iterable[Target]) -> str:
@@ -72,6 +72,8 @@ def _nearest_for_torch(targets: Targets) -> Targets:
 
 
 def _marked(targets: Targets) -> Iterator[Targets]:
-    markers = (*_TORCH_MARKERS, *(Target(marker.sm, ptx=True) for marker in _TORCH_MARKERS))
-    for extra in chain.from_iterable(combinations(markers, count) for count in range(len(markers) + 1)):
-        yield _nearest_for_torch((*targets, *extra))
+    """The list with ever more markers; then, for one that holds them all already, the markers alone."""
+    for base in (targets, ()):
+        absent = [Target(sm) for sm in _TORCH_MARKERS if Target(sm) not in base]
+        for count in range(0 if base else 1, len(absent) + 1):
+            yield from (tuple(sorted((*base, *extra))) for extra in combinations(absent, count))

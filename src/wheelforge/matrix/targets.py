@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.toolkit import COMPILED_GPUS, KNOWN_TOOLKITS
 from wheelforge.matrix.condition import Point
-from wheelforge.matrix.model import Matrix, TargetEntry
+from wheelforge.matrix.model import Matrix, Replacement, TargetEntry
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.values import Word
 
 Listed = dict[Target, Word]
 """Targets, each with the word that asked for it."""
+Replacements = dict[Target, Replacement]
 
 
 def listed(entries: Sequence[TargetEntry], point: Point) -> Listed:
@@ -20,17 +21,19 @@ def listed(entries: Sequence[TargetEntry], point: Point) -> Listed:
 
 def tags_of(entries: Iterable[TargetEntry], matrix: Matrix, point: Point) -> dict[int, tuple[str, ...]]:
     """The tags of each SM number, spelt as the matrix declares them."""
-    tags: dict[int, tuple[str, ...]] = {}
+    tags: dict[int, dict[str, None]] = {}
     for word in (word for entry in entries if matrix.tags and entry.applies(point) for word in entry.words):
-        sm, written = word.targets[0].sm, {tag.lower() for tag in word.tags}
-        declared = (tag.value for tag in matrix.tags if tag.value.lower() in written)
-        tags[sm] = tuple(dict.fromkeys((*tags.get(sm, ()), *declared)))
-    return tags
+        for tag in word.tags:
+            tags.setdefault(word.targets[0].sm, {})[matrix.tag_spellings.get(tag.lower(), tag)] = None
+    return {sm: tuple(names) for sm, names in tags.items()}
 
 
-def settle(asked: Listed, matrix: Matrix, point: Point, problems: Problems) -> Listed:
+def replacements_at(matrix: Matrix, point: Point) -> Replacements:
+    return {rule.sm.value: rule for rule in matrix.sm_map if rule.applies(point)}
+
+
+def settle(asked: Listed, rules: Replacements, point: Point, problems: Problems) -> Listed:
     """Apply `sm-map`, sort, and report what nvcc would refuse."""
-    rules = {rule.sm.value: rule for rule in matrix.sm_map if rule.applies(point)}
     targets: Listed = {}
     for target, word in asked.items():
         rule = rules.get(target)

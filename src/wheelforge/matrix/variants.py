@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from wheelforge.matrix import spelling
+from wheelforge.matrix.budget import Budget
 from wheelforge.matrix.cell import Variant
 from wheelforge.matrix.condition import Point
-from wheelforge.matrix.limits import MAX_TEXT
 from wheelforge.matrix.model import Inputs, Matrix
 from wheelforge.matrix.modules import MODULE_VARIABLES, Part, module_variable
 from wheelforge.matrix.placeholders import Scope
-from wheelforge.matrix.problems import Problems, Span
+from wheelforge.matrix.problems import Located
 from wheelforge.matrix.spelling import Tags, Targets
 from wheelforge.matrix.targets import tags_of
 
@@ -32,51 +32,39 @@ def inputs_in_force(settings: Inputs, parts: Sequence[Part]) -> list[tuple[Input
     return layers
 
 
-class VariantMaker:
-    """Fills in placeholders, and keeps count of the text that this makes over the whole plan."""
+def make_variant(
+    matrix: Matrix,
+    point: Point,
+    group: Targets,
+    tags: Tags,
+    settings: Inputs,
+    parts: Sequence[Part],
+    budget: Budget,
+) -> Variant:
+    torch_lists, fixes = spelling.torch((group, *(targets for _, _, targets in parts)))
+    scopes: dict[str | None, Scope] = {None: Scope(point, group, tags, torch_lists[group])}
+    env = budget.fill_all(scopes[None], VARIABLES)
+    if point.torch:
+        env["FORCE_CUDA"] = "1"
+    if fixes:
+        env["WHEELFORGE_TORCH_GENCODE_FIX"] = fixes
+    for name, module, targets in parts:
+        own = module.sm or module.supports
+        scopes[name] = Scope(
+            point, targets, tags_of(own, matrix, point) if own else tags, torch_lists[targets]
+        )
+        prefix = module_variable(name)
+        templates = {prefix + suffix: text for suffix, text in MODULE_VARIABLES.items()}
+        env |= budget.fill_all(scopes[name], {prefix: "1" if targets else "0", **templates})
+    defines: dict[str, str] = {}
+    flags: list[str] = []
+    for inputs, part in inputs_in_force(settings, parts):
+        scope = scopes[part[0] if part else None]
+        env |= budget.fill_all(scope, _plain(inputs.env))
+        defines |= budget.fill_all(scope, _plain(inputs.cmake_defines))
+        flags += [budget.fill(scope, flag) for item in inputs.nvcc_flags for flag in item.value]
+    return Variant(group, env, defines, tuple(flags))
 
-    def __init__(self, matrix: Matrix, problems: Problems) -> None:
-        self._matrix = matrix
-        self._problems = problems
-        self._characters = 0
 
-    def make(
-        self, point: Point, group: Targets, tags: Tags, settings: Inputs, parts: Sequence[Part]
-    ) -> Variant:
-        torch_lists, fixes = spelling.torch((group, *(targets for _, _, targets in parts)))
-        scopes: dict[str | None, Scope] = {None: Scope(point, group, tags, torch_lists[group])}
-        env = self._fill_all(scopes[None], VARIABLES)
-        if point.torch:
-            env["FORCE_CUDA"] = "1"
-        if fixes:
-            env["WHEELFORGE_TORCH_GENCODE_FIX"] = fixes
-        for name, module, targets in parts:
-            own = module.sm or module.supports
-            own_tags = tags_of(own, self._matrix, point) if own else tags
-            scopes[name] = Scope(point, targets, own_tags, torch_lists[targets])
-            prefix = module_variable(name)
-            env[prefix] = "1" if targets else "0"
-            env |= self._fill_all(
-                scopes[name], {prefix + key: text for key, text in MODULE_VARIABLES.items()}
-            )
-        defines: dict[str, str] = {}
-        flags: list[str] = []
-        for inputs, part in inputs_in_force(settings, parts):
-            scope = scopes[part[0] if part else None]
-            env |= self._fill_all(scope, {key.value: text.value for key, text in inputs.env.items()})
-            defines |= self._fill_all(
-                scope, {key.value: text.value for key, text in inputs.cmake_defines.items()}
-            )
-            flags += [self.fill(scope, flag) for item in inputs.nvcc_flags for flag in item.value]
-        return Variant(group, env, defines, tuple(flags))
-
-    def fill(self, scope: Scope, text: str) -> str:
-        filled = scope.fill(text)
-        self._characters += len(filled)
-        if self._characters > MAX_TEXT:
-            message = f"the variables of all cells together pass {MAX_TEXT:,} characters"
-            self._problems.fail(Span(), message, "Split the matrix.")
-        return filled
-
-    def _fill_all(self, scope: Scope, texts: Mapping[str, str]) -> dict[str, str]:
-        return {name: self.fill(scope, text) for name, text in texts.items()}
+def _plain(mapping: Mapping[Located[str], Located[str]]) -> dict[str, str]:
+    return {key.value: text.value for key, text in mapping.items()}
