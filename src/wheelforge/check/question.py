@@ -34,8 +34,16 @@ class Question:
                 cell_named(self.plan, self.cell) if self.cell else find_cell(self.plan, evidence)
             )
         by_jit = {each.gpu for each in base.gpus if each.jit}
+        # A module without a list of its own has the cell's, and follows it when that is replaced.
+        modules = tuple(
+            replace(module, targets=self.targets)
+            if self.targets and module.targets == base.targets
+            else module
+            for module in base.modules
+        )
         return replace(
             base,
+            modules=modules,
             targets=self.targets or base.targets,
             gpus=tuple(PromisedGpu(gpu, gpu in by_jit) for gpu in self.gpus) or base.gpus,
             allow_jit=self.allow_jit,

@@ -1,6 +1,7 @@
 """What `inspect` and `check` share: their inputs, readers and forms of output."""
 
 import argparse
+import io
 import os
 import sys
 from pathlib import Path
@@ -49,5 +50,6 @@ def use_color() -> bool:
 
 def print_report(text: str) -> None:
     """As UTF-8 whatever the locale, which on Windows would otherwise refuse some of a report's signs."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(f"{text}\n".encode())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    print(text)

@@ -39,7 +39,7 @@ def file_name(inventory: Inventory) -> str:
 
 
 def facts(result: FileResult) -> list[str]:
-    found = [format_size(result.inventory.size)]
+    found = [format_size(result.inventory.size)] if result.inventory.size else []
     if result.promise.cell:
         found.append(f"cell {result.promise.cell}")
     if result.driver:

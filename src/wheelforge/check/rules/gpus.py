@@ -30,6 +30,11 @@ def findings(case: Case) -> Iterator[Finding]:
             _where(part, kernels),
             *dict.fromkeys(line for outcome in outcomes for line in _advice(case, outcome, kernels)),
         ]
+        others_run = any(not each.any_runs and case.gpus[each.gpu].verdict == "partial" for each in outcomes)
+        if others_run and not part.bundled and part.group is None:
+            lines.append(
+                "If the project loads this file only on some GPUs, say so in the matrix: check.serves."
+            )
         yield Finding(
             "kernel-missing",
             "\n".join(lines),
@@ -45,7 +50,12 @@ def _where(part: Part, kernels: frozenset[str]) -> str:
     targets = [t for t in part.targets if all(kernels.isdisjoint(unit.lacking(t)) for unit in holders)]
     if not targets:
         return name_some(kernels)
-    return f"{name_some(kernels)} exist{'s' if len(kernels) == 1 else ''} only for {listed(targets)}"
+    somewhere = {
+        t for unit in holders for t, image in unit.images.items() if not kernels.isdisjoint(image.kernels)
+    }
+    verb = "exists" if len(kernels) == 1 else "exist"
+    only = "only" if somewhere == set(targets) else "in full only"
+    return f"{name_some(kernels)} {verb} {only} for {listed(targets)}"
 
 
 def _advice(case: Case, outcome: Outcome, kernels: frozenset[str]) -> Iterator[str]:
@@ -61,9 +71,6 @@ def _advice(case: Case, outcome: Outcome, kernels: frozenset[str]) -> Iterator[s
             yield "The driver loads one image, with no fallback for a kernel. Look for __CUDA_ARCH__."
         else:
             yield _no_image(outcome, sorted(unit.targets))
-    others_run = case.gpus[gpu].verdict == "partial"
-    if others_run and not outcome.any_runs and part.group is None:
-        yield "If the project loads this file only on some GPUs, say so in the matrix: check.serves."
 
 
 def _no_image(outcome: Outcome, targets: Sequence[Target]) -> str:
@@ -77,4 +84,4 @@ def _no_image(outcome: Outcome, targets: Sequence[Target]) -> str:
     if near and near.suffix == "a":
         family = f"{near.sm}f or " if near.sm >= _FIRST_FAMILY else ""
         return f"{near} runs on {near.gpu} alone. Build for {family}{gpu.sm}a."
-    return f"Nothing of theirs loads on {gpu}. Build for {gpu.sm}, or add PTX for it or an older GPU."
+    return f"No image of that code loads on {gpu}. Build for {gpu.sm}, or add PTX for it or an older GPU."

@@ -1,7 +1,7 @@
 """A kernel that is empty, traps or only asserts on one target, and is real on another."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from wheelforge.check.case import Case
 from wheelforge.check.loading import NOTHING, union
@@ -14,25 +14,34 @@ from wheelforge.matrix.cell import best_target
 
 def findings(case: Case) -> Iterator[Finding]:
     for part in case.own:
-        alike: dict[tuple[frozenset[str], bool], set[Target]] = defaultdict(set)
+        required, others = {}, {}
         for target, places in in_use(case, part).items():
-            required = case.required(union(places.values()))
-            others = union(case.not_allowed(kernels, gpu) for gpu, kernels in places.items()) - required
-            alike[required, True].add(target)
-            alike[others, False].add(target)
-        for (kernels, is_required), targets in alike.items():
-            if kernels:
-                severity: Severity = "error" if is_required or case.promise.policy.strict else "warning"
-                message = (
-                    f"{count(len(kernels), 'probable stub')} on {listed(sorted(targets))}"
-                    f"{', where a real body is required' if is_required else ''}\n"
-                    f"{name_some(kernels)}\n"
-                    "There the body is empty, traps or only reports an error; on another target it is real."
-                )
-                names = tuple(sorted(kernels))
-                yield Finding(
-                    "stub", message, severity, part.binary.path, names, targets=tuple(sorted(targets))
-                )
+            required[target] = case.required(union(places.values()))
+            unexcused = union(case.not_allowed(kernels, gpu) for gpu, kernels in places.items())
+            others[target] = unexcused - required[target]
+        yield from _finding(part, required, "error", ", where a real body is required")
+        yield from _finding(part, others, "error" if case.promise.policy.strict else "warning", "")
+
+
+def _finding(
+    part: Part, stubs: Mapping[Target, frozenset[str]], severity: Severity, remark: str
+) -> Iterator[Finding]:
+    targets = tuple(sorted(target for target, kernels in stubs.items() if kernels))
+    alike = defaultdict(list)
+    for target in targets:
+        alike[stubs[target]].append(target)
+    if every := union(alike):
+        lines = [
+            f"{count(len(every), 'probable stub')} on {listed(targets)}{remark}",
+            *(
+                (f"{listed(on)}: " if len(alike) > 1 else "") + name_some(names)
+                for names, on in alike.items()
+            ),
+            "There the body is empty, traps or only reports an error; on another target it is real.",
+        ]
+        yield Finding(
+            "stub", "\n".join(lines), severity, part.binary.path, tuple(sorted(every)), targets=targets
+        )
 
 
 def in_use(case: Case, part: Part) -> dict[Target, dict[Gpu, frozenset[str]]]:

@@ -18,7 +18,7 @@ function setUp(map) {
   function line([name, index, letters], position) {
     const row = element("div", "", "row");
     row.style.top = `${position * ROW_HEIGHT}px`;
-    row.append(element("span", name), element("span", binaries[index].split("/").slice(-2).join("/")));
+    row.append(element("span", name), element("span", `\u200e${binaries[index]}`));
     [...letters].forEach((letter, at) => {
       row.append(Object.assign(element("i", "", letter), { title: `${columns[at]}: ${states[letter]}` }));
     });

@@ -1,0 +1,81 @@
+"""The HTML report in a real browser."""
+
+import shutil
+
+import pytest
+
+from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
+from wheelforge.check.judge import Evidence, judge
+from wheelforge.check.promise import Promise
+from wheelforge.cuda import Gpu, Target
+from wheelforge.matrix.cell import PromisedGpu
+from wheelforge.report import html
+
+pytestmark = pytest.mark.browser
+
+MARKUP = "</script><img src=x onerror=alert(1)><!--"
+NAMES = frozenset(f"_Z4gemmILi{number}EEvv" for number in range(20_000))
+LARGE = Fatbin(
+    (
+        Image("sass", Target(80), 1, NAMES, hollow=frozenset({"_Z4gemmILi5EEvv"})),
+        Image("sass", Target(90), 1, NAMES - {"_Z4gemmILi777EEvv"}),
+        Image("ptx", Target(90, ptx=True), 1, NAMES),
+    )
+)
+SMALL = Fatbin((Image("sass", Target(80), 1, frozenset({MARKUP})),))
+INVENTORY = Inventory("m.whl", 1, (Binary("m/_C.so", "elf", (LARGE,)), Binary(MARKUP, "elf", (SMALL,))))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, events = browser.new_page(), []
+    for event in ("request", "pageerror", "console", "dialog"):
+        page.on(event, lambda each, event=event: events.append(event))
+
+    def open_(text):
+        (tmp_path / "report.html").write_text(text, encoding="utf-8")
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield open_
+    assert events == ["request"]
+
+
+def rows(page):
+    script = "all => all.map(r => [r.firstChild.textContent, [...r.children].map(c => c.className).join('')])"
+    return page.locator(".row").evaluate_all(script)
+
+
+def test_the_map_of_20000_kernels_is_searched_filtered_and_scrolled(show):
+    promise = Promise(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in (80, 90, 120)))
+    page = show(html.render_check([judge(Evidence(INVENTORY), promise)]))
+    assert page.inner_text("output") == "20,001 of 20,001 kernels"
+    assert rows(page)[:3] == [["gemm<777>()", "nmj"], [MARKUP, "nmm"], ["gemm<5>()", "snj"]]
+    assert len(rows(page)) < 100
+
+    page.locator(".scroll").evaluate("box => box.scrollTop = box.scrollHeight")
+    page.wait_for_selector(".row:has-text('gemm<9>()')")
+    page.fill("input", "GEMM 19999")
+    assert rows(page) == [["gemm<19999>()", "nnj"]]
+    page.fill("input", "")
+    page.select_option("[name=state]", label="missing")
+    assert page.inner_text("output") == "2 of 20,001 kernels"
+    page.select_option("[name=column]", label="12.0")
+    page.click(".row")
+    assert (len(rows(page)), page.inner_text(".detail")) == (1, f"{MARKUP}\nin {MARKUP}")
+    page.select_option("[name=binary]", label="m/_C.so")
+    assert rows(page) == []
+
+
+def test_inspect_maps_kernels_to_targets(show):
+    page = show(html.render_inspect([INVENTORY]))
+    assert page.locator(".head > *").all_inner_texts() == ["kernel", "binary", "sm_80", "sm_90", "compute_90"]
+    assert rows(page)[:3] == [["gemm<777>()", "nmn"], ["gemm<5>()", "snn"], [MARKUP, "nxx"]]
