@@ -17,6 +17,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
     size: int
     cells: dict[str, str]
     """For each cell that the wheel serves and was tested in: the hash of its source, settings and lock."""
+    project: str = ""
+    """Tells projects apart that share an output folder."""
     cuda: str
     torch: str | None
     platform: str
@@ -27,7 +29,9 @@ class Manifest(pydantic.BaseModel, frozen=True):
     settings: str
     """The hash of what the matrix says of these cells: see `settings_digest`."""
     lock: str
-    """The hash of the pins that were used."""
+    """The hash of the pins of the first cell, which compiled the wheel."""
+    context: str = ""
+    """The hash of all else that it depends on: wheelforge, the engine, git's state and passed variables."""
     engine: str
     toolchain: dict[str, str]
     """Versions by package name."""
@@ -45,4 +49,6 @@ def read_manifest(path: Path) -> Manifest:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "file"
-        raise InputError(f"{path}: not a manifest that this wheelforge reads ({place}: {first['msg']})") from None
+        raise InputError(
+            f"{path}: not a manifest that this wheelforge reads ({place}: {first['msg']})"
+        ) from None

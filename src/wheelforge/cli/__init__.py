@@ -78,6 +78,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return code
     except WheelforgeError as error:
         print(printable(str(error)), file=sys.stderr)
+        if os.environ.get("GITHUB_ACTIONS"):
+            importlib.import_module(f"{__name__}.actions").annotate_error(error)
         return error.exit_code
     except _Signalled as signalled:
         print("stopped", file=sys.stderr)

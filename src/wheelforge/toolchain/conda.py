@@ -1,14 +1,14 @@
 """Solving and installing conda-forge packages."""
 
 import asyncio
+import json
 import os
 import platform
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pydantic
 import rattler
 from rattler import exceptions
 
@@ -20,6 +20,8 @@ from wheelforge.redaction import redact
 from wheelforge.toolchain.store import ensure_folder
 
 T = TypeVar("T")
+Pins = Mapping[str, str]
+"""Package files and their SHA-256. They have no address, so they hold behind any mirror."""
 Report = Callable[[str, int, int], None]
 """Told what is going on, and how many of how many steps are done."""
 
@@ -27,18 +29,15 @@ _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _RATTLER_ERRORS = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError)
 
 
-class Package(pydantic.BaseModel, frozen=True):
-    """A pin. It has no address, so it holds behind any mirror."""
+def split_file(file: str) -> tuple[str, str, str, str]:
+    """The subdir, name, version and build in `linux-64/cmake-4.1.2-hc85cc9f_0.conda`."""
+    subdir, _, base = file.partition("/")
+    name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", base).rsplit("-", 2)
+    return subdir, name, version, build
 
-    file: str = pydantic.Field(pattern=r"^[\w-]+/[\w.+!-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
-    sha256: str = pydantic.Field(pattern="^[0-9a-f]{64}$")
 
-    @property
-    def parts(self) -> tuple[str, str, str, str]:
-        """Subdir, name, version and build."""
-        subdir, file = self.file.split("/")
-        name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", file).rsplit("-", 2)
-        return subdir, name, version, build
+def versions(pins: Pins) -> dict[str, str]:
+    return {name: version for _, name, version, _ in map(split_file, pins)}
 
 
 def host_platform() -> str:
@@ -47,7 +46,9 @@ def host_platform() -> str:
 
 def conda_subdir(cpu: str) -> str:
     if cpu not in _SUBDIRS or platform.system() != "Linux":
-        raise UnavailableError(f"toolchains run on Linux on x86_64 or aarch64, not on {platform.system()} {cpu}")
+        raise UnavailableError(
+            f"toolchains run on Linux on x86_64 or aarch64, not on {platform.system()} {cpu}"
+        )
     return _SUBDIRS[cpu]
 
 
@@ -56,7 +57,7 @@ def channel() -> str:
     return rattler.Channel(os.environ.get("WHEELFORGE_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
 
 
-def solve(specs: Sequence[str], cpu: str) -> tuple[Package, ...]:
+def solve(specs: Sequence[str], cpu: str) -> dict[str, str]:
     """The newest packages that meet the specs and run on glibc 2.28."""
     zero = rattler.BuildString("0")
     virtual = [
@@ -78,36 +79,35 @@ def solve(specs: Sequence[str], cpu: str) -> tuple[Package, ...]:
         ) from None
     except _RATTLER_ERRORS as error:
         raise UnavailableError(redact(f"cannot read the package list of {channel()}: {error}")) from None
-    pins = (Package(file=f"{r.subdir}/{r.file_name}", sha256=(r.sha256 or b"").hex()) for r in records)
-    return tuple(sorted(pins, key=lambda pin: pin.parts[1]))
+    ordered = sorted(records, key=lambda record: record.file_name)
+    return {f"{record.subdir}/{record.file_name}": (record.sha256 or b"").hex() for record in ordered}
 
 
-def install(packages: Sequence[Package], what: str, report: Report | None = None) -> Path:
+def install(pins: Pins, what: str, report: Report | None = None) -> Path:
     """The prefix that holds exactly these packages. Downloads only what the cache lacks."""
     tell = report or (lambda *unused: None)
     return ensure_folder(
-        cache_folder() / "environments" / digest(sorted(pin.sha256 for pin in packages))[:16],
-        lambda prefix: _link(packages, prefix, _Reporter(what, tell)),
+        cache_folder() / "environments" / digest(sorted(pins.values()))[:16],
+        lambda prefix: _link(pins, prefix, _Reporter(what, tell)),
         again=lambda: tell(f"{what} is damaged in the cache: installing it again", 0, 0),
     )
 
 
 def unlocked_environment(specs: Sequence[str]) -> Path:
     """A prefix for tools that no lock pins. Solved once, then used without a network."""
-    pins = pydantic.TypeAdapter(tuple[Package, ...])
     folder = ensure_folder(
-        cache_folder() / "solutions" / digest(sorted(specs), host_platform())[:16],
-        lambda folder: (folder / "pins.json").write_bytes(pins.dump_json(solve(specs, host_platform()))),
+        cache_folder() / "solutions" / digest(host_platform(), sorted(specs))[:16],
+        lambda folder: (folder / "pins.json").write_text(json.dumps(solve(specs, host_platform()))),
     )
-    return install(pins.validate_json((folder / "pins.json").read_bytes()), specs[0])
+    return install(json.loads((folder / "pins.json").read_bytes()), specs[0])
 
 
-def _link(packages: Sequence[Package], prefix: Path, reporter: "_Reporter") -> None:
+def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
     checked = rattler.ValidationMode.full()
     (cache_folder() / "packages").mkdir(exist_ok=True)
     cache = rattler.PackageCache.new_layered([cache_folder() / "packages"], validation_mode=checked)
     installing = rattler.install(
-        [_record(pin) for pin in packages],
+        [_record(file, sha256) for file, sha256 in pins.items()],
         prefix,
         package_cache=cache,
         execute_link_scripts=False,
@@ -120,11 +120,11 @@ def _link(packages: Sequence[Package], prefix: Path, reporter: "_Reporter") -> N
         raise UnavailableError(redact(f"cannot install {reporter.what} from {channel()}: {error}")) from None
 
 
-def _record(pin: Package) -> rattler.RepoDataRecord:
-    subdir, name, version, build = pin.parts
-    checksum = bytes.fromhex(pin.sha256)
+def _record(file: str, sha256: str) -> rattler.RepoDataRecord:
+    subdir, name, version, build = split_file(file)
+    checksum = bytes.fromhex(sha256)
     record = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=checksum)
-    return rattler.RepoDataRecord(record, pin.file.split("/")[1], f"{channel()}/{pin.file}", channel())
+    return rattler.RepoDataRecord(record, file.split("/")[1], f"{channel()}/{file}", channel())
 
 
 def _wait(job: Awaitable[T]) -> T:
@@ -141,7 +141,9 @@ def _wait(job: Awaitable[T]) -> T:
 def _summarise(explanation: str) -> str:
     """The solver explains itself in hundreds of lines; the dead ends are what helps."""
     lines = [line.strip(" │├└─") for line in explanation.splitlines()]
-    ends = [line for line in lines if re.search("no candidates|conflicts with|cannot be installed", line, re.I)]
+    ends = [
+        line for line in lines if re.search("no candidates|conflicts with|cannot be installed", line, re.I)
+    ]
     return "\n".join(f"  {line[:160]}" for line in list(dict.fromkeys(ends or lines))[:4])
 
 

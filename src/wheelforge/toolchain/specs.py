@@ -1,16 +1,46 @@
+"""What to ask conda-forge for. Each function gives the specs of one environment."""
+
+from collections.abc import Sequence
+
 from wheelforge.cuda import Toolkit
 from wheelforge.toolchain.conda import conda_subdir
+from wheelforge.toolchain.libraries import LIBRARIES
+
+TOOLS_PYTHON = "3.12"
+TOOLS = (f"python={TOOLS_PYTHON}", "cmake>=4", "ninja", "make", "git", "patchelf")
+"""Programs for every build, and the Python that runs auditwheel and the compiler launcher."""
+OLD_RUNTIME = ("libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0")
+"""The C++ runtime that manylinux_2_28 may count on."""
+REPAIR_TOOLS = ("auditwheel>=6.5",)
+FRONTEND = ("build", "pip")
 
 
 def triplet(cpu: str) -> str:
     return f"{cpu}-conda-linux-gnu"
 
 
-def compiler_specs(cuda: Toolkit, cpu: str) -> list[str]:
+def compiler_specs(cuda: Toolkit, cpu: str, libraries: Sequence[str] = ()) -> list[str]:
     subdir = conda_subdir(cpu)
     return [
         f"cuda-version={cuda}",
         *("cuda-nvcc", "cuda-cudart-dev", "cuda-cudart-static", "cuda-driver-dev"),
-        f"gxx_{subdir}<{cuda.release.max_gcc + 1}",
+        # A release newer than our table says itself which gcc it takes.
+        f"gxx_{subdir}<{cuda.release.max_gcc + 1}" if cuda.is_known else f"gxx_{subdir}",
         f"sysroot_{subdir}=2.28",
+        *(LIBRARIES[name].conda for name in sorted(libraries)),
     ]
+
+
+def python_specs(python: str) -> list[str]:
+    version = python.removesuffix("t")
+    return [f"python={version}", f"python_abi {version}.* *_cp{python.replace('.', '')}"]
+
+
+def cuobjdump_specs(cuda: Toolkit) -> list[str]:
+    """12.9 reads all that came before it; the 13 series aborts on some of that."""
+    return [f"cuda-cuobjdump={max(cuda, Toolkit(12, 9))}"]
+
+
+def image_specs(cpu: str) -> list[str]:
+    shell = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
+    return [*shell, "libzlib", f"sysroot_{conda_subdir(cpu)}=2.28"]

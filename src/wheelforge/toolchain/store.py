@@ -13,7 +13,9 @@ from wheelforge import process
 _LISTING = ".wheelforge-complete"
 
 
-def ensure_folder(folder: Path, fill: Callable[[Path], object], *, again: Callable[[], None] | None = None) -> Path:
+def ensure_folder(
+    folder: Path, fill: Callable[[Path], object], *, again: Callable[[], None] | None = None
+) -> Path:
     """Have `fill` make the folder, unless it is there and whole. `again` is told of a damaged one."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with held(folder):
@@ -54,6 +56,7 @@ def _sizes(folder: Path) -> dict[str, int]:
         str(path.relative_to(folder)): path.lstat().st_size
         for parent, _, names in os.walk(folder)
         for path in (Path(parent, name) for name in names)
+        if path.suffix != ".pyc"  # Python writes these anew as it sees fit.
     }
 
 

@@ -1,0 +1,196 @@
+"""The docker engine: cibuildwheel in a container that has no network and sees only its mounts."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import docker
+from wheelforge import process
+from wheelforge.build.engine import Task, frontend, terminal
+from wheelforge.build.job import (
+    ADDED_TO,
+    Job,
+    Toolchain,
+    build_environment,
+    matrix_environment,
+    shared_folders,
+    write_overlay,
+)
+from wheelforge.build.project import Project, abi_tag
+from wheelforge.build.runs import RUN_LABEL, USED_DOCKER, remove_containers
+from wheelforge.errors import BuildError, InputError, UnavailableError, WheelforgeError
+from wheelforge.matrix.cell import Cell, Variant
+from wheelforge.toolchain.image import LABEL, engine_errors, user_image_id
+from wheelforge.toolchain.kit import ImageCompilers, write_script
+
+_PROJECT = Path("/project")
+_DOCKER_VARIABLES = re.compile(r"DOCKER_.*|HOME|PATH|XDG_RUNTIME_DIR")
+_FIND_COMPILERS = """PATH="$PATH:/usr/local/cuda/bin"
+for name in nvcc gcc g++; do echo "$name=$(readlink -f "$(command -v $name)")"; done
+nvcc --version; echo "gcc-version=$(gcc -dumpversion)"; echo "path=$(command -v gcc):$(command -v g++)"
+"""
+
+
+def connect() -> docker.DockerClient:
+    """A client for an engine on this machine, where the toolchain's folders can be mounted."""
+    if shutil.which("docker") is None:
+        raise UnavailableError("the `docker` program is not installed")
+    address = process.capture(
+        ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}"], env=_docker_environment()
+    ).stdout.strip()
+    if address and not address.startswith("unix://"):
+        raise UnavailableError("the Docker engine is remote, and toolchains are mounted from this machine")
+    with engine_errors("be reached (is the engine running, and may this user use it?)"):
+        docker.from_env(timeout=5).close()
+        return docker.from_env(timeout=600)
+
+
+class DockerEngine:
+    name = "docker"
+
+    def __init__(self, client: docker.DockerClient, default_image: Callable[[Job], str]) -> None:
+        self._client, self._default_image = client, default_image
+        self._one_image_at_a_time = threading.Lock()
+
+    def identity(self, cell: Cell, project: Project) -> str:
+        if project.settings.container_engine.name != "docker":
+            raise InputError("cibuildwheel's `container-engine` must be docker: remove the setting")
+        image = cell.image or project.image
+        return user_image_id(self._client, image) if image else self.name
+
+    def image_compilers(self, job: Job) -> ImageCompilers:
+        cell = job.cell
+        command = ["docker", "run", "--rm", *self._isolation(job), "--entrypoint=sh", self._image(job)]
+        text = process.capture([*command, "-c", _FIND_COMPILERS], env=_docker_environment()).stdout
+        found = dict(re.findall(r"^([\w+-]+)=(.+)$", text, re.MULTILINE))
+        if missing := [name for name in ("nvcc", "gcc", "g++") if not found.get(name, "").startswith("/")]:
+            raise InputError(
+                f"the image {cell.image} has no {' or '.join(missing)}: add it, or drop `image-cuda`"
+            )
+        release = re.search(r"release (\d+\.\d+)", text)
+        if release is None or release[1] != str(cell.cuda):
+            has = f"CUDA {release[1]}" if release else "an nvcc that does not run"
+            raise InputError(f"the image {cell.image} has {has}, but the cell is for CUDA {cell.cuda}")
+        gcc, newest = found.get("gcc-version", "0"), cell.cuda.release.max_gcc
+        if cell.cuda.is_known and int(gcc.partition(".")[0]) > newest:
+            raise InputError(
+                f"the image {cell.image} has gcc {gcc}, but CUDA {cell.cuda} takes gcc {newest} at most"
+            )
+        return ImageCompilers(self._image(job), Path(found["nvcc"]), *map(Path, found["path"].split(":")))
+
+    def build(self, job: Job, toolchain: Toolchain, venv: Path, variant: Variant, output: Path) -> None:
+        from_matrix = matrix_environment(variant)
+        # cibuildwheel reads these as shell, so the values go by way of variables, where they stay text.
+        assignments = (
+            f'{n}="{f"${n} " if n in ADDED_TO else ""}${{WHEELFORGE_SET_{n}}}"' for n in from_matrix
+        )
+        carried = {f"WHEELFORGE_SET_{name}": value for name, value in from_matrix.items()}
+        carried |= {name: value for name, value in from_matrix.items() if name not in ADDED_TO}
+        arguments = [
+            *self._arguments(job, toolchain, venv, carried, building=True),
+            *job.project.settings.container_engine.create_args,
+        ]
+        env = _docker_environment() | {
+            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {_quoted(arguments)}",
+            f"CIBW_MANYLINUX_{job.cell.platform.upper()}_IMAGE": self._image(job),
+            "CIBW_BUILD_FRONTEND": f"build; args: {_quoted(frontend(job.project).args)}",
+            "CIBW_ENVIRONMENT": " ".join(assignments),
+            "CIBW_INHERIT": "environment: append",
+            # The project's test runs later, on the finished wheel and with locked requirements.
+            **dict.fromkeys(("CIBW_TEST_COMMAND", "CIBW_AUDIT_COMMAND", "CIBW_ENVIRONMENT_PASS_LINUX"), ""),
+            "CIBW_CACHE_PATH": str(job.folder / "cibuildwheel"),
+            **{"TMPDIR": str(job.folder), "NO_COLOR": "1", "PYTHONUNBUFFERED": "1", "LANG": "C.UTF-8"},
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+        }
+        command = [sys.executable, "-P", "-m", "cibuildwheel", f"--only={job.identifier}"]
+        command += [f"--output-dir={output}", f"./{job.source.subfolder}"]
+        self._execute(job, command, env, "the build", BuildError)
+
+    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
+        package = _PROJECT / job.source.subfolder
+        job.answer.touch()
+        command = ["docker", "run", "--rm", _mount(job.snapshot()), _mount(job.answer, writable=True)]
+        command += self._arguments(job, toolchain, task.venv, task.env, task.building)
+        if task.interactive:
+            command += ["--interactive", "--env=TERM", *(["--tty"] if sys.stdin.isatty() else [])]
+        start = 'mkdir -p "$2" "$3" && cp -R "$1/." "$2" && cd "$3" && shift 3 && exec "$@"'
+        places = (job.snapshot(), _PROJECT, package if task.building else "/tmp/empty")
+        command += [self._image(job), "sh", "-c", start, "sh", *map(str, places), *task.command(package)]
+        if task.interactive:
+            process.interactive(command, env=_docker_environment() | job.secrets | terminal())
+        else:
+            self._execute(job, command, _docker_environment(), task.what, task.failure)
+
+    def _execute(
+        self,
+        job: Job,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        what: str,
+        failure: type[WheelforgeError],
+    ) -> None:
+        try:
+            job.execute(command, env, job.snapshot(), what, failure)
+        except WheelforgeError:
+            # This raises in its place if the engine itself is gone.
+            remove_containers(f"{LABEL}.cell={job.run.name}/{job.cell.id}")
+            raise
+
+    def _image(self, job: Job) -> str:
+        if image := job.cell.image or job.project.image:
+            return user_image_id(self._client, image)
+        with self._one_image_at_a_time:
+            return self._default_image(job)
+
+    def _isolation(self, job: Job) -> list[str]:
+        (job.run / USED_DOCKER).touch()
+        return [
+            f"--label={LABEL}=container",
+            f"--label={RUN_LABEL}={job.run.name}",
+            f"--label={LABEL}.cell={job.run.name}/{job.cell.id}",
+            *([] if job.cell.network else ["--network=none"]),
+        ]
+
+    def _arguments(
+        self, job: Job, toolchain: Toolchain, venv: Path, extra: Mapping[str, str], building: bool
+    ) -> list[str]:
+        folder = Path(tempfile.mkdtemp(dir=job.folder))
+        mounts = [_mount(path) for path in dict.fromkeys((*toolchain.folders, venv, job.folder))]
+        if building:
+            home = Path("/opt/python", abi_tag(job.cell))
+            env = build_environment(job, toolchain, venv, home, _PROJECT)
+            store, slots = shared_folders(job.jobs)
+            mounts += [_mount(slots), _mount(store, writable=True), _mount(job.journal, writable=True)]
+            write_overlay(folder / "python", toolchain.python, venv)
+            # cibuildwheel expects the cell's Python at the first place, and any Python at the second.
+            lines = [
+                f"mkdir -p /opt/python && rm -rf {home} && cp -R {shlex.quote(str(folder / 'python'))} {home}",
+                f"[ -e /opt/python/cp39-cp39 ] || ln -s {home} /opt/python/cp39-cp39",
+            ]
+        else:
+            env, lines = {"PATH": f"{venv}/bin", "LANG": "C.UTF-8"}, []
+        lines.append(f'export PATH={shlex.quote(env.pop("PATH"))}:"$PATH"')
+        lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in {**env, **extra}.items()]
+        write_script(folder / "enter", "set -e", *lines, 'exec "$@"')
+        passed = [f"--env={name}" for name in job.secrets]
+        return [*self._isolation(job), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
+
+
+def _mount(path: Path, writable: bool = False) -> str:
+    """At the same place as on the host, since conda's prefixes and virtual environments know their own path."""
+    return f"--volume={path}:{path}:{'rw' if writable else 'ro'}"
+
+
+def _quoted(words: Sequence[str]) -> str:
+    """cibuildwheel splits at `:` and `;` too, which shlex.quote would leave bare."""
+    return " ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in words)
+
+
+def _docker_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _DOCKER_VARIABLES.fullmatch(name)}

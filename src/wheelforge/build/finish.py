@@ -1,0 +1,67 @@
+"""From the engine's repaired wheels to the cell's wheel: search paths, requirements, label and layout."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from wheelforge.errors import BuildError
+from wheelforge.matrix.cell import Cell
+from wheelforge.toolchain.libraries import LIBRARIES, TORCH_SONAMES, matches
+from wheelforge.wheel.archive import pack, unpack
+from wheelforge.wheel.linkage import read_linkage, set_search_path
+from wheelforge.wheel.merge import merge
+from wheelforge.wheel.name import WheelName
+from wheelforge.wheel.relabel import relabel
+from wheelforge.wheel.tree import list_files
+
+_PORTABLE = re.compile(r"manylinux(1|2010|2014|_2_(\d|1\d|2[0-8]))_\w+")
+
+
+def finish(
+    cell: Cell,
+    wheels: Sequence[Path],
+    folder: Path,
+    versions: Mapping[str, str],
+    torch: Sequence[str],
+    epoch: int,
+) -> Path:
+    """`versions` are those of the toolchain's packages; `torch` is the requirement on torch, if any."""
+    trees = [folder / f"tree-{number}" for number in range(len(wheels))]
+    needed: set[str] = set()
+    for wheel, tree in zip(wheels, trees, strict=True):
+        if not any(map(_PORTABLE.fullmatch, WheelName.parse(wheel.name).platforms)):
+            raise BuildError(
+                f"{wheel.name} is not manylinux_2_28 or older: `repair-wheel-command` must call auditwheel"
+            )
+        unpack(wheel, tree)
+        needed.update(_link_to_other_wheels(cell, tree))
+    tree = trees[0]
+    if cell.split:
+        tree = folder / "merged"
+        groups = [(variant.targets, part) for variant, part in zip(cell.variants, trees, strict=True)]
+        merge(groups, tree, stand_ins=cell.stand_ins)
+    libraries = [LIBRARIES[name] for name in sorted(needed)]
+    requires = [library.requirement(cell.cuda, versions.get(library.conda)) for library in libraries]
+    relabel(tree, local=cell.local_label, name_suffix=cell.name_suffix, requires=[*requires, *torch])
+    return pack(tree, folder, epoch=epoch)
+
+
+def _link_to_other_wheels(cell: Cell, tree: Path) -> Iterator[str]:
+    """Swap the build machine's folders for those of NVIDIA's and torch's wheels. Yields the libraries used."""
+    for name in list_files(tree):
+        linkage = read_linkage(tree / name)
+        if linkage is None:
+            continue
+        used = [
+            key for key, lib in LIBRARIES.items() if any(matches(so, lib.sonames) for so in linkage.needed)
+        ]
+        folders = [LIBRARIES[key].folder(cell.cuda) for key in used]
+        if any(matches(soname, TORCH_SONAMES) for soname in linkage.needed):
+            folders.append("torch/lib")
+        installed = Path(re.sub(r"^[^/]+\.data/(plat|pure)lib/", "", name)).parent
+        relative = [entry for entry in linkage.search_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+        relative += [f"$ORIGIN/{os.path.relpath(folder, installed)}" for folder in folders]
+        if (wanted := tuple(dict.fromkeys(relative))) != linkage.search_path:
+            set_search_path(tree / name, wanted)
+        yield from used

@@ -1,0 +1,79 @@
+"""Whether a finished wheel still stands for a cell, and if not, why."""
+
+import functools
+from collections.abc import Iterator
+
+from wheelforge.build.job import Job
+from wheelforge.build.manifest import Manifest
+from wheelforge.build.results import Result, finished_folder, results_in
+from wheelforge.build.session import Session
+from wheelforge.check.cells import has_tags
+from wheelforge.digest import digest
+from wheelforge.matrix.cell import Cell
+from wheelforge.matrix.digest import settings_digest
+from wheelforge.wheel.name import WheelName
+
+
+class Freshness:
+    def __init__(self, session: Session, job: Job) -> None:
+        self._session, self._job, self._cell = session, job, job.cell
+        self.source = session.source.digest
+        self.settings = settings_digest(job.cell)
+        self.context = session.context(job)
+
+    @functools.cached_property
+    def _family(self) -> dict[str, Cell]:
+        return {cell.id: cell for cell in self._session.plan.cells if cell.family == self._cell.family}
+
+    def key(self, cell: Cell | None = None) -> str:
+        """Of this cell, or of one that differs from it in Python alone."""
+        cell = cell or self._cell
+        return digest(cell.id, self.source, self.settings, self._session.lock.digest(cell), self.context)
+
+    def is_current(self, manifest: Manifest) -> bool:
+        """Whether compiling now would start from the same inputs, but perhaps for the settings."""
+        builder = self._family.get(next(iter(manifest.cells), ""))
+        lock = builder and self._session.lock.digest(builder)
+        return (manifest.source, manifest.context, manifest.lock) == (self.source, self.context, lock)
+
+    def serves(self, result: Result) -> bool:
+        """An abi3 or py3-none wheel serves other Pythons than the one that built it."""
+        return (
+            result.manifest.settings == self.settings
+            and self.is_current(result.manifest)
+            and has_tags(WheelName.parse(result.wheel.name), self._cell)
+        )
+
+    def was_tested(self, result: Result) -> bool:
+        return result.manifest.cells.get(self._cell.id) == self.key()
+
+    def find(self) -> Result | None:
+        """A wheel that needs no compiling: the output folder's before the cache's."""
+        for result in filter(self.serves, self._candidates()):
+            if result.is_intact():
+                return result
+            self._session.observer.note(f"{result.wheel} is missing or damaged, so it is not used")
+        return None
+
+    def is_ours(self, result: Result) -> bool:
+        return self._cell.id in result.manifest.cells and result.manifest.project == self._job.project.name
+
+    def why_stale(self) -> str:
+        earlier = next(filter(self.is_ours, results_in(self._session.output)), None)
+        if earlier is None:
+            return "not built yet"
+        manifest = earlier.manifest
+        changed = {
+            "the source": manifest.source != self.source,
+            "the matrix's settings": manifest.settings != self.settings,
+            "the lock": manifest.lock
+            != self._session.lock.digest(self._family.get(next(iter(manifest.cells)), self._cell)),
+            "the commit, the engine, a passed variable or wheelforge": manifest.context != self.context,
+        }
+        what = " and ".join(name for name, differs in changed.items() if differs)
+        return f"{what} changed" if what else "its wheel is missing or damaged"
+
+    def _candidates(self) -> Iterator[Result]:
+        yield from results_in(self._session.output)
+        for cell in self._family.values():
+            yield from results_in(finished_folder(self.key(cell)))

@@ -1,0 +1,110 @@
+"""Running one compiler process: in a job slot, and through the cache."""
+
+import contextlib
+import fcntl
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from . import store
+from .settings import Settings
+
+# With these, a result depends on more than the preprocessed text, or there is more to it than the object.
+UNCACHEABLE = re.compile(
+    r"^@|=native|^-(v|S|E|M|MM|B.*|wrapper|specs.*|save-temps.*|gsplit-dwarf|-coverage|W[ap],.*|Xassembler)$"
+    r"|^-f(profile|auto-profile|test-coverage|plugin|module|dump|stack-usage|syntax-only|callgraph|pch)"
+)
+_INCLUDES_BYTES = re.compile(rb"\.incbin|\.include\b")
+
+
+class StepFailed(Exception):
+    def __init__(self, returncode: int, output: bytes) -> None:
+        self.returncode, self.output = returncode, output
+
+
+@contextlib.contextmanager
+def job_slot(settings: Settings) -> Iterator[None]:
+    """One of the machine's job slots. They bound the product of cells, jobs and threads."""
+    while True:
+        for number in range(settings.jobs):
+            with Path(settings.slots, str(number)).open() as slot:
+                try:
+                    fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield
+                return
+        time.sleep(0.02)
+
+
+def run_directly(command: Sequence[str], settings: Settings) -> int:
+    with job_slot(settings):
+        returncode = subprocess.call(command, close_fds=False)
+    return _checked(command, returncode, b"", allow_failure=True)
+
+
+def run(command: Sequence[str], settings: Settings, cwd: Path | None = None) -> bytes:
+    """Return what the command printed, or raise StepFailed."""
+    with job_slot(settings):
+        done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    _checked(command, done.returncode, done.stdout)
+    return done.stdout
+
+
+def run_cached(
+    command: Sequence[str],
+    settings: Settings,
+    inputs: Iterable[str | bytes],
+    outputs: Mapping[str, Path],
+    cwd: Path | None = None,
+) -> bytes:
+    """Like `run`. The inputs must hold everything but the program that decides the outputs."""
+    key = store.make_key([settings.toolchain, _program(command[0], settings), *inputs])
+    printed = store.fetch(settings, key, outputs)
+    if printed is None:
+        printed = run(command, settings, cwd)
+        store.keep(settings, key, outputs, printed)
+    return printed
+
+
+def reads_other_files(text: bytes) -> bool:
+    """Whether inline assembly may pull in a file that the preprocessor never saw."""
+    return (b".incbin" in text or b".include" in text) and _INCLUDES_BYTES.search(text) is not None
+
+
+def without_search_paths(command: Sequence[str]) -> list[str]:
+    """The words that still matter once the preprocessor's output is known."""
+    kept: list[str] = []
+    words = iter(command)
+    for word in words:
+        if word in ("-I", "-D", "-U", "-isystem", "-idirafter", "-iquote", "-MF", "-MT", "-MQ", "-o"):
+            next(words, None)
+        elif not word.startswith(("-I", "-D", "-U", "-isystem", "-idirafter", "-ffile-prefix-map=")):
+            kept.append(word)
+    return kept
+
+
+def macro_flags(command: Sequence[str]) -> list[str]:
+    return [
+        word + following if word in ("-D", "-U") else word
+        for word, following in zip(command, [*command[1:], ""], strict=True)
+        if word.startswith(("-D", "-U"))
+    ]
+
+
+def _program(name: str, settings: Settings) -> str | bytes:
+    path = shutil.which(name) or name
+    stable = settings.stable(path)
+    return Path(stable).name if stable.startswith("/toolchain") else Path(path).read_bytes()
+
+
+def _checked(command: Sequence[str], returncode: int, output: bytes, allow_failure: bool = False) -> int:
+    if returncode < 0:
+        death = f"error: '{Path(command[0]).name}' died due to signal {-returncode}\n"
+        raise StepFailed(128 - returncode, output + death.encode())
+    if returncode and not allow_failure:
+        raise StepFailed(returncode, output)
+    return returncode

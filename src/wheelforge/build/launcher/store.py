@@ -1,0 +1,78 @@
+"""The compiler cache: for each key, a zip file of what one compiler step wrote and printed."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from .settings import Settings
+
+_PRINTED = "printed"
+
+
+def make_key(parts: Iterable[str | bytes]) -> str:
+    key = hashlib.sha256()
+    for part in parts:
+        data = os.fsencode(part)
+        key.update(len(data).to_bytes(8))
+        key.update(data)
+    return key.hexdigest()
+
+
+def entry_path(store: Path, key: str) -> Path:
+    return store / key[:2] / key
+
+
+def fetch(settings: Settings, key: str, outputs: Mapping[str, Path]) -> bytes | None:
+    """Write the step's files and return what it printed, or None if the cache lacks them."""
+    entry = entry_path(Path(settings.store or ""), key)
+    try:
+        with zipfile.ZipFile(entry) as archive:
+            # The comment ties an entry to its key, wherever it has been copied from.
+            if archive.comment != key.encode():
+                raise zipfile.BadZipFile
+            contents = {name: archive.read(name) for name in (_PRINTED, *outputs)}
+        os.utime(entry)
+    except FileNotFoundError:
+        return None
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, NotImplementedError):
+        _note(settings, "damaged", key)
+        return None
+    for name, path in outputs.items():
+        path.write_bytes(contents[name])
+    _note(settings, "reused", key)
+    return contents[_PRINTED]
+
+
+def keep(settings: Settings, key: str, outputs: Mapping[str, Path], printed: bytes) -> None:
+    store = Path(settings.store or "")
+    entry = entry_path(store, key)
+    descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".part")
+    try:
+        # A container's root writes here for an ordinary user.
+        if os.geteuid() == 0:
+            os.fchown(descriptor, store.stat().st_uid, store.stat().st_gid)
+        with (
+            os.fdopen(descriptor, "wb") as file,
+            zipfile.ZipFile(
+                file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+            ) as archive,
+        ):
+            archive.comment = key.encode()
+            archive.writestr(_PRINTED, printed)
+            for name, path in outputs.items():
+                archive.write(path, name)
+        Path(draft).replace(entry)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            Path(draft).unlink()
+    _note(settings, "compiled", key)
+
+
+def _note(settings: Settings, event: str, key: str) -> None:
+    with Path(settings.journal).open("a") as journal:
+        journal.write(f"{event} {key}\n")

@@ -1,0 +1,130 @@
+"""The local engine: cibuildwheel's steps, with no container."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from cibuildwheel.frontend import get_build_frontend_extra_flags, prepare_config_settings
+from cibuildwheel.util.helpers import prepare_command
+
+from wheelforge import process
+from wheelforge.build.engine import Task, frontend, terminal
+from wheelforge.build.job import (
+    ADDED_TO,
+    Job,
+    Toolchain,
+    build_environment,
+    matrix_environment,
+    write_overlay,
+)
+from wheelforge.build.project import Project
+from wheelforge.errors import BuildError, InputError
+from wheelforge.matrix.cell import Cell, Variant
+from wheelforge.toolchain.kit import ImageCompilers
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "pip_cert")
+
+
+class LocalEngine:
+    name = "local"
+
+    def identity(self, cell: Cell, project: Project) -> str:
+        unhonoured = {
+            "the matrix's `image`": cell.image,
+            "cibuildwheel's `before-all`": project.settings.before_all,
+            f"cibuildwheel's `manylinux-{cell.platform}-image`": project.image,
+            "cibuildwheel's `container-engine`": project.settings.container_engine.create_args,
+        }
+        if refused := [name for name, value in unhonoured.items() if value]:
+            raise InputError(
+                f"the local engine cannot honour {' or '.join(refused)}, which needs a container: "
+                "use --engine docker, or remove the setting"
+            )
+        return self.name
+
+    def image_compilers(self, job: Job) -> ImageCompilers:
+        raise InputError("`image-cuda` needs a container: use --engine docker")
+
+    def build(self, job: Job, toolchain: Toolchain, venv: Path, variant: Variant, output: Path) -> None:
+        settings = job.project.settings
+        with tempfile.TemporaryDirectory(dir=job.folder, ignore_cleanup_errors=True) as name:
+            scratch = Path(name)
+            root, package = _copy(job, scratch)
+            places = {"project": root, "package": package}
+            env = _building(job, toolchain, venv, scratch, matrix_environment(variant))
+            if settings.before_build:
+                command = prepare_command(settings.before_build, **places)
+                job.execute(["sh", "-c", command], env, root, "before-build", BuildError)
+            config = prepare_config_settings(settings.config_settings, **places)
+            flags = get_build_frontend_extra_flags(frontend(job.project), settings.build_verbosity, config)
+            build = [
+                "python",
+                "-m",
+                "build",
+                str(package),
+                "--wheel",
+                f"--outdir={scratch / 'built'}",
+                *flags,
+            ]
+            job.execute(build, env, root, "the build", BuildError)
+            (wheel,) = (scratch / "built").glob("*.whl")
+            if wheel.name.endswith("none-any.whl"):
+                raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
+            output.mkdir()
+            repair = settings.repair_command or "mv {wheel} {dest_dir}"
+            command = prepare_command(repair, wheel=wheel, dest_dir=output, **places)
+            job.execute(["sh", "-c", command], env, root, "the repair", BuildError)
+
+    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
+        with tempfile.TemporaryDirectory(dir=job.folder, ignore_cleanup_errors=True) as name:
+            scratch = Path(name)
+            _, package = _copy(job, scratch)
+            if task.building:
+                env, cwd = _building(job, toolchain, task.venv, scratch, task.env), package
+            else:
+                env = {**_host(job, scratch), "PATH": f"{task.venv}/bin:{_SYSTEM_PATH}", **task.env}
+                cwd = Path(env["HOME"])
+            if task.interactive:
+                process.interactive(task.command(package), env={**env, **job.secrets, **terminal()}, cwd=cwd)
+            else:
+                job.execute(task.command(package), env, cwd, task.what, task.failure)
+
+
+def _copy(job: Job, scratch: Path) -> tuple[Path, Path]:
+    root = shutil.copytree(job.snapshot(), scratch / "project", symlinks=True)
+    return root, root / job.source.subfolder
+
+
+def _host(job: Job, scratch: Path) -> dict[str, str]:
+    env = {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
+    for folder in env.values():
+        Path(folder).mkdir()
+    if job.cell.network:
+        env |= {name: value for name, value in os.environ.items() if name.lower() in _NETWORK_VARIABLES}
+    return {**env, "LANG": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def _building(
+    job: Job, toolchain: Toolchain, venv: Path, scratch: Path, from_matrix: Mapping[str, str]
+) -> dict[str, str]:
+    write_overlay(scratch / "python", toolchain.python, venv)
+    env = _host(job, scratch) | build_environment(
+        job, toolchain, venv, scratch / "python", scratch / "project"
+    )
+    env["PATH"] += f":{_SYSTEM_PATH}"
+    env |= {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": job.identifier}
+
+    def substitute(command: list[str], environment: Mapping[str, str]) -> str:
+        done = process.capture(command, env=environment, cwd=scratch / "project")
+        if done.returncode:
+            raise BuildError(f"`{command[0]}` in cibuildwheel's `environment` failed: {done.stderr.strip()}")
+        return done.stdout
+
+    visible = {name: value for name, value in from_matrix.items() if name not in ADDED_TO}
+    env = job.project.settings.environment.as_dictionary(env | visible | job.secrets, substitute)
+    for name, value in from_matrix.items():
+        env[name] = f"{env.get(name, '')} {value}" if name in ADDED_TO else value
+    return env

@@ -1,0 +1,170 @@
+"""One cell's way from plan to wheelhouse: prepare, compile and check, try, deliver."""
+
+import collections
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.build.explain import explain
+from wheelforge.build.finish import finish
+from wheelforge.build.freshness import Freshness
+from wheelforge.build.job import OutOfMemoryError
+from wheelforge.build.manifest import Manifest
+from wheelforge.build.provision import Provision
+from wheelforge.build.results import Result, finished_folder, publish, withdraw
+from wheelforge.build.session import Session
+from wheelforge.build.trial import try_wheel
+from wheelforge.check.files import check_file
+from wheelforge.check.promise import promise_for
+from wheelforge.check.result import FileResult
+from wheelforge.digest import file_digest
+from wheelforge.errors import BuildError, CheckError
+from wheelforge.matrix.cell import Cell, Variant
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    status: Literal["built", "reused", "skipped", "failed"] = "failed"
+    exit_code: int = 0
+    message: str = ""
+    """Why it failed or was skipped."""
+    stale: str | None = None
+    """Why it had to be built."""
+    wheel: Path | None = None
+    log: Path | None = None
+    check: FileResult | None = None
+    seconds: float = 0.0
+    steps: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Compiler steps that were `reused` from the cache, `compiled`, or found `damaged` in it."""
+
+
+class Work:
+    def __init__(self, session: Session, outcome: Outcome) -> None:
+        self.session, self.outcome = session, outcome
+        self.job = session.job(outcome.cell)
+        self.provision = Provision(self.job, session.lock, session.engine)
+        self.freshness = Freshness(session, self.job)
+        outcome.log = self.job.log
+
+    def find(self) -> Result | None:
+        """A finished wheel that serves the cell. Without one, any that it had before is stale and goes."""
+        self.provision.pin()
+        found = self.freshness.find() if self.job.use_cache else None
+        if found is None and self.outcome.stale is None:
+            self.outcome.stale = self.freshness.why_stale() if self.job.use_cache else "--no-cache"
+            self.job.report(f"to be built: {self.outcome.stale}", 0, 0)
+        return found
+
+    def prepare(self) -> None:
+        """Download and install, so that compiling can start at once."""
+        self.job.check_time()
+        self.provision.build_venv()
+        self.provision.cuobjdump()
+        self.job.report("waiting", 0, 0)
+
+    def compile(self) -> Result:
+        """A wheel that has passed the check, still in the scratch folder."""
+        job, cell = self.job, self.job.cell
+        if cell.timeout:
+            job.deadline = min(job.deadline or float("inf"), time.monotonic() + cell.timeout)
+        wheels = [self._build(variant, job.folder / f"wheel-{n}") for n, variant in enumerate(cell.variants)]
+        job.phase("labelling")
+        versions, torch = self.provision.versions(), self.provision.torch_requirement()
+        wheel = finish(cell, wheels, job.folder, versions, torch, job.source.epoch)
+        job.phase("checking")
+        check = check_file(wheel, promise_for(cell), reader="both", cuobjdump=self.provision.cuobjdump())
+        self.outcome.check = check
+        if not check.ok:
+            with job.log.open(encoding="utf-8") as log:
+                cause = explain(log, 0).cause
+            for finding in check.findings:
+                job.write(f"{finding.severity}[{finding.code}] {finding.binary or ''}: {finding.message}")
+            kept = shutil.copy(wheel, job.log.with_name(wheel.name + ".rejected"))
+            raise CheckError(
+                "\n".join(filter(None, [f"the wheel failed its check; it is kept as {kept}", cause]))
+            )
+        return Result(wheel, self._manifest(wheel, check))
+
+    def test(self, result: Result) -> None:
+        if not self.freshness.was_tested(result):
+            self.job.check_time()
+            try_wheel(self.job, self.provision, self.session.engine, result.wheel)
+
+    def withdraw_others(self) -> None:
+        """A wheel from earlier inputs must not be taken for this run's, least of all after a failure."""
+
+        def is_stale(result: Result) -> bool:
+            current = self.outcome.status == "failed" and self.freshness.serves(result) and result.is_intact()
+            return self.freshness.is_ours(result) and result.wheel != self.outcome.wheel and not current
+
+        for result in withdraw(self.session.output, is_stale):
+            self.session.observer.note(f"removed {result.wheel}, which is out of date")
+
+    def _build(self, variant: Variant, output: Path) -> Path:
+        job, venv = self.job, self.provision.build_venv()
+        group = f" for {' '.join(map(str, variant.targets))}" if job.cell.split else ""
+        while True:
+            job.check_time()
+            job.phase(f"compiling{group}")
+            try:
+                self.session.engine.build(job, self.provision.toolchain(), venv, variant, output)
+                break
+            except OutOfMemoryError:
+                if job.jobs == 1:
+                    raise
+                job.jobs //= 2
+                self.session.observer.note(
+                    f"{job.cell.id} ran out of memory: trying again with {job.jobs} at a time"
+                )
+        wheels = list(output.glob("*.whl"))
+        if len(wheels) != 1:
+            raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")
+        return wheels[0]
+
+    def _manifest(self, wheel: Path, check: FileResult) -> Manifest:
+        cell = self.job.cell
+        kernels: dict[str, dict[str, list[str]]] = {}
+        for binary in check.inventory.binaries:
+            for image in (image for fatbin in binary.fatbins for image in fatbin.images if image.kernels):
+                kernels.setdefault(binary.path, {}).setdefault(str(image.target), []).extend(image.kernels)
+        return Manifest(
+            wheel=wheel.name,
+            sha256=file_digest(wheel),
+            size=wheel.stat().st_size,
+            cells={cell.id: ""},  # Its key is entered once the wheel has been tried.
+            project=self.job.project.name,
+            cuda=str(cell.cuda),
+            torch=cell.torch,
+            platform=cell.platform,
+            sm_set=cell.sm_set,
+            targets=list(map(str, cell.targets)),
+            source=self.freshness.source,
+            settings=self.freshness.settings,
+            lock=self.session.lock.digest(cell) or "",
+            context=self.freshness.context,
+            engine=self.session.engine.name,
+            toolchain=self.provision.versions(),
+            kernels={
+                path: {t: sorted(set(names)) for t, names in by.items()} for path, by in kernels.items()
+            },
+        )
+
+
+def deliver(result: Result, works: Sequence[Work]) -> None:
+    """Publish a wheel that each of these cells has tried."""
+    first = works[0]
+    cells = result.manifest.cells | {work.job.cell.id: work.freshness.key() for work in works}
+    delivered = Result(result.wheel, result.manifest.model_copy(update={"cells": cells}))
+    home = finished_folder(next(iter(cells.values())))
+    if delivered != result:
+        # The cache comes first: if the output folder is full, the work is not lost.
+        publish(delivered, home, first.freshness.is_current)
+    if delivered != result or result.wheel.parent != first.session.output:
+        delivered = publish(delivered, first.session.output, first.freshness.is_current)
+    for work in works:
+        work.outcome.wheel = delivered.wheel
+        work.outcome.status = "reused" if work.freshness.was_tested(result) else "built"

@@ -1,0 +1,91 @@
+"""Finished wheels: in the output folder, and in the cache, from where another folder can have them."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelforge.build.manifest import SUFFIX, Manifest, manifest_path, read_manifest
+from wheelforge.digest import file_digest
+from wheelforge.errors import InputError
+from wheelforge.folders import cache_folder
+
+_DRAFT = ".wheelforge.part"
+
+
+@dataclass(frozen=True)
+class Result:
+    wheel: Path
+    manifest: Manifest
+
+    def is_intact(self) -> bool:
+        return self.wheel.is_file() and file_digest(self.wheel) == self.manifest.sha256
+
+
+def finished_folder(key: str) -> Path:
+    return cache_folder() / "finished" / key[:32]
+
+
+def results_in(folder: Path) -> list[Result]:
+    """A manifest that cannot be read vouches for nothing, so its cell is built again."""
+    found = []
+    for path in sorted(folder.glob(f"*.whl{SUFFIX}")):
+        with contextlib.suppress(InputError, FileNotFoundError):
+            found.append(Result(path.with_name(path.name.removesuffix(SUFFIX)), read_manifest(path)))
+    return found
+
+
+def publish(result: Result, folder: Path, is_current: Callable[[Manifest], bool]) -> Result:
+    """Put a wheel and its manifest in the folder, each by one rename."""
+    target, manifest = folder / result.wheel.name, result.manifest
+    with _alone_in(folder):
+        there = next((other.manifest for other in results_in(folder) if other.wheel == target), None)
+        if there and there.sha256 == manifest.sha256 and is_current(there):
+            manifest = there.model_copy(update={"cells": there.cells | manifest.cells})
+        elif there and is_current(there) and there.settings != manifest.settings:
+            raise InputError(
+                f"{target.name} would be the wheel of both {next(iter(there.cells))} and {next(iter(manifest.cells))}, "
+                "whose settings differ: give them the same settings, or leave one out"
+            )
+        draft, manifest_draft = folder / f"wheel{_DRAFT}", folder / f"manifest{_DRAFT}"
+        manifest_draft.write_text(manifest.model_dump_json(indent=1) + "\n", "utf-8")
+        if result.wheel != target:
+            shutil.copyfile(result.wheel, draft)
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+        # In this order a wheel never lies there without a manifest, and a mismatch is seen by its hash.
+        manifest_draft.replace(manifest_path(target))
+        if result.wheel != target:
+            draft.replace(target)
+    return Result(target, manifest)
+
+
+def withdraw(folder: Path, is_stale: Callable[[Result], bool]) -> list[Result]:
+    """Remove wheels that wheelforge put there, so that none is released in place of a newer one."""
+    if not folder.is_dir():
+        return []
+    with _alone_in(folder):
+        stale = list(filter(is_stale, results_in(folder)))
+        for result in stale:
+            result.wheel.unlink(missing_ok=True)
+            manifest_path(result.wheel).unlink()
+    return stale
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """The lock is on the folder itself, so it leaves no file and binds runs that share no cache."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            for draft in folder.glob(f"*{_DRAFT}"):
+                draft.unlink()
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,117 @@
+"""What the cells of one run share: the source, the lock, the engine and the scratch folder."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.build import container, resources
+from wheelforge.build.engine import Engine
+from wheelforge.build.job import Job
+from wheelforge.build.local import LocalEngine
+from wheelforge.build.project import read_project
+from wheelforge.build.provision import builder_image
+from wheelforge.build.runs import new_run
+from wheelforge.build.source import copy_source, read_source
+from wheelforge.digest import digest, file_digest
+from wheelforge.errors import UnavailableError
+from wheelforge.folders import cache_folder
+from wheelforge.matrix.cell import Cell, Plan
+from wheelforge.toolchain.conda import conda_subdir, host_platform
+from wheelforge.toolchain.lock import Lock, lock_path
+
+
+@dataclass(frozen=True)
+class Options:
+    output: Path = Path("wheelhouse")
+    engine: str = "auto"
+    lock: Literal["extend", "frozen", "refresh"] = "extend"
+    use_cache: bool = True
+    jobs: int | None = None
+    time_limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Observer:
+    phase: Callable[[Cell, str, int, int], None]
+    """A cell's present step, and how many of how many parts are done where that is known."""
+    note: Callable[[str], None]
+
+
+class Session:
+    def __init__(self, plan: Plan, options: Options, observer: Observer, folder: Path) -> None:
+        self.plan, self.options, self.observer, self.folder = plan, options, observer, folder
+        self.output = options.output.resolve()
+        self.deadline = None if options.time_limit is None else time.monotonic() + options.time_limit
+        self.lock = Lock(lock_path(plan.path), options.lock)
+        self.source = read_source(plan, self.output)
+        self.resources = resources.available()
+        self.engine = self._choose_engine()
+        self._copying = threading.Lock()
+
+    def job(self, cell: Cell) -> Job:
+        log = (
+            cache_folder()
+            / "logs"
+            / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.folder.name}"
+            / f"{cell.id}.log"
+        )
+        return Job(
+            cell,
+            self.source,
+            read_project(self.source.folder, cell),
+            self.folder,
+            self._snapshot,
+            log,
+            functools.partial(self.observer.phase, cell),
+            self.options.jobs or self.resources.jobs(cell),
+            self.options.use_cache,
+            self.deadline,
+        )
+
+    def context(self, job: Job) -> str:
+        """What decides a wheel besides its source, settings and lock."""
+        repository = self.source.repository and replace(self.source.repository, root=Path())
+        engine = self.engine.identity(job.cell, job.project)
+        return digest(_own_code(), engine, repository, self.source.epoch, job.secrets)
+
+    def _snapshot(self) -> Path:
+        copy, draft = self.folder / "source", self.folder / f"source-{time.monotonic_ns()}"
+        with self._copying:
+            if not copy.exists():
+                copy_source(self.source, draft)
+                draft.rename(copy)
+        return copy
+
+    def _choose_engine(self) -> Engine:
+        if self.options.engine == "local":
+            return LocalEngine()
+        try:
+            client = container.connect()
+        except UnavailableError as error:
+            if self.options.engine == "docker":
+                raise UnavailableError(f"{error}\n  --engine local builds without Docker") from None
+            self.observer.note(f"engine: local, since {error}")
+            return LocalEngine()
+        if self.options.engine == "auto":
+            self.observer.note("engine: docker")
+        return container.DockerEngine(client, functools.partial(builder_image, client, self.lock))
+
+
+@contextlib.contextmanager
+def open_session(plan: Plan, options: Options, observer: Observer) -> Iterator[Session]:
+    conda_subdir(host_platform())  # Refuses a machine for which there are no toolchains.
+    with new_run() as folder:
+        yield Session(plan, options, observer, folder)
+
+
+@functools.cache
+def _own_code() -> str:
+    """Another wheelforge may build or judge otherwise, whatever its version number says."""
+    package = Path(__file__).parents[1]
+    layers = ("build", "toolchain", "check", "binary", "wheel", "cuda")
+    return digest([file_digest(path) for layer in layers for path in sorted((package / layer).rglob("*.py"))])

@@ -1,0 +1,32 @@
+"""wheelforge lock"""
+
+import argparse
+import json
+from pathlib import Path
+
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Options, open_session
+from wheelforge.cli.engine_option import add_engine_option, chosen_engine
+from wheelforge.cli.progress import display
+from wheelforge.matrix.load import load_plan
+from wheelforge.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", "--matrix", type=Path, metavar="FILE", help="the matrix (default: the one here)"
+    )
+    add_engine_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    plan = load_plan(arguments.matrix)
+    options = Options(engine=chosen_engine(arguments), lock="refresh")
+    with display() as progress, open_session(plan, options, progress.observer) as session:
+        for cell in plan.cells:
+            Provision(session.job(cell), session.lock, session.engine).pin()
+            progress.done(cell, "pinned")
+        session.lock.save()
+    result = {"schema": 1, "lock": str(session.lock.path), "cells": [cell.id for cell in plan.cells]}
+    print(json.dumps(result, indent=2) if arguments.json else printable(f"wrote {session.lock.path}"))
+    return 0

@@ -1,0 +1,162 @@
+"""The lock file beside the matrix: names, versions and hashes, and no addresses."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import pydantic
+
+from wheelforge.digest import digest
+from wheelforge.errors import InputError
+from wheelforge.folders import cache_folder
+from wheelforge.matrix.cell import Cell
+from wheelforge.redaction import redact
+from wheelforge.toolchain.store import held
+
+Sha256 = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-f]{64}$")]
+CondaFile = Annotated[
+    str, pydantic.StringConstraints(pattern=r"^[\w-]+/[\w.+!-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
+]
+Pin = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*==[\w.+!-]+$")]
+
+
+class CondaEntry(pydantic.BaseModel, frozen=True):
+    requires: list[str]
+    pins: dict[CondaFile, Sha256]
+
+
+class PypiEntry(pydantic.BaseModel, frozen=True):
+    requires: list[str]
+    dynamic: list[str] = []
+    """What the project's build backend asked for on top."""
+    torch_index: bool = False
+    """Whether torch comes from the torch index and not the usual one."""
+    pins: dict[Pin, list[Sha256]]
+
+
+class _Contents(pydantic.BaseModel):
+    version: Literal[1] = 1
+    conda: dict[str, CondaEntry] = {}
+    pypi: dict[str, PypiEntry] = {}
+
+
+Entry = TypeVar("Entry", CondaEntry, PypiEntry)
+
+
+def lock_path(matrix: Path) -> Path:
+    return matrix.with_suffix(".lock")
+
+
+def conda_key(cell: Cell, role: str) -> str:
+    detail = {
+        "compilers": "+".join([f"-{cell.cuda}", *sorted(cell.libraries)]),
+        "cuobjdump": f"-{cell.cuda}",
+        "python": f"-{cell.python}",
+    }
+    return f"{cell.platform}/{role}{detail.get(role, '')}"
+
+
+def pypi_key(cell: Cell, role: str) -> str:
+    return f"{cell.platform if role == 'repair' else cell.id}/{role}"
+
+
+def conda_roles(cell: Cell) -> list[str]:
+    return [
+        "tools",
+        "old-runtime",
+        "image",
+        "python",
+        "cuobjdump",
+        *([] if cell.image_cuda else ["compilers"]),
+    ]
+
+
+class Lock:
+    """Hands out entries, and solves those that are absent or were solved for other requirements.
+
+    `extend` saves each new entry at once, `frozen` refuses to solve, and `refresh` starts empty
+    and leaves the file alone until `save`.
+    """
+
+    def __init__(self, path: Path, mode: Literal["extend", "frozen", "refresh"] = "extend") -> None:
+        self.path, self._mode = path, mode
+        self._contents = _Contents() if mode == "refresh" else _read(path)
+        self._solving: dict[str, threading.Lock] = {}
+
+    def conda(self, key: str, requires: Sequence[str], solve: Callable[[], CondaEntry]) -> CondaEntry:
+        return self._entry(lambda contents: contents.conda, key, requires, solve)
+
+    def pypi(self, key: str, requires: Sequence[str], solve: Callable[[], PypiEntry]) -> PypiEntry:
+        return self._entry(lambda contents: contents.pypi, key, requires, solve)
+
+    def digest(self, cell: Cell) -> str | None:
+        """The hash of the cell's pins; None if any are missing."""
+        entries = [
+            *(self._contents.conda.get(conda_key(cell, role)) for role in conda_roles(cell)),
+            *(self._contents.pypi.get(pypi_key(cell, role)) for role in ("repair", "build", "test")),
+        ]
+        return digest([entry.pins for entry in entries if entry]) if all(entries) else None
+
+    def save(self) -> None:
+        with held(self._guard()):
+            _write(self.path, self._contents)
+
+    def _entry(
+        self,
+        table: Callable[[_Contents], dict[str, Entry]],
+        key: str,
+        requires: Sequence[str],
+        solve: Callable[[], Entry],
+    ) -> Entry:
+        wanted = [redact(requirement) for requirement in requires]
+        with self._solving.setdefault(key, threading.Lock()):
+            entries = table(self._contents)
+            if key in entries and entries[key].requires == wanted:
+                return entries[key]
+            if self._mode == "frozen":
+                state = "pins other requirements for" if key in entries else "has no pins for"
+                raise InputError(f"{self.path} {state} {key}: run `wheelforge lock` and commit the file")
+            entries[key] = solve().model_copy(update={"requires": wanted})
+            if self._mode == "extend":
+                # Another run may have added entries since we read the file.
+                with held(self._guard()):
+                    saved = _read(self.path)
+                    table(saved)[key] = entries[key]
+                    _write(self.path, saved)
+            return entries[key]
+
+    def _guard(self) -> Path:
+        folder = cache_folder() / "guards"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / digest(self.path.resolve())[:16]
+
+
+def _read(path: Path) -> _Contents:
+    try:
+        return (
+            _Contents.model_validate_json(path.read_text("utf-8-sig", "replace"))
+            if path.exists()
+            else _Contents()
+        )
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"] == ("version",):
+            raise InputError(
+                f"{path} has format version {first['input']}: it needs a newer wheelforge"
+            ) from None
+        place = "".join(f"{part}: " for part in first["loc"][:3])
+        raise InputError(
+            f"{path} is damaged ({place}{first['msg']}): restore it or run `wheelforge lock`"
+        ) from None
+
+
+def _write(path: Path, contents: _Contents) -> None:
+    ordered = _Contents(conda=dict(sorted(contents.conda.items())), pypi=dict(sorted(contents.pypi.items())))
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        draft.write_text(ordered.model_dump_json(indent=1) + "\n", "utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
