@@ -31,7 +31,7 @@ def demangle(kernel: str) -> str:
 def short_name(kernel: str) -> str:
     """A name that fits a line: `int4_gemm<half, 64>(…)`."""
     signature = _as_written(kernel)
-    name = _without_last(signature, "()")
+    name = without_last(signature, "()")
     shown = (
         name if len(name) <= _LONGEST_SHOWN else name[:_LONGEST_SHOWN] + ("…>" if name[-1] == ">" else "…")
     )
@@ -76,8 +76,8 @@ def file_matches(path: str, pattern: str) -> bool:
 @lru_cache(maxsize=2**16)
 def _spellings(kernel: str) -> frozenset[str]:
     """With and without namespaces, with and without template arguments."""
-    full = _without_last(_as_written(kernel), "()")
-    plain = _without_last(full, "<>")
+    full = without_last(_as_written(kernel), "()")
+    plain = without_last(full, "<>")
     start = len(plain) - len(plain.rpartition("::")[2])
     return frozenset((full, plain, full[start:], plain[start:]))
 
@@ -86,7 +86,7 @@ def _as_written(kernel: str) -> str:
     return _UNWRITTEN_NAMESPACE.sub("", demangle(kernel))
 
 
-def _without_last(text: str, pair: str) -> str:
+def without_last(text: str, pair: str) -> str:
     """Drop the bracketed group that ends the text."""
     if text.endswith(pair[1]):
         depth = 0
