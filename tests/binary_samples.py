@@ -23,10 +23,10 @@ from wheelforge.toolchain.store import ensure_folder
 SOURCE = r"""
 #include <cassert>
 #include <cstdio>
-__device__ __noinline__ int helper(int x) { return x * x; }
+__device__ __noinline__ void helper(int* p) { *p *= *p; }
 extern "C" {
 __global__ void stores(int* p) { *p = 1; }
-__global__ void calls(int* p) { *p = helper(*p); }
+__global__ void calls(int* p) { helper(p); }
 __global__ void checks(int* p) { assert(p[0]); p[1] = 2; }
 __global__ void waits(long long n) { long long t = clock64(); while (clock64() - t < n) {} }
 __global__ void empty(int* p) {}

@@ -104,6 +104,9 @@ def test_relocatable_code_is_listed_beside_what_was_linked_from_it():
         (f.relocatable, str(image.target)) for f in binary.fatbins for image in f.images if image.kernels
     }
     assert found == {(False, "sm_80"), (True, "sm_80"), (True, "compute_80")}
+    # A kernel that only calls a device function looks much like one that only calls printf.
+    for image in (image for f in binary.fatbins for image in f.images if image.kernels):
+        assert (image.hollow, set(image.reporting)) == (HOLLOW, REPORTING)
 
 
 def test_lto_has_a_target_but_no_kernels():

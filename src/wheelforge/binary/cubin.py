@@ -14,13 +14,14 @@ from wheelforge.cuda import Target, Toolkit
 SM_NUMBERS = range(20, 200)
 
 _EM_CUDA = 190
-_SHT_SYMTAB, _SHT_NOTE = 2, 7
+_SHT_SYMTAB, _SHT_NOTE, _SHT_CALL_GRAPH, _SHT_COMPAT = 2, 7, 0x70000001, 0x70000086
 _STT_FUNC = 2
 _IS_ENTRY = bytes(bool(other & 0x10) for other in range(256))
 _RELEASE = re.compile(rb"release (\d\d)\.(\d\d?)\b")
 _ARCH_OPTION = re.compile(rb"-arch[ =]sm_\d+([af])\b")
-_SHT_COMPAT = 0x70000086
 _COMPAT_SUFFIX_A = b"\x02\x09\x01\x00"
+_CALL = struct.Struct("<ii")
+_REPORTERS = (b"vprintf\0", b"__assertfail\0")
 _MAX_NOTES = 2**16
 
 
@@ -41,27 +42,44 @@ def _read(data: memoryview) -> Image:
     count = header.section_count or SECTION.unpack_from(data, header.sections_at)[3]
     table = _slice(data, header.sections_at, count * SECTION.size)
     target, toolkit = _origin(data, header, table)
-    symbols = next(_sections(table, _SHT_SYMTAB), None)
-    if symbols is None:
+    symbol_table = next(_sections(table, _SHT_SYMTAB), None)
+    if symbol_table is None:
         raise DamageError("the cubin has no symbol table")
-    strings = _content(data, Section._make(SECTION.unpack_from(table, symbols.link * SECTION.size)))
-    names, hollow, reporting = [], [], {}
-    can_report: bool | None = None
-    for name, code in _kernels(data, table, _content(data, symbols), strings):
+    symbols = _content(data, symbol_table)
+    strings = _content(data, Section._make(SECTION.unpack_from(table, symbol_table.link * SECTION.size)))
+    names, hollow, calling = [], [], {}
+    for index, name, code in _kernels(data, table, symbols, strings):
         names.append(name)
         body = sass.classify(code, target.sm) if code else None
         if body == "hollow":
             hollow.append(name)
         elif body == "calling":
-            if can_report is None:
-                can_report = b"vprintf\0" in strings or b"__assertfail\0" in strings
-            if can_report:
-                reporting[name] = len(code)
+            calling[index] = (name, len(code))
+    reporting = {}
+    if calling and any(name in strings for name in _REPORTERS):
+        working = _other_callers(data, table, symbols, strings)
+        reporting = dict(kernel for index, kernel in calling.items() if index not in working)
     return Image("sass", target, len(data), frozenset(names), frozenset(hollow), reporting, toolkit=toolkit)
 
 
-def _kernels(data: memoryview, table: bytes, symbols: bytes, strings: bytes) -> Iterator[tuple[str, bytes]]:
-    """Each kernel's name, and its code if that is short enough to be a stub."""
+def _other_callers(data: memoryview, table: bytes, symbols: bytes, strings: bytes) -> set[int]:
+    """The symbols that call something other than printf or assert, as a kernel does under -rdc."""
+    graph = next(_sections(table, _SHT_CALL_GRAPH), None)
+    callers = set()
+    for caller, callee in _CALL.iter_unpack(_content(data, graph) if graph else b""):
+        if callee < -1:  # Direct calls come first, under the marker -1.
+            break
+        if callee >= 0 and not strings.startswith(
+            _REPORTERS, SYMBOL.unpack_from(symbols, callee * SYMBOL.size)[0]
+        ):
+            callers.add(caller)
+    return callers
+
+
+def _kernels(
+    data: memoryview, table: bytes, symbols: bytes, strings: bytes
+) -> Iterator[tuple[int, str, bytes]]:
+    """Each kernel's symbol number and name, and its code if that is short enough to be a stub."""
     # Few symbols are kernels. Searching one column finds them without unpacking the others.
     marks = symbols[5 :: SYMBOL.size].translate(_IS_ENTRY)
     name_bytes, index = 0, -1
@@ -74,12 +92,12 @@ def _kernels(data: memoryview, table: bytes, symbols: bytes, strings: bytes) -> 
         if name_bytes > 4 * len(strings):
             raise DamageError("the cubin's kernel names overlap")
         if section == SHN_XINDEX:
-            yield name, b""
+            yield index, name, b""
             continue
         _, _, offset, size, _ = SECTION.unpack_from(table, section * SECTION.size)
         if not size or offset + size > len(data):
             raise DamageError("the code of a kernel is missing from the cubin")
-        yield name, _slice(data, offset, size) if size <= sass.MAX_STUB else b""
+        yield index, name, _slice(data, offset, size) if size <= sass.MAX_STUB else b""
 
 
 def _origin(data: memoryview, header: Header, table: bytes) -> tuple[Target, Toolkit | None]:

@@ -49,7 +49,7 @@ _KEPLER = _Encoding(
 
 
 def classify(code: bytes, sm: int) -> Literal["hollow", "calling"] | None:
-    """`calling` code touches no memory but calls a function of the driver, as printf and assert do."""
+    """`calling` code touches no memory but calls a function, as printf and assert do."""
     encoding = _VOLTA if sm >= 70 else _MAXWELL if sm >= 50 else _KEPLER
     opcodes = encoding.opcodes(struct.unpack_from(f"<{len(code) // 8}Q", code))
     if not opcodes.isdisjoint(encoding.memory):
