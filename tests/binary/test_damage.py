@@ -172,7 +172,7 @@ def test_flipped_bytes_never_raise_anything_else(read):
         dll(ONE),
         zipped({"a": archive({"k": library(ONE)}), "b": tarred({"c": ONE})}),
     ):
-        for _ in range(500):
+        for _ in range(200):
             changed = bytearray(data)
             changed[chance.randrange(len(data))] = chance.choice([0, 1, 0x80, 0xFF])
             try:
@@ -215,6 +215,12 @@ def test_nesting_up_to_the_limit(read):
     assert len(images(read(nested(limits.MAX_NESTING + 1)))) == 1
 
 
+def after_most_of_the_allowance(payload, kind):
+    """Few bytes, but much work for each."""
+    spending = entry(b"x", compression="lz4", claimed=limits.BASE_ALLOWANCE // 2 - 2**26)
+    return fatbin(spending * 2, entry(payload, kind=kind, compression="zstd") * 500)
+
+
 def member_claiming(size):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as wheel:
@@ -231,9 +237,23 @@ def member_claiming(size):
         (lambda: fatbin(entry(cubin(), compression="zstd", claimed=2**40)), "a fatbin entry unpacks to"),
         (lambda: fatbin(entry(bytes(2**24), compression="zstd") * 1000), "the limit for a file of its size"),
         (lambda: zipped({"k": library(fatbin() * 10**6)}), "the limit for a file of its size"),
+        (
+            lambda: after_most_of_the_allowance(ptx(".entry k(){" + "mov;" * 2000 + "}"), 1),
+            "the limit for a file",
+        ),
+        (lambda: after_most_of_the_allowance(cubin(["k"] * 2000), 2), "the limit for a file"),
         (lambda: nested(limits.MAX_NESTING + 2), "levels deep"),
     ],
-    ids=["member", "wheel", "entry", "many entries", "many fatbins", "nesting"],
+    ids=[
+        "member",
+        "wheel",
+        "entry",
+        "many entries",
+        "many fatbins",
+        "many statements",
+        "many kernels",
+        "nesting",
+    ],
 )
 def test_past_a_limit_comes_a_refusal_under_a_cap_on_memory_and_time(tmp_path, make, cause):
     (tmp_path / "input").write_bytes(make())

@@ -50,13 +50,13 @@ def read_fatbin(data):
 
 def read_cubin(data):
     with contextlib.suppress(DamageError):
-        hold(cubin.read(data))
+        hold(cubin.read(data, Budget(len(data))))
 
 
 def read_ptx(data):
     ptx.is_ptx(data)
     with contextlib.suppress(DamageError):
-        hold(ptx.read(data))
+        hold(ptx.read(data, Budget(len(data))))
 
 
 def read_file(data):

@@ -23,7 +23,7 @@ LIMITS = ("-timeout=20", "-rss_limit_mb=2500", "-max_len=40000")
 
 
 def fuzz(reader, runs, seed):
-    with atheris.instrument_imports(include=["wheelforge"], exclude=["wheelforge.toolchain"]):
+    with atheris.instrument_imports(include=["wheelforge"]):
         harness = importlib.import_module("harnesses").HARNESSES[reader]
     folder = Path(tempfile.mkdtemp())
     for number, data in enumerate(harness.seeds()):

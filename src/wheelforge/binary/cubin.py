@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from wheelforge.binary import sass
 from wheelforge.binary.elf import HEADER, SECTION, SHN_XINDEX, SYMBOL, Header, Section
 from wheelforge.binary.inventory import Image
+from wheelforge.binary.limits import STEP_COST, Budget
 from wheelforge.binary.source import DamageError, text_at
 from wheelforge.cuda import Target, Toolkit
 
@@ -25,15 +26,15 @@ _REPORTERS = (b"vprintf\0", b"__assertfail\0")
 _MAX_NOTES = 2**16
 
 
-def read(data: bytes | memoryview) -> Image:
+def read(data: bytes | memoryview, budget: Budget) -> Image:
     """Raises DamageError unless every kernel could be listed."""
     try:
-        return _read(memoryview(data))
+        return _read(memoryview(data), budget)
     except (struct.error, OverflowError):
         raise DamageError("the cubin is cut short or damaged") from None
 
 
-def _read(data: memoryview) -> Image:
+def _read(data: memoryview, budget: Budget) -> Image:
     header = Header._make(HEADER.unpack_from(data))
     if not (
         _slice(data, 0, 4) == b"\x7fELF" and header.machine == _EM_CUDA and header.is_64_bit_little_endian
@@ -41,6 +42,7 @@ def _read(data: memoryview) -> Image:
         raise DamageError("it is not a 64-bit cubin")
     count = header.section_count or SECTION.unpack_from(data, header.sections_at)[3]
     table = _slice(data, header.sections_at, count * SECTION.size)
+    budget.spend(count * STEP_COST)
     target, toolkit = _origin(data, header, table)
     symbol_table = next(_sections(table, _SHT_SYMTAB), None)
     if symbol_table is None:
@@ -48,7 +50,7 @@ def _read(data: memoryview) -> Image:
     symbols = _content(data, symbol_table)
     strings = _content(data, Section._make(SECTION.unpack_from(table, symbol_table.link * SECTION.size)))
     names, hollow, calling = [], [], {}
-    for index, name, code in _kernels(data, table, symbols, strings):
+    for index, name, code in _kernels(data, table, symbols, strings, budget):
         names.append(name)
         body = sass.classify(code, target.sm) if code else None
         if body == "hollow":
@@ -57,16 +59,19 @@ def _read(data: memoryview) -> Image:
             calling[index] = (name, len(code))
     reporting = {}
     if calling and any(name in strings for name in _REPORTERS):
-        working = _other_callers(data, table, symbols, strings)
+        working = _other_callers(data, table, symbols, strings, budget)
         reporting = dict(kernel for index, kernel in calling.items() if index not in working)
     return Image("sass", target, len(data), frozenset(names), frozenset(hollow), reporting, toolkit=toolkit)
 
 
-def _other_callers(data: memoryview, table: bytes, symbols: bytes, strings: bytes) -> set[int]:
+def _other_callers(
+    data: memoryview, table: bytes, symbols: bytes, strings: bytes, budget: Budget
+) -> set[int]:
     """The symbols that call something other than printf or assert, as a kernel does under -rdc."""
     graph = next(_sections(table, _SHT_CALL_GRAPH), None)
     callers = set()
     for caller, callee in _CALL.iter_unpack(_content(data, graph) if graph else b""):
+        budget.spend(STEP_COST)
         if callee < -1:  # Direct calls come first, under the marker -1.
             break
         if callee >= 0 and not strings.startswith(
@@ -77,11 +82,12 @@ def _other_callers(data: memoryview, table: bytes, symbols: bytes, strings: byte
 
 
 def _kernels(
-    data: memoryview, table: bytes, symbols: bytes, strings: bytes
+    data: memoryview, table: bytes, symbols: bytes, strings: bytes, budget: Budget
 ) -> Iterator[tuple[int, str, bytes]]:
     """Each kernel's symbol number and name, and its code if that is short enough to be a stub."""
     # Few symbols are kernels. Searching one column finds them without unpacking the others.
     marks = symbols[5 :: SYMBOL.size].translate(_IS_ENTRY)
+    budget.spend(marks.count(1) * STEP_COST)
     name_bytes, index = 0, -1
     while (index := marks.find(1, index + 1)) >= 0:
         name_at, info, _, section, _, _ = SYMBOL.unpack_from(symbols, index * SYMBOL.size)

@@ -30,12 +30,12 @@ def _read_binary(cuobjdump: Path, name: str, format: BinaryFormat, source: Sourc
     with tempfile.TemporaryDirectory(prefix="wheelforge-") as folder:
         copy = _write(Path(folder, "binary"), [source])
         with copy.open("rb") as file:
-            located = host.locate(name, format, Source.of_file(file), lambda image, unpack: image, budget)
+            located = host.locate(name, format, Source.of_file(file), lambda image, *_: image, budget)
             binary, fatbins = located.binary, list(located.binary.fatbins)
             try:
                 for indices, batch in _inputs(located, copy):
                     budget.spend(0)  # Notices a cancelled reading.
-                    filled = _filled([fatbins[index] for index in indices], dump(cuobjdump, batch))
+                    filled = _filled([fatbins[index] for index in indices], dump(cuobjdump, batch, budget))
                     for index, fatbin in zip(indices, filled, strict=True):
                         fatbins[index] = fatbin
             except DamageError as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wheelforge import process
 from wheelforge.binary import ptx
+from wheelforge.binary.limits import Budget
 from wheelforge.binary.source import DamageError
 from wheelforge.cuda import Target
 
@@ -30,7 +31,7 @@ class Dumped:
     ptx_isa: tuple[int, int] | None = None
 
 
-def dump(cuobjdump: Path, file: Path) -> list[Dumped]:
+def dump(cuobjdump: Path, file: Path, budget: Budget) -> list[Dumped]:
     """Every entry of a host binary or fatbin file, in the order stored. A cubin gives one, without target."""
     # One file only: given two, it prints its usage and exits 0. Without -all it hides relocatable code.
     command: process.Command = [cuobjdump, "-all", "--dump-elf-symbols", "--dump-ptx", file]
@@ -45,26 +46,26 @@ def dump(cuobjdump: Path, file: Path) -> list[Dumped]:
         if output.seek(0, 2) == 0:
             return []
         with mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            return list(_entries(text))
+            return list(_entries(text, budget))
 
 
-def _entries(text: mmap.mmap) -> Iterator[Dumped]:
+def _entries(text: mmap.mmap, budget: Budget) -> Iterator[Dumped]:
     headings = [(heading.start(), heading[1]) for heading in _HEADING.finditer(text)]
     if not headings and text.find(b"symbols:") >= 0:
         yield Dumped(None, _kernels(text[:]))
     for (start, kind), (end, _) in pairwise([*headings, (len(text), b"")]):
         if kind != b"concatenated entry":  # Its parts follow, each under a heading of its own.
-            yield _entry(kind, text[start:end])
+            yield _entry(kind, text[start:end], budget)
 
 
-def _entry(kind: bytes, text: bytes) -> Dumped:
+def _entry(kind: bytes, text: bytes, budget: Budget) -> Dumped:
     # Unlike --list-elf and the names of extracted files, this line keeps the suffixes a and f.
     arch = _ARCH.search(text)
     target = Target(int(arch[1]), arch[2].decode(), ptx=kind == b"ptx") if arch else None
     if kind != b"ptx":
         return Dumped(target, _kernels(text))
     start = _PTX_START.search(text)
-    image = ptx.read(text[start.start() :] if start else b"")
+    image = ptx.read(text[start.start() :] if start else b"", budget)
     return Dumped(target, image.kernels, image.ptx_isa)
 
 

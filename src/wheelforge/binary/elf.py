@@ -129,7 +129,8 @@ def _dynamic_entries(source: Source, segments: list[_Segment]) -> list[tuple[int
     if dynamic is None:
         return []
     entries = []
-    for tag, value in _DYNAMIC.iter_unpack(_table(source, dynamic.offset, dynamic.size & -_DYNAMIC.size)):
+    size = min(dynamic.size // _DYNAMIC.size, 2 * MAX_NEEDED) * _DYNAMIC.size
+    for tag, value in _DYNAMIC.iter_unpack(source.read(dynamic.offset, size)):
         if tag == 0:
             break
         entries.append((tag, value))

@@ -62,7 +62,7 @@ class Found:
 
 
 Payload = bytes | memoryview
-Decode = Callable[[Image, Callable[[], Payload]], Image]
+Decode = Callable[[Image, Callable[[], Payload], Budget], Image]
 """Completes what an entry's header says, given the means to unpack its payload."""
 
 
@@ -80,11 +80,11 @@ def find_all(source: Source, decode: Decode, budget: Budget) -> Iterator[Found]:
             yield found
 
 
-def decode_image(image: Image, unpack: Callable[[], Payload]) -> Image:
+def decode_image(image: Image, unpack: Callable[[], Payload], budget: Budget) -> Image:
     """Read an entry's kernels."""
     assert image.target is not None
     try:
-        inner = (cubin.read if image.kind == "sass" else ptx.read)(unpack())
+        inner = (cubin.read if image.kind == "sass" else ptx.read)(unpack(), budget)
         assert inner.target is not None
         # A PTX entry bears the number of its GPU, which may be later than the one that the text asks for.
         if inner.target.sm > image.target.sm or (image.kind == "sass" and inner.target.sm != image.target.sm):
@@ -95,10 +95,10 @@ def decode_image(image: Image, unpack: Callable[[], Payload]) -> Image:
     return replace(inner, target=target, size=image.size, compression=image.compression)
 
 
-def read_loose(format: Literal["cubin", "ptx"], source: Source) -> Image:
+def read_loose(format: Literal["cubin", "ptx"], source: Source, budget: Budget) -> Image:
     """A cubin or PTX file, which the driver takes as it would a fatbin with one entry."""
     refuse_above(MAX_IMAGE, source.size, f"a {format} file")
-    return (cubin.read if format == "cubin" else ptx.read)(source.read(0, source.size))
+    return (cubin.read if format == "cubin" else ptx.read)(source.read(0, source.size), budget)
 
 
 def _read_container(source: Source, start: int, decode: Decode, budget: Budget) -> Found:
@@ -126,7 +126,7 @@ def _read_entry(entry: Entry, stored: Source, decode: Decode, budget: Budget) ->
         return _unpack(entry, stored, budget)
 
     if entry.kind != _CONCATENATED:
-        return [_read_image(entry, stored.size, entry.compression, unpack, decode)]
+        return [_read_image(entry, stored.size, entry.compression, unpack, decode, budget)]
     parts = _concatenated_parts(entry, stored, budget)
     whole = unpack()
     total = sum(part.payload_size for part in parts)
@@ -137,7 +137,7 @@ def _read_entry(entry: Entry, stored: Source, decode: Decode, budget: Budget) ->
         # The parts were compressed as one, so each is charged its share.
         share = stored.size * part.payload_size // total
         payload = whole[part.header_size : part.header_size + part.payload_size]
-        return _read_image(part, share, entry.compression, lambda: payload, decode)
+        return _read_image(part, share, entry.compression, lambda: payload, decode, budget)
 
     return [read_part(part) for part in parts]
 
@@ -148,13 +148,14 @@ def _read_image(
     compression: Compression | None,
     unpack: Callable[[], Payload],
     decode: Decode,
+    budget: Budget,
 ) -> Image:
     image = Image(_KINDS.get(entry.kind, "other"), entry.target, size, compression=compression)
     if entry.kind not in (_PTX, _CUBIN):
         return replace(image, undecoded=_OPAQUE.get(entry.kind, f"its kind, {entry.kind}, is not known"))
     if image.target is None:
         return replace(image, undecoded=f"its SM number, {entry.sm}, is not known")
-    return decode(image, unpack)
+    return decode(image, unpack, budget)
 
 
 def _concatenated_parts(entry: Entry, stored: Source, budget: Budget) -> list[Entry]:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from wheelforge.binary import ar, elf, fatbin, pe
@@ -61,7 +62,7 @@ class _Search:
             return Layout()
 
     def _read_loose(self, format: Literal["cubin", "ptx"], source: Source) -> Layout:
-        self.fatbins.append(Fatbin((fatbin.read_loose(format, source),)))
+        self.fatbins.append(Fatbin((fatbin.read_loose(format, source, self.budget),)))
         self.places.append(source)
         return Layout()
 
@@ -84,6 +85,8 @@ class _Search:
             self._note(within, str(error))
             layout = Layout()
         sections = sorted(layout.sections or (), key=lambda section: section.start)
+        if any(first.start + first.size > second.start for first, second in pairwise(sections)):
+            raise DamageError("its fatbin sections overlap")
         for container in found:
             if container.problem:
                 self._note(within, container.problem)

@@ -12,6 +12,8 @@ BASE_ALLOWANCE = 2 * 2**30
 ALLOWANCE_PER_BYTE = 200
 ITEM_COST = 2**14
 """Charged for each member, fatbin and entry, so that a flood of empty ones is bounded too."""
+STEP_COST = 2**10
+"""Likewise for each kernel, cubin section, call and PTX statement that is looked at."""
 
 
 class LimitError(InputError):

@@ -50,7 +50,7 @@ def decompressed(name: str, container: Container, file: IO[bytes], budget: Budge
             refuse_above(MAX_MEMBER, size, name)
             budget.spend(len(piece))
             yield piece
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+    except (OSError, EOFError, MemoryError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
         raise UnpackError(str(error)) from None
 
 

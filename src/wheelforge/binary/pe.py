@@ -32,8 +32,7 @@ def read_layout(source: Source) -> Layout:
     for section in sections:
         source.require(section.offset, section.size)
     if not is_image:
-        # An object keeps long section names in its symbol table. It needs none: all its fatbins are its own.
-        return Layout(machine=_MACHINES.get(machine))
+        return Layout(machine=_MACHINES.get(machine))  # An object's long section names are not read.
     fatbins = tuple(
         FatbinSection(section.name.decode(), section.offset, min(section.size, section.virtual_size))
         for section in sections

@@ -3,10 +3,11 @@
 import re
 import sys
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import zip_longest
 from typing import Literal
 
 from wheelforge.binary.inventory import Image
+from wheelforge.binary.limits import STEP_COST, Budget
 from wheelforge.binary.source import DamageError
 from wheelforge.cuda import Target, Toolkit
 
@@ -18,7 +19,7 @@ _HEADER = re.compile(
 )
 _RELEASE = re.compile(rb"Cuda compilation tools, release (\d\d)\.(\d\d?)\b")
 _COMMENT_OR_STRING = re.compile(rb'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.DOTALL)
-_ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
+_ENTRY = re.compile(rb"\.entry\b\s*([\w$%]*)")
 _NOT_CODE = re.compile(rb'//|"')
 _BODY_OR_END = re.compile(rb"[{;]")
 
@@ -37,19 +38,21 @@ def is_ptx(head: bytes) -> bool:
     return _START.match(head) is not None
 
 
-def read(payload: bytes | memoryview) -> Image:
+def read(payload: bytes | memoryview, budget: Budget) -> Image:
     """Raises DamageError unless every kernel could be listed."""
     data = bytes(payload)
     header = _HEADER.match(data)
     if header is None:
         raise DamageError("the PTX does not start with its version and target")
     release = _RELEASE.search(data, 0, header.end())
-    # Only a block comment can hide a kernel from a look at its own line, and most PTX has none.
-    text = _COMMENT_OR_STRING.sub(b" ", data) if b"*" in data and b"/*" in data else data
+    text, entries = data, _entries(data, budget)
+    if _may_be_no_code(text, entries):  # Seldom so, and removing comments takes longer than all the rest.
+        text = _COMMENT_OR_STRING.sub(b" ", data)
+        entries = _entries(text, budget)
     names, hollow, reporting = [], [], {}
-    for name, start, end in _kernels(text):
+    for name, start, end in _kernels(text, entries):
         names.append(name)
-        match _classify(text, start, min(end, start + _MAX_STUB)):
+        match _classify(text, start, min(end, start + _MAX_STUB), budget):
             case "hollow", _:
                 hollow.append(name)
             case "reporting", size:
@@ -66,23 +69,37 @@ def read(payload: bytes | memoryview) -> Image:
     )
 
 
-def _entries(text: bytes, end: int) -> Iterator[re.Match[bytes]]:
-    searched, hidden = 0, False
-    for entry in _ENTRY.finditer(text, 0, end):
-        line_break = text.rfind(b"\n", searched, entry.start())
-        on_its_line = _NOT_CODE.search(text, max(line_break, searched), entry.start()) is not None
-        hidden = on_its_line or (hidden and line_break < 0)
-        searched = entry.start()
-        if not hidden:
-            yield entry
+def _end(text: bytes) -> int:
+    """Where the driver stops reading."""
+    nul = text.find(0)
+    return nul if nul >= 0 else len(text)
 
 
-def _kernels(text: bytes) -> Iterator[tuple[str, int, int]]:
+def _entries(text: bytes, budget: Budget) -> list[re.Match[bytes]]:
+    entries = []
+    for entry in _ENTRY.finditer(text, 0, _end(text)):
+        budget.spend(STEP_COST)
+        entries.append(entry)
+    return entries
+
+
+def _may_be_no_code(text: bytes, entries: list[re.Match[bytes]]) -> bool:
+    """Whether one of the entries might stand in a comment or a string, or have one before its name."""
+    searched = 0
+    for entry in entries:
+        line = max(text.rfind(b"\n", searched, entry.start()), searched)
+        if not entry[1] or _NOT_CODE.search(text, line, entry.start()):
+            return True
+        searched = entry.end()
+    return b"*" in text and b"/*" in text  # One byte is found much faster than two.
+
+
+def _kernels(text: bytes, entries: list[re.Match[bytes]]) -> Iterator[tuple[str, int, int]]:
     """Each kernel's name, the start of its body, and a place beyond its end."""
-    stop = text.find(0) if 0 in text else len(text)  # Where the driver stops reading.
-    for entry, following in pairwise(chain(_entries(text, stop), [None])):
-        assert entry is not None
-        end = following.start() if following else stop
+    for entry, following in zip_longest(entries, entries[1:]):
+        if not entry[1]:
+            raise DamageError("the PTX has a kernel without a name")
+        end = following.start() if following else _end(text)
         opening = _opening(text, entry.end(), end)
         if opening[0] == b";":
             continue  # Declared here, defined elsewhere.
@@ -111,10 +128,13 @@ def _is_closed(code: bytes) -> bool:
     return balanced(code) or balanced(_COMMENT_OR_STRING.sub(b" ", code))
 
 
-def _classify(text: bytes, start: int, limit: int) -> tuple[Literal["hollow", "reporting"], int] | None:
+def _classify(
+    text: bytes, start: int, limit: int, budget: Budget
+) -> tuple[Literal["hollow", "reporting"], int] | None:
     """The kind of a stub and the length of its body. None at the first statement that does any work."""
     position, depth, reports = start, 1, False
     while step := _STEP.match(text, position, limit):
+        budget.spend(STEP_COST)
         position = step.end()
         brace, statement = step.groups()
         if brace:

@@ -1,5 +1,6 @@
 """The members of a zip file as streams of blocks, which several threads can inflate at once."""
 
+import bz2
 import lzma
 import struct
 import threading
@@ -7,6 +8,7 @@ import zipfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import IO
 
 import deflate
@@ -16,20 +18,12 @@ from wheelforge.binary.limits import ITEM_COST, MAX_MEMBER, Budget, refuse_above
 from wheelforge.binary.source import BLOCK
 
 _LOCAL_HEADER = struct.Struct("<4s2xH18xHH")
-_ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_ENCRYPTED, _END_MARKER, _UTF8_NAME = 0x1, 0x2, 0x800
 _INPUT_STEP = 2 * BLOCK
 _BLOCKS_AHEAD = 3
 # libdeflate is up to twice as fast as isal, but holds a member whole.
 _WHOLE_SIZE = 24 * 2**20
-_ZIPFILE_ERRORS = (
-    zipfile.BadZipFile,
-    RuntimeError,
-    ValueError,
-    EOFError,
-    OverflowError,
-    OSError,
-    lzma.LZMAError,
-)
+_LZMA_MEMORY = 2**28
 
 
 class UnpackError(Exception):
@@ -37,7 +31,7 @@ class UnpackError(Exception):
 
 
 class Zip:
-    """zipfile reads the directory. Members bypass it, as zlib inflates and sums at half the speed."""
+    """zipfile reads the directory. Members bypass it: zlib is slow, and its other methods unbounded."""
 
     def __init__(self, file: IO[bytes], budget: Budget) -> None:
         self._file = file
@@ -45,10 +39,10 @@ class Zip:
         self._budget = budget
         self._lock = threading.Lock()
         try:
-            self._zip = zipfile.ZipFile(file)
-        except _ZIPFILE_ERRORS as error:
+            listed = zipfile.ZipFile(file).infolist()
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError) as error:
             raise UnpackError(f"the zip file is damaged or cut short ({error})") from None
-        self.members = [member for member in self._zip.infolist() if not member.filename.endswith("/")]
+        self.members = [member for member in listed if not member.filename.endswith("/")]
         for member in self.members:
             refuse_above(MAX_MEMBER, member.file_size, member.filename)
         budget.spend(sum(max(member.file_size, member.compress_size) + ITEM_COST for member in self.members))
@@ -69,14 +63,22 @@ class Zip:
     def _unverified(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
         if member.flag_bits & _ENCRYPTED:
             raise UnpackError("it is encrypted")
-        start = self._data_offset(member)
+        start, size = self._data_offset(member), member.compress_size
         if member.compress_type == zipfile.ZIP_STORED:
-            return self._raw(start, member.compress_size, BLOCK)
+            return self._raw(start, size, BLOCK)
+        if member.compress_type == zipfile.ZIP_BZIP2:
+            return _streamed(bz2.BZ2Decompressor(), self._raw(start, size, _INPUT_STEP))
+        if member.compress_type == zipfile.ZIP_LZMA:
+            # After four bytes of zip's own come five of an .lzma file's header, but not its length.
+            length = b"\xff" * 8 if member.flag_bits & _END_MARKER else member.file_size.to_bytes(8, "little")
+            pieces = chain([self._read(start + 4, 5) + length], self._raw(start + 9, size - 9, _INPUT_STEP))
+            return _streamed(lzma.LZMADecompressor(lzma.FORMAT_ALONE, _LZMA_MEMORY), pieces)
         if member.compress_type != zipfile.ZIP_DEFLATED:
-            return self._through_zipfile(member)
-        if member.file_size and max(member.file_size, member.compress_size) <= _WHOLE_SIZE:
-            return _inflated_whole(self._read(start, member.compress_size), member.file_size)
-        return _inflated(self._raw(start, member.compress_size, _INPUT_STEP))
+            raise UnpackError(f"its compression method, {member.compress_type}, is not known")
+        if member.file_size and max(member.file_size, size) <= _WHOLE_SIZE:
+            return _inflated_whole(self._read(start, size), member.file_size)
+        inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+        return _streamed(inflater, self._raw(start, size, _INPUT_STEP))
 
     def _data_offset(self, member: zipfile.ZipInfo) -> int:
         header = self._read(member.header_offset, _LOCAL_HEADER.size)
@@ -98,19 +100,6 @@ class Zip:
             self._file.seek(offset)
             return self._file.read(size)
 
-    def _through_zipfile(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
-        try:
-            with self._lock:
-                stream = self._zip.open(member)
-            while True:
-                with self._lock:
-                    block = stream.read(BLOCK)
-                if not block:
-                    return
-                yield block
-        except _ZIPFILE_ERRORS as error:
-            raise UnpackError(str(error)) from None
-
 
 def _inflated_whole(compressed: bytes, size: int) -> Iterator[bytes]:
     try:
@@ -120,15 +109,17 @@ def _inflated_whole(compressed: bytes, size: int) -> Iterator[bytes]:
     return (bytes(whole[start : start + BLOCK]) for start in range(0, len(whole), BLOCK))
 
 
-def _inflated(compressed: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+def _streamed(
+    inflater: igzip_lib.IgzipDecompressor | bz2.BZ2Decompressor | lzma.LZMADecompressor,
+    compressed: Iterator[bytes],
+) -> Iterator[bytes]:
     block = b""
     while not inflater.eof:
         starved = inflater.needs_input
         data = next(compressed, b"") if starved else b""
         try:
             more = inflater.decompress(data, BLOCK - len(block))
-        except igzip_lib.IsalError as error:  # type: ignore[misc]
+        except (igzip_lib.IsalError, lzma.LZMAError, OSError) as error:  # type: ignore[misc]
             raise UnpackError(f"its compressed data is damaged ({error})") from None
         if not (data or more or inflater.eof) and starved == inflater.needs_input:
             raise UnpackError("its compressed data is cut short")
