@@ -96,6 +96,12 @@ def test_a_driver_need_that_is_not_known_is_not_met(unclear):
         assert [each.code for each in judge(file_of([Fatbin((unclear,))]), promise).findings] == ["undecoded"]
 
 
+def test_a_required_kernel_that_only_asserts_on_every_target():
+    evidence = file_of([Fatbin((image(Target(80), "a", reporting={"a": 384}),))])
+    assert judge(evidence, Promise()).ok
+    assert not judge(evidence, Promise(policy=Policy(require=("a",)))).ok
+
+
 def test_ptx_does_not_make_a_stub_of_what_ptxas_emptied_everywhere():
     emptied = [image(Target(sm), "a", hollow=frozenset("a")) for sm in (80, 90)]
     assert judge(file_of([Fatbin((*emptied, image(Target(90, ptx=True), "a")))]), Promise()).findings == ()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wheelforge.check.loading import NOTHING, driver_need, union
+from wheelforge.check.loading import NOTHING, driver_need, seems_stub, union
 from wheelforge.check.parts import Part
 from wheelforge.check.promise import Promise
 from wheelforge.check.result import Coverage, GpuResult, Verdict
@@ -28,6 +28,7 @@ class Outcome:
     jit: frozenset[str]
     stubs: frozenset[str]
     hollow: frozenset[str]
+    """Without a real body here, whether or not another target has one."""
     undecided: bool
     any_runs: bool
     needs: frozenset[tuple[int, str]]
@@ -36,7 +37,8 @@ class Outcome:
 
 def outcome_of(part: Part, gpu: Gpu, promise: Promise) -> Outcome:
     found: dict[str, set[str]] = defaultdict(set)
-    loaded, needs = set(), set()
+    loaded: set[Target] = set()
+    needs: set[tuple[int, str]] = set()
     undecided = any_runs = False
     runtime = runtime_major(part.binary)
     toolkit = Toolkit(runtime, 0) if runtime else promise.cuda
@@ -57,7 +59,7 @@ def outcome_of(part: Part, gpu: Gpu, promise: Promise) -> Outcome:
         image = unit.images[target]
         loaded.add(target)
         need = driver_need(image, toolkit)
-        needs.add(need or (0, ""))
+        needs.update([need] if need else [])
         if driver and need and need[0] > driver:
             found["blocked"] |= present
         elif driver and (need is None or (image.ptx_isa and not driver_for_ptx(image.ptx_isa))):
@@ -67,7 +69,7 @@ def outcome_of(part: Part, gpu: Gpu, promise: Promise) -> Outcome:
             any_runs = True
             found["jit"] |= present if target.ptx else NOTHING
             found["stubs"] |= present & unit.stubs.get(target, NOTHING)
-            found["hollow"] |= present & image.hollow
+            found["hollow"] |= present & seems_stub(image)
     sets = (frozenset(found[name]) for name in ("absent", "blocked", "unknown", "jit", "stubs", "hollow"))
     absent, blocked, unknown, jit, stubs, hollow = sets
     return Outcome(
@@ -82,7 +84,7 @@ def outcome_of(part: Part, gpu: Gpu, promise: Promise) -> Outcome:
         hollow=hollow,
         undecided=undecided,
         any_runs=any_runs,
-        needs=frozenset(needs - {(0, "")}),
+        needs=frozenset(needs),
     )
 
 
