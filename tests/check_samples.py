@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolkit import nvcc, tool, toolchain_env
 from wheel_trees import TAG, make_tree
+
 from wheelforge.cli import main
 from wheelforge.cuda import parse_targets
 from wheelforge.wheel.archive import pack

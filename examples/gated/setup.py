@@ -17,7 +17,8 @@ class BuildWithNvcc(build_ext):
     def build_extension(self, extension):
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
-        flags = ["-shared", "-Xcompiler=-fPIC", f"-I{sysconfig.get_path('include')}"]
+        # For a PTX-only target, nvcc would otherwise embed its whole device runtime.
+        flags = ["-shared", "--cudadevrt=none", "-Xcompiler=-fPIC", f"-I{sysconfig.get_path('include')}"]
         self.spawn(["nvcc", *flags, *extension.extra_compile_args, *extension.sources, "-o", str(library)])
 
 

@@ -170,7 +170,8 @@ class DockerEngine:
             write_overlay(folder / "python", toolchain.python, venv)
             # cibuildwheel expects the cell's Python at the first place, and any Python at the second.
             lines = [
-                f"mkdir -p /opt/python && rm -rf {home} && cp -R {shlex.quote(str(folder / 'python'))} {home}",
+                f"mkdir -p /opt/python && rm -rf {home}",
+                f"cp -R {shlex.quote(str(folder / 'python'))} {home}",
                 f"[ -e /opt/python/cp39-cp39 ] || ln -s {home} /opt/python/cp39-cp39",
             ]
         else:
@@ -183,7 +184,7 @@ class DockerEngine:
 
 
 def _mount(path: Path, writable: bool = False) -> str:
-    """At the same place as on the host, since conda's prefixes and virtual environments know their own path."""
+    """At the same place as on the host: conda's prefixes and virtual environments know their own path."""
     return f"--volume={path}:{path}:{'rw' if writable else 'ro'}"
 
 

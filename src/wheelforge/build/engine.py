@@ -26,7 +26,7 @@ class Task:
     env: Mapping[str, str]
     venv: Path
     building: bool = False
-    """With compilers, in the project's folder. Otherwise with the virtual environment alone, in an empty folder."""
+    """With compilers, in the project's folder. Otherwise without them, in an empty folder."""
     interactive: bool = False
 
 
@@ -34,7 +34,7 @@ class Engine(Protocol):
     name: str
 
     def identity(self, cell: Cell, project: Project) -> str:
-        """What besides source, settings and lock decides the cell's wheel. Refuses settings it cannot honour."""
+        """What the engine adds to a wheel's inputs. Refuses settings that it cannot honour."""
 
     def image_compilers(self, job: Job) -> ImageCompilers:
         """The image's own nvcc and gcc, once they are known to fit the cell."""

@@ -48,7 +48,7 @@ def finish(
 
 
 def _link_to_other_wheels(cell: Cell, tree: Path) -> Iterator[str]:
-    """Swap the build machine's folders for those of NVIDIA's and torch's wheels. Yields the libraries used."""
+    """Search NVIDIA's and torch's wheels, and no folder of this machine. Yields the libraries used."""
     for name in list_files(tree):
         linkage = read_linkage(tree / name)
         if linkage is None:

@@ -32,7 +32,7 @@ class Freshness:
 
     def is_current(self, manifest: Manifest) -> bool:
         """Whether compiling now would start from the same inputs, but perhaps for the settings."""
-        builder = self._family.get(next(iter(manifest.cells), ""))
+        builder = self._family.get(manifest.builder)
         lock = builder and self._session.lock.digest(builder)
         return (manifest.source, manifest.context, manifest.lock) == (self.source, self.context, lock)
 
@@ -67,7 +67,7 @@ class Freshness:
             "the source": manifest.source != self.source,
             "the matrix's settings": manifest.settings != self.settings,
             "the lock": manifest.lock
-            != self._session.lock.digest(self._family.get(next(iter(manifest.cells)), self._cell)),
+            != self._session.lock.digest(self._family.get(manifest.builder, self._cell)),
             "the commit, the engine, a passed variable or wheelforge": manifest.context != self.context,
         }
         what = " and ".join(name for name, differs in changed.items() if differs)

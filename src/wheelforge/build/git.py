@@ -21,7 +21,7 @@ class Repository:
 
 
 def find_repository(project: Path) -> Repository | None:
-    """None for a project that is in no repository, in one without commits, or in a folder that git ignores."""
+    """None if the project is in no repository, in one without commits, or in an ignored folder."""
     root = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), None)
     if root is None or not _git(root, "rev-parse", "--verify", "--quiet", "HEAD", fine=1):
         return None
@@ -42,7 +42,7 @@ def list_files(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def copy_repository(repository: Repository, copy: Path, staged: Collection[str]) -> None:
-    """Clone without the original's settings, which may hold a token, and so that git sees the same changes."""
+    """Clone without the original's settings, which may hold a token. git sees the same changes."""
     _git(copy.parent, "clone", "--quiet", "--no-checkout", "--template=", str(repository.root), str(copy))
     _git(copy, "remote", "remove", "origin")
     _git(copy, "reset", "--quiet", "--mixed", "--no-refresh", repository.commit)

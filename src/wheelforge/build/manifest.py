@@ -38,6 +38,11 @@ class Manifest(pydantic.BaseModel, frozen=True):
     kernels: dict[str, dict[str, list[str]]]
     """Mangled names by binary and target."""
 
+    @property
+    def builder(self) -> str:
+        """The cell that compiled the wheel."""
+        return next(iter(self.cells), "")
+
 
 def manifest_path(wheel: Path) -> Path:
     return wheel.with_name(wheel.name + SUFFIX)

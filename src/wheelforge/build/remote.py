@@ -137,7 +137,7 @@ class _Storage:
             if payload:
                 (folder / "payload").symlink_to(payload)
             env = self._env | ({"SCCACHE_RECACHE": "1"} if payload else {})
-            command = [self._sccache, self._folder / "cicc", "name", "-o", "entry"]
+            command: process.Command = [self._sccache, self._folder / "cicc", "name", "-o", "entry"]
             found = process.capture(command, env=env, cwd=folder).returncode == 0
             if found and target:
                 draft = target.with_name(f"{folder.name}.part")

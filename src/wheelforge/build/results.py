@@ -47,7 +47,7 @@ def publish(result: Result, folder: Path, is_current: Callable[[Manifest], bool]
             manifest = there.model_copy(update={"cells": there.cells | manifest.cells})
         elif there and is_current(there) and there.settings != manifest.settings:
             raise InputError(
-                f"{target.name} would be the wheel of both {next(iter(there.cells))} and {next(iter(manifest.cells))}, "
+                f"{target.name} would be the wheel of both {there.builder} and {manifest.builder}, "
                 "whose settings differ: give them the same settings, or leave one out"
             )
         draft, manifest_draft = folder / f"wheel{_DRAFT}", folder / f"manifest{_DRAFT}"

@@ -12,7 +12,7 @@ from wheelforge.matrix.load import load_plan
 def add_sessions(matrix: str | Path | None = None) -> None:
     """Call this in a noxfile. Arguments after `--` go to `wheelforge build`.
 
-    Each session is named `build-CELL`, and tagged `build` and by its CUDA (`cu129`), SM set and Python (`cp312`).
+    Each is named `build-CELL`, and tagged `build` and by its CUDA (`cu129`), SM set and Python (`cp312`).
     """
     plan = load_plan(None if matrix is None else Path(matrix))
     for cell in plan.cells:

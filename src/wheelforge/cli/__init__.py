@@ -46,7 +46,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:
         from importlib.metadata import version  # Slow to import, and seldom needed.
 
         print("wheelforge", version("wheelforge-cuda"))

@@ -68,7 +68,7 @@ def solve(specs: Sequence[str], cpu: str) -> dict[str, str]:
         [channel()],
         specs,
         gateway=rattler.Gateway(cache_folder() / "repodata"),
-        platforms=[rattler.Subdir(conda_subdir(cpu)), rattler.Subdir("noarch")],  # type: ignore[arg-type]
+        platforms=[rattler.Subdir(conda_subdir(cpu)), rattler.Subdir("noarch")],
         virtual_packages=virtual,
     )
     try:
@@ -112,7 +112,7 @@ def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
         package_cache=cache,
         execute_link_scripts=False,
         show_progress=False,
-        reporter=reporter,  # type: ignore[arg-type]
+        reporter=reporter,
     )
     try:
         _wait(installing)

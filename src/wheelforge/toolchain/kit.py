@@ -156,7 +156,8 @@ def _auditwheel(kit: Path, repair: Path, excluded: Sequence[str]) -> None:
     ]
     write_script(
         kit / "bin" / "auditwheel",
-        f'export AUDITWHEEL_LD_LIBRARY_PATH={shlex.quote(str(kit / "runtime"))}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"',
+        f"runtime={shlex.quote(str(kit / 'runtime'))}",
+        'export AUDITWHEEL_LD_LIBRARY_PATH="${AUDITWHEEL_LD_LIBRARY_PATH:+$AUDITWHEEL_LD_LIBRARY_PATH:}$runtime"',
         f'if [ "$1" = repair ]; then shift; exec {real} repair {shlex.join(policy)} "$@"; fi',
         f'exec {real} "$@"',
     )

@@ -71,7 +71,7 @@ def matches(soname: str, patterns: tuple[str, ...]) -> bool:
 
 
 def never_bundled(with_torch: bool) -> list[str]:
-    """What auditwheel must leave out. torch brings its own OpenMP, and a second one would not share its threads."""
+    """What auditwheel must leave out. torch brings OpenMP, and a second one would not share its threads."""
     nvidia = [soname for library in LIBRARIES.values() for soname in library.sonames]
     return [*DRIVER_SONAMES, *nvidia, *TORCH_SONAMES, *(["libgomp.so*"] if with_torch else [])]
 

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import uv
@@ -17,7 +17,7 @@ from wheelforge.redaction import redact
 from wheelforge.toolchain.conda import host_platform
 from wheelforge.toolchain.store import ensure_folder
 
-Pins = Mapping[str, Sequence[str]]
+Pins = dict[str, list[str]]
 """`name==version`, and the SHA-256 of each of its files."""
 
 _HOST_VARIABLES = re.compile(r"UV_.*|SSL_CERT_.*|.*_PROXY|NETRC|HOME|PATH|XDG_.*|TMPDIR", re.IGNORECASE)

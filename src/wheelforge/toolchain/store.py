@@ -1,5 +1,6 @@
 """Folders in the cache that are made once and then shared, also between runs at the same time."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -18,6 +19,8 @@ def ensure_folder(
 ) -> Path:
     """Have `fill` make the folder, unless it is there and whole. `again` is told of a damaged one."""
     folder.parent.mkdir(parents=True, exist_ok=True)
+    # Programs know themselves by their real path, also where part of the cache is a link to another disk.
+    folder = folder.parent.resolve() / folder.name
     with held(folder):
         listing = folder / _LISTING
         if _is_whole(folder):
@@ -32,7 +35,7 @@ def ensure_folder(
     return folder
 
 
-def held(path: Path) -> filelock.AcquireReturnProxy:
+def held(path: Path) -> contextlib.AbstractContextManager[object]:
     """Wait for the lock that guards a path, in a way that a stop can end."""
     lock = lock_for(path)
     while True:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 from .host import compile_host
 from .nvcc import compile_cuda
@@ -19,7 +20,9 @@ def main(kind: str, compiler: str, *words: str) -> int:
     else:
         command = [compiler, *words, *settings.prefix_maps("")]
     # CMake's probes read the compiler's own chatter, and have random names.
-    probing = any(part in word for word in (os.getcwd(), *words) for part in ("CMakeScratch", "CompilerId"))
+    probing = any(
+        part in word for word in (str(Path.cwd()), *words) for part in ("CMakeScratch", "CompilerId")
+    )
     cached = compile_cuda if kind == "nvcc" else compile_host
     try:
         if probing or not cached(command, settings):

@@ -19,10 +19,10 @@ from .settings import Settings
 from .steps import StepFailed, macro_flags, reads_other_files, run, run_cached, without_search_paths
 from .store import make_key
 
-_LEFT_TO_NVCC = frozenset(
-    ["-v", "--verbose", "-dryrun", "--dryrun", "-keep", "--keep", "-keep-dir", "--keep-dir", "-save-temps", "--save-temps", "-time", "--time", "-G", "--device-debug", "-src-in-ptx", "--source-in-ptx", "-fdevice-time-trace", "--fdevice-time-trace"]
+_LEFT_TO_NVCC = re.compile(
+    r"--?(v|verbose|dryrun|keep|keep-dir|save-temps|time|G|device-debug|(src|source)-in-ptx|fdevice-time-trace)"
 )
-# cudafe++ gives each kernel template this body, and cicc's stub file replaces it for the instances it compiled.
+# cudafe++ gives each kernel template this body. cicc's stub file replaces it for the instances it compiled.
 _FALLBACK_LAUNCH = b"::cudaLaunchKernel(0, 0, 0, 0, 0, 0);"
 _MISSING_KERNEL = b"wheelforge_kernel_was_not_compiled"
 
@@ -32,7 +32,11 @@ def compile_cuda(command: Sequence[str], settings: Settings) -> bool:
     words = [*command, *os.environ.get("NVCC_PREPEND_FLAGS", "").split()]
     words += os.environ.get("NVCC_APPEND_FLAGS", "").split()
     flags = {word.partition("=")[0] for word in words}
-    if not settings.store or flags & _LEFT_TO_NVCC or not flags & {"-c", "--compile", "-dc", "--device-c"}:
+    if (
+        not settings.store
+        or any(map(_LEFT_TO_NVCC.fullmatch, flags))
+        or not flags & {"-c", "--compile", "-dc", "--device-c"}
+    ):
         return False
     with tempfile.TemporaryDirectory() as folder:
         recipe = read_recipe(command, Path(folder))
@@ -155,11 +159,11 @@ class _Compilation:
             after(cudafe, "--stub_file_name"),
             after(fatbinary, "--embedded-fatbin"),
         )
-        inputs = [
+        inputs: list[str | bytes] = [
             *self._relative(without_search_paths(host))[1:],
             # These still reach the runtime's headers, which the stub file includes.
             *macro_flags(host),
-            self.settings.stable(os.getcwd()),
+            self.settings.stable(str(Path.cwd())),
             *((self.folder / (name or "")).read_bytes() for name in read),
         ]
         command = [*host, f"-ffile-prefix-map={self.folder}=."]

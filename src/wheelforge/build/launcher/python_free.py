@@ -46,7 +46,7 @@ class _Piece:
 
 
 def context(files: Iterable[str], preprocess: Sequence[str], settings: Settings) -> str:
-    """A hash of what decides the C library's text and the line numbers, which `strip` leaves out of its key."""
+    """A hash of what decides the C library's text and line numbers, which `strip` leaves out of its key."""
     named = sorted((settings.stable(file), file) for file in files)
     own = [(name, file) for name, file in named if not _LIBRARY_FILE.match(name.encode(errors="replace"))]
     return make_key(
