@@ -1,0 +1,89 @@
+"""Time `wheelforge build` against plain cibuildwheel, side by side, both in Docker.
+
+    python benchmarks/build_speed.py [matrix] [torch]
+
+Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
+"""
+
+import argparse
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import plain_cibuildwheel as plain
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from projects import ROOT, Project, cache_with_downloads
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def ours(project, status, *words):
+    run = project.build("--locked", *words, engine="docker").passed()
+    assert {cell["status"] for cell in run.cells.values()} == {status}, run.out
+
+
+def prepared(source, folder):
+    project = Project(shutil.copytree(source, folder / "project"), cache_with_downloads(folder / "cache"))
+    return project, plain.download(project.folder)
+
+
+def matrix(folder):
+    project, cells = prepared(ROOT / "benchmarks" / "sorting", folder)
+    by_cuda = [list(group) for _, group in itertools.groupby(cells, lambda each: each.cell.cuda)]
+    baseline = sum(timed(plain.build, project.folder, group) for group in by_cuda)
+    cold = timed(ours, project, "built")
+    yield "Cold matrix", baseline, cold, "3× faster", baseline / cold >= 3
+
+    # cibuildwheel keeps nothing between runs, so its cold time is also its time for these two.
+    again = timed(ours, project, "reused")
+    yield "Again, nothing changed", baseline, again, "under 2 s, 100× faster", again < min(2, baseline / 100)
+    with (project.folder / "src/sorting/__init__.py").open("a") as file:
+        file.write("EDITED = True\n")
+    edited = timed(ours, project, "built")
+    yield "After an edit to a `.py` file", baseline, edited, "8× faster", baseline / edited >= 8
+
+    shutil.rmtree(project.wheelhouse)
+    project.cache = cache_with_downloads(folder / "another cache")
+    theirs = timed(plain.build, project.folder, cells[-1:])
+    one = timed(ours, project, "built", "--only", cells[-1].cell.id)
+    yield "One cold cell", theirs, one, "at most 1.15× the time", one / theirs <= 1.15
+
+
+def torch(folder):
+    project, cells = prepared(ROOT / "examples" / "torch_extension", folder)
+    first, *further = (timed(ours, project, "built", "--only", each.cell.id) for each in cells)
+    for each, seconds in zip(cells[1:], further, strict=True):
+        name = f"torch: Python {each.cell.python}, against our first Python"
+        yield name, first, seconds, "at most half", seconds <= first / 2
+
+
+def main():
+    parts = {"matrix": matrix, "torch": torch}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help="matrix or torch (default: both)")
+    names = parser.parse_args().parts or list(parts)
+    if not set(names) <= set(parts):
+        parser.error("a part is matrix or torch")
+    print(f"On {len(os.sched_getaffinity(0))} cores\n")
+    print("| Run | Baseline, s | wheelforge, s | Speed-up | Goal | |\n|---|--:|--:|--:|---|---|")
+    missed = False
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for run, theirs, seconds, goal, met in parts[name](Path(folder)):
+                figures = f"{theirs:.1f} | {seconds:.1f} | {theirs / seconds:.2f}×"
+                print(f"| {run} | {figures} | {goal} | {'met' if met else 'MISSED'} |", flush=True)
+                missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

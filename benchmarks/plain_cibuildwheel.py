@@ -1,0 +1,77 @@
+"""The baseline: cibuildwheel by itself, in wheelforge's image and with its toolchain, but with plain nvcc."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+
+from wheelforge.build.job import Toolchain, write_overlay
+from wheelforge.build.project import abi_tag, cibuildwheel_identifier
+from wheelforge.build.provision import Provision, builder_image
+from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.matrix.cell import Cell
+from wheelforge.matrix.load import load_plan
+
+
+@dataclass(frozen=True)
+class Ready:
+    cell: Cell
+    toolchain: Toolchain
+    venv: Path
+    image: str
+
+
+def download(project):
+    """Install all that either contender needs, and compile nothing."""
+    plan, quiet = load_plan(project), Observer(lambda *unused: None, print)
+    with open_session(plan, Options(engine="docker"), quiet) as session:
+        ready = []
+        for job in map(session.job, plan.cells):
+            provision = Provision(job, session.lock, session.engine)
+            provision.pin()
+            provision.cuobjdump()
+            image = builder_image(docker.from_env(timeout=600), session.lock, job)
+            ready.append(Ready(job.cell, provision.toolchain(), provision.build_venv(), image))
+    return ready
+
+
+def build(project, cells):
+    """One call for cells of one CUDA version. It neither checks nor imports the wheels."""
+    first, cores = cells[0], len(os.sched_getaffinity(0))
+    kit = first.toolchain.kit
+    with tempfile.TemporaryDirectory() as scratch:
+        pythons = Path(scratch, "python")
+        for each in cells:
+            write_overlay(pythons / abi_tag(each.cell), each.toolchain.python, each.venv)
+        (pythons / "cp39-cp39").symlink_to(abi_tag(first.cell))
+        folders = {folder for each in cells for folder in (*each.toolchain.folders, each.venv)}
+        mounts = [f"'--volume={folder}:{folder}:ro'" for folder in folders]
+        mounts.append(f"'--volume={pythons}:/opt/python:ro'")
+        variables = {
+            "CUDAARCHS": first.cell.variants[0].env["CUDAARCHS"],
+            "CUDACXX": f"{first.toolchain.compilers[0]}/bin/nvcc",
+            # Jobs for all cores, and threads so that the last file does not leave one idle.
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(cores),
+            "CUDAFLAGS": f"--threads={cores}",
+            # The kit's gcc then adds the flags for manylinux_2_28 and nothing else.
+            "WHEELFORGE_NESTED": "1",
+            **dict.fromkeys(("CXX", "CUDAHOSTCXX"), f"{kit}/bin/g++"),
+        }
+        assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+        env = os.environ | {
+            "CIBW_BUILD": " ".join(cibuildwheel_identifier(each.cell) for each in cells),
+            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: --network=none {' '.join(mounts)}",
+            f"CIBW_MANYLINUX_{first.cell.platform.upper()}_IMAGE": first.image,
+            "CIBW_BUILD_FRONTEND": "build; args: --no-isolation",
+            "CIBW_ENVIRONMENT": " ".join([f'PATH="$PATH:{kit}/bin"', *assignments]),
+            "CIBW_AUDIT_COMMAND": "",
+        }
+        command = [sys.executable, "-m", "cibuildwheel", f"--output-dir={scratch}/wheels"]
+        done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
+        if done.returncode or len(list(Path(scratch).glob("wheels/*.whl"))) != len(cells):
+            sys.exit(f"cibuildwheel failed:\n{done.stdout}{done.stderr}")
