@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
-
 from wheelforge.build.job import Toolchain, write_overlay
 from wheelforge.build.project import abi_tag, cibuildwheel_identifier
 from wheelforge.build.provision import Provision, builder_image
@@ -51,7 +50,7 @@ def build(project, cells):
         (pythons / "cp39-cp39").symlink_to(abi_tag(first.cell))
         folders = {folder for each in cells for folder in (*each.toolchain.folders, each.venv)}
         mounts = [f"'--volume={folder}:{folder}:ro'" for folder in folders]
-        mounts.append(f"'--volume={pythons}:/opt/python:ro'")
+        mounts += [f"'--volume={pythons}:/opt/python:ro'", "--network=none"]
         variables = {
             "CUDAARCHS": first.cell.variants[0].env["CUDAARCHS"],
             "CUDACXX": f"{first.toolchain.compilers[0]}/bin/nvcc",
@@ -65,7 +64,7 @@ def build(project, cells):
         assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
         env = os.environ | {
             "CIBW_BUILD": " ".join(cibuildwheel_identifier(each.cell) for each in cells),
-            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: --network=none {' '.join(mounts)}",
+            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {' '.join(mounts)}",
             f"CIBW_MANYLINUX_{first.cell.platform.upper()}_IMAGE": first.image,
             "CIBW_BUILD_FRONTEND": "build; args: --no-isolation",
             "CIBW_ENVIRONMENT": " ".join([f'PATH="$PATH:{kit}/bin"', *assignments]),

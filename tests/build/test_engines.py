@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -24,7 +25,7 @@ static int started = [] {
   int version;
   cuDriverGetVersion(&version);
   try { std::filesystem::file_size("/no/such/file"); }
-  catch (const std::exception& error) { std::ostringstream text; text << error.what(); std::cout << "caught\\n"; }
+  catch (const std::exception& error) { std::ostringstream() << error.what(); std::cout << "caught\\n"; }
   return 0;
 }();
 """
@@ -55,7 +56,7 @@ def demanding_project(folder):
         pass-env: [TOKEN]
         nvcc-flags: [-DFROM_MATRIX]
         test-requires: [iniconfig]
-        test: python "{project}/check it.py"
+        test: python "{project}/tests/check it.py"
         """,
     )
     project.write(
@@ -76,19 +77,26 @@ def demanding_project(folder):
     project.write("backend.py", BACKEND)
     project.write("module.cpp", MODULE + MODERN_CPP)
     project.write("tiny/hook.py", "")
-    project.write("check it.py", "import idna, iniconfig, tiny\nprint('matrix test ran')\n")
-    project.write("k.cu", "namespace { __global__ void fill(int* out) { *out = FROM_MATRIX + FROM_PROJECT; } }\n"
-        "void launch(int* out) { fill<<<1, 1>>>(out); }\n")  # fmt: skip
+    project.write("tests/check it.py", "import idna, iniconfig, tiny\nprint('matrix test ran')\n")
+    project.write(
+        "k.cu",
+        """
+        namespace { __global__ void fill(int* out) { *out = FROM_MATRIX + FROM_PROJECT; } }
+        void launch(int* out) { fill<<<1, 1>>>(out); }
+        """,
+    )
     project.setup(
         top="""
         home = os.environ["CUDA_HOME"]
-        extension = {"libraries": ["cudart", "cuda"], "include_dirs": [home + "/include"], "runtime_library_dirs": [home]}
+        extension = {"libraries": ["cudart", "cuda"], "include_dirs": [home + "/include"]}
+        extension["runtime_library_dirs"] = [home]
         options["install_requires"] = ["idna"]
         """,
         before="""
         import json, socket
         print("the token is", os.environ["TOKEN"])
-        seen = {name: os.environ.get(name) for name in ("OWN", "BOTH", "ARCHS", "SETTING", "CUDAARCHS", "UNNAMED")}
+        names = ("OWN", "BOTH", "ARCHS", "SETTING", "CUDAARCHS", "UNNAMED")
+        seen = {name: os.environ.get(name) for name in names}
         seen["git"] = subprocess.check_output(["git", "describe", "--tags", "--dirty"], text=True)
         json.dump(seen, open(self.build_lib + "/tiny/seen.json", "w"))
         print("interfaces:", [name for _, name in socket.if_nameindex()], "host:", os.path.exists("/host"))
@@ -144,8 +152,8 @@ class TestDemandingProject:
         assert b"old.py" not in member(wheel, "/RECORD")
 
     def test_it_was_imported_and_tested(self, demanding, engine):
-        with open(demanding(engine)[1].cell["log"]) as log:  # noqa: PTH123
-            assert {"caught\n", "loaded tiny\n", "matrix test ran\n", "own test ran\n"} <= set(log)
+        lines = Path(demanding(engine)[1].cell["log"]).read_text().splitlines()
+        assert {"caught", "loaded tiny", "matrix test ran", "own test ran"} <= set(lines)
 
     def test_only_the_lock_and_the_output_are_written(self, demanding, engine):
         project, _ = demanding(engine)

@@ -63,14 +63,14 @@ def with_cuda(base):
     gnu = f"/opt/cuda/bin/{triplet(host_platform())}"
     # Its own gcc must give manylinux_2_28, as one in a manylinux image does.
     wrappers = [
-        f"""printf '#!/bin/sh\\nexec {gnu}-{name} -static-libstdc++ "$@"\\n' > /usr/bin/{name}; chmod +x /usr/bin/{name}"""
+        f"""printf '#!/bin/sh\\nexec {gnu}-{name} -static-libstdc++ "$@"\\n' > /usr/bin/{name}"""
         for name in ("gcc", "g++")
     ]
     lines = [
         f"FROM {tag}",
         "COPY cuda /opt/cuda",
         "ENV PATH=/opt/cuda/bin:/usr/bin",
-        f"RUN {'; '.join(wrappers)}",
+        f"RUN {'; '.join(wrappers)}; chmod +x /usr/bin/gcc /usr/bin/g++",
     ]
     with image(client, lines, add=toolkit.prefix("13.0")) as made:
         yield made

@@ -27,7 +27,8 @@ def test_results_and_debris_are_not_source(project, in_git):
         commit_all(project.folder)
     before = source(project).digest
     debris = "matrix.lock wheelhouse/x build/lib/a.py build/notes tiny/_C.abi3.so tiny/__pycache__/a.pyc"
-    for name in f"{debris} env/pyvenv.cfg env/lib/a.py out/CMakeCache.txt out/a.h old/a.whl old/a.whl.manifest.json".split():
+    debris += " env/pyvenv.cfg env/lib/a.py out/CMakeCache.txt out/a.h old/a.whl old/a.whl.manifest.json"
+    for name in debris.split():
         project.write(name, "")
     assert (set(source(project).files), source(project).digest) == (OWN, before)
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -135,12 +136,28 @@ class DockerEngine:
         what: str,
         failure: type[WheelforgeError],
     ) -> None:
+        start, label = time.time(), f"{LABEL}.cell={job.run.name}/{job.cell.id}"
         try:
             job.execute(command, env, job.snapshot(), what, failure)
         except WheelforgeError:
-            # This raises in its place if the engine itself is gone.
-            remove_containers(f"{LABEL}.cell={job.run.name}/{job.cell.id}")
+            # These raise in its place if the engine itself is gone.
+            killed = self._was_killed(label, start)
+            remove_containers(label)
+            if killed:
+                raise BuildError(
+                    f"{what} failed: its container was killed from outside, as by `docker kill` or a "
+                    "restart of the engine. Run again: what was compiled is kept"
+                ) from None
             raise
+
+    def _was_killed(self, label: str, since: float) -> bool:
+        """The container may be gone by now, but the engine remembers its events."""
+        with engine_errors("tell how the container ended"):
+            filters = {"label": label, "event": ["kill", "die"]}
+            events = list(self._client.events(since, time.time(), filters, decode=True))
+        killed = {event["Actor"]["ID"] for event in events if event["Action"] == "kill"}
+        died = {e["Actor"]["ID"] for e in events if e["Actor"]["Attributes"].get("exitCode") == "137"}
+        return bool(killed & died)
 
     def _image(self, job: Job) -> str:
         if image := job.cell.image or job.project.image:

@@ -1,6 +1,7 @@
 """The local engine: cibuildwheel's steps, with no container."""
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -56,7 +57,7 @@ class LocalEngine:
             places = {"project": root, "package": package}
             env = _building(job, toolchain, venv, scratch, matrix_environment(variant))
             if settings.before_build:
-                command = prepare_command(settings.before_build, **places)
+                command = prepare_command(settings.before_build, **_quoted(**places))
                 job.execute(["sh", "-c", command], env, root, "before-build", BuildError)
             config = prepare_config_settings(settings.config_settings, **places)
             flags = get_build_frontend_extra_flags(frontend(job.project), settings.build_verbosity, config)
@@ -75,7 +76,7 @@ class LocalEngine:
                 raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
             output.mkdir()
             repair = settings.repair_command or "mv {wheel} {dest_dir}"
-            command = prepare_command(repair, wheel=wheel, dest_dir=output, **places)
+            command = prepare_command(repair, **_quoted(wheel=wheel, dest_dir=output, **places))
             job.execute(["sh", "-c", command], env, root, "the repair", BuildError)
 
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
@@ -96,6 +97,11 @@ class LocalEngine:
 def _copy(job: Job, scratch: Path) -> tuple[Path, Path]:
     root = shutil.copytree(job.snapshot(), scratch / "project", symlinks=True)
     return root, root / job.source.subfolder
+
+
+def _quoted(**places: Path) -> dict[str, str]:
+    """Commands written for a container count on plain paths, which the cache folder need not have."""
+    return {name: shlex.quote(str(path)) for name, path in places.items()}
 
 
 def _host(job: Job, scratch: Path) -> dict[str, str]:

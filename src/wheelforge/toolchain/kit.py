@@ -156,8 +156,8 @@ def _auditwheel(kit: Path, repair: Path, excluded: Sequence[str]) -> None:
     ]
     write_script(
         kit / "bin" / "auditwheel",
-        f"runtime={shlex.quote(str(kit / 'runtime'))}",
-        'export AUDITWHEEL_LD_LIBRARY_PATH="${AUDITWHEEL_LD_LIBRARY_PATH:+$AUDITWHEEL_LD_LIBRARY_PATH:}$runtime"',
+        f"given=$AUDITWHEEL_LD_LIBRARY_PATH runtime={shlex.quote(str(kit / 'runtime'))}",
+        'export AUDITWHEEL_LD_LIBRARY_PATH="${given:+$given:}$runtime"',
         f'if [ "$1" = repair ]; then shift; exec {real} repair {shlex.join(policy)} "$@"; fi',
         f'exec {real} "$@"',
     )
