@@ -80,8 +80,7 @@ class Project:
     folder: Path
     cache: Path
     env: dict = field(default_factory=dict)
-    prefix: tuple = ()
-    """Words to put before the command."""
+    program: tuple = (sys.executable, "-m", "wheelforge")
 
     @property
     def wheelhouse(self):
@@ -105,7 +104,7 @@ class Project:
             k: v for k, v in os.environ.items() if not k.startswith(("GITHUB_", "SCCACHE_", "WHEELFORGE_E"))
         }
         return subprocess.Popen(
-            [*self.prefix, sys.executable, "-m", "wheelforge", *map(str, words)],
+            [*self.program, *map(str, words)],
             cwd=self.folder,
             env=ambient | {"WHEELFORGE_CACHE": str(self.cache)} | self.env | env,
             stdin=subprocess.DEVNULL,

@@ -96,9 +96,7 @@ def nvcc(bench, tmp_path):
     ("file", "text"),
     [
         *(
-            pytest.param(
-                "k.cu", BRANCHES.replace(f"= {n}", "= 7", 2).replace("== 7", f"== {n}"), id=f"branch {n}"
-            )
+            pytest.param("k.cu", BRANCHES.replace(f"*out = {n}", "*out = 7"), id=f"branch {n}")
             for n in (800, 860, 900)
         ),
         pytest.param("late/only86.h", "constexpr int kOnly86 = 2;\n", id="header of one target"),

@@ -76,7 +76,6 @@ def demanding_project(folder):
     )
     project.write("backend.py", BACKEND)
     project.write("module.cpp", MODULE + MODERN_CPP)
-    project.write("tiny/hook.py", "")
     project.write("tests/check it.py", "import idna, iniconfig, tiny\nprint('matrix test ran')\n")
     project.write(
         "k.cu",

@@ -218,7 +218,8 @@ def test_an_ordinary_user_owns_all_that_is_left(tiny_lock):
             # The user may read what root can, since this Python may lie in root's home.
             reads = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
             group = Path("/var/run/docker.sock").stat().st_gid
-            project.prefix = ("setpriv", f"--reuid={user}", f"--regid={user}", f"--groups={group}", *reads)
+            identity = (f"--reuid={user}", f"--regid={user}", f"--groups={group}")
+            project.program = ("setpriv", *identity, *reads, *project.program)
             project.env = {"HOME": str(folder)}
         run = project.build(engine="docker")
         assert (run.code, run.cell["compiler_steps"]["compiled"]) == (4, 4), run.err

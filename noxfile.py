@@ -1,0 +1,64 @@
+"""`nox` alone runs tests, lint and types. `nox --list` shows the rest, and one session for each cell."""
+
+import nox
+
+from wheelforge.ci.nox import add_sessions
+
+nox.options.sessions = ["tests", "lint", "types"]
+nox.options.default_venv_backend = "uv"
+
+add_sessions()
+
+
+def run_python(session: nox.Session, *words: str) -> None:
+    session.install("--editable", ".[test]")
+    # The tests start wheelforge hundreds of times, which is slow without bytecode.
+    session.run("python", *words, env={"PYTHONDONTWRITEBYTECODE": None})
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests of CI. Arguments after `--` go to pytest."""
+    run_python(session, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and the direction of imports."""
+    session.install("--editable", ".[lint]")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    session.install("--editable", ".[lint]")
+    session.run("mypy")
+
+
+@nox.session
+def corpus(session: nox.Session) -> None:
+    """Every published wheel of the corpus against its description; downloads 1.4 GB."""
+    run_python(session, "-m", "pytest", "-m", "corpus", *session.posargs)
+
+
+@nox.session
+def real_projects(session: nox.Session) -> None:
+    """Build unchanged sdists from PyPI."""
+    run_python(session, "-m", "pytest", "-m", "slow", "tests/build/test_real_projects.py", *session.posargs)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """100,000 inputs for each reader."""
+    session.install("atheris")
+    run_python(session, "tests/fuzz/run.py", *session.posargs)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """One script of benchmarks/, as in `nox -s benchmark -- build_speed`."""
+    name, *words = session.posargs or ["build_speed"]
+    run_python(session, f"benchmarks/{name}.py", *words)
