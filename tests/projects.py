@@ -52,6 +52,7 @@ def cache_with_downloads(folder):
     for part in ("environments", "packages", "repodata", "solutions", "wheels"):
         (cache_folder() / part).mkdir(parents=True, exist_ok=True)
         (folder / part).symlink_to(cache_folder() / part)
+    (folder / "pruned").touch()  # Those are not this cache's to prune.
     return folder
 
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import os
 import subprocess
+import time
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -189,6 +190,7 @@ def test_a_damaged_entry_is_compiled_again(nvcc):
 def test_a_file_without_public_symbols_is_reproducible(nvcc):
     nvcc.write("k.cu", "namespace { __global__ void hidden(int* out) { *out = 1; } }\n")
     first = nvcc(TARGETS[0])
+    time.sleep(1)  # nvcc's own name for such a file holds the time, in seconds.
     nvcc.write("k.cu", "namespace { __global__ void hidden(int* out) { *out = 1; } }\nstruct Unused;\n")
     assert nvcc(TARGETS[0]) == first
     assert nvcc.steps["compiled"] > 0

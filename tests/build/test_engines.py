@@ -210,7 +210,7 @@ def test_a_failed_cell_shows_its_first_error_and_loses_no_other(tiny):
     tiny.write("matrix.yaml", "cuda: 13.0\npython: [3.11, 3.12]\nsm: [80]\n")
     tiny.write("module.cpp", MODULE + "#if PY_MINOR_VERSION == 11\nint first = oops;\n#endif\n")
     run = tiny.build()
-    assert run.code == 4
+    assert run.code == 4, run.err
     assert "oops" in run.cells["cu130-default-cp311"]["message"]
     assert [wheel.name.split("-")[2] for wheel in tiny.wheels] == ["cp312"]
 
@@ -318,3 +318,21 @@ def test_nox_has_a_tagged_session_for_each_cell(tiny):
     assert len(json.loads(nox("--list", "--json"))) == 8
     nox("-k", "cu130 and new and cp312", "--", "--engine", "local")
     assert [wheel.name.split("-")[1:3] for wheel in tiny.wheels] == [["1.0+cu130.new", "cp312"]]
+
+
+def test_lock_pins_the_other_platform_too(tiny):
+    tiny.write("matrix.yaml", f"{MATRIX}platform: [x86_64, aarch64]\n")
+    tiny.run("lock", "--engine", "local").passed()
+    lock = json.loads((tiny.folder / "matrix.lock").read_text())
+    assert any(
+        file.startswith("linux-aarch64/cuda-nvcc-")
+        for file in lock["conda"]["aarch64/compilers-13.0"]["pins"]
+    )
+    assert {"cu130-default-cp312-aarch64/build", "cu130-default-cp312/build"} <= set(lock["pypi"])
+
+
+@pytest.mark.parametrize("python", ["3.9", "3.14t"])
+def test_the_oldest_and_a_free_threaded_python(tiny, python):
+    tiny.write("matrix.yaml", MATRIX.replace("3.12", python))
+    tiny.build(engine="auto").passed()
+    assert tiny.wheels[0].name.split("-")[3] == f"cp{python.replace('.', '')}"

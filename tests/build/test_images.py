@@ -4,6 +4,7 @@ import contextlib
 import io
 import tarfile
 import tempfile
+import uuid
 
 import pytest
 import toolkit
@@ -29,6 +30,8 @@ UNUSED = (
 
 @contextlib.contextmanager
 def image(client, lines, add=None):
+    """It has a tag, since Docker removes an image without one together with its child."""
+    tag = f"wheelforge-test:{uuid.uuid4().hex}"
     with tempfile.TemporaryFile() as context:
         with tarfile.open(fileobj=context, mode="w") as archive:
             text = "\n".join(lines).encode()
@@ -40,11 +43,11 @@ def image(client, lines, add=None):
                     add, "cuda", filter=lambda file: None if any(w in file.name for w in UNUSED) else file
                 )
         context.seek(0)
-        made, _ = client.images.build(fileobj=context, custom_context=True, network_mode="none", forcerm=True)
+        client.images.build(fileobj=context, custom_context=True, tag=tag, network_mode="none", forcerm=True)
     try:
-        yield made.id
+        yield tag
     finally:
-        client.images.remove(made.id)
+        client.images.remove(tag)
 
 
 @pytest.fixture(scope="module")

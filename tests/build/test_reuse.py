@@ -8,6 +8,8 @@ import subprocess
 import pytest
 from projects import KERNEL, MATRIX, cache_with_downloads, member
 
+from wheelforge.build.cache import keep_within
+from wheelforge.build.runs import new_run
 from wheelforge.toolchain.conda import unlocked_environment
 
 pytestmark = pytest.mark.toolchain
@@ -80,3 +82,15 @@ def test_two_cache_folders_share_device_code_through_redis(tiny, tmp_path, redis
     server.wait()
     tiny.write("tiny/new.py", "")
     assert "goes without the remote cache" in tiny.build(**remote).passed().err
+
+
+def test_pruning_after_a_build_gives_way_to_another_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path))
+    entry = tmp_path / "compiler" / "aa" / "entry"
+    entry.parent.mkdir(parents=True)
+    entry.write_text("some bytes")
+    with new_run():
+        keep_within(1)
+        assert entry.exists()
+    keep_within(1)
+    assert not entry.exists()

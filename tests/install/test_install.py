@@ -45,5 +45,5 @@ def test_init_build_and_check(installed, engine, tmp_path):
     project.program, project.env = (installed,), {"PYTHONPATH": ""}
     (project.folder / "matrix.yaml").unlink()
     project.run("init").passed()
-    project.build("--only", "cu130-default-cp312", engine=engine).passed()
+    project.build("--only", "cu130-*", engine=engine).passed()
     assert "native" in project.run("check", "--gpu", "H100", *project.wheels).passed().out

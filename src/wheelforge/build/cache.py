@@ -1,5 +1,6 @@
 """The size of the cache, and keeping it within its limit."""
 
+import contextlib
 import os
 import shutil
 import time
@@ -70,9 +71,11 @@ def keep_within(limit: int) -> None:
     """After a build. Walking the cache takes seconds, so with the default limit it is done once an hour."""
     stamp = cache_folder() / "pruned"
     recent = stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_BETWEEN_CHECKS
-    if not (recent and limit == values.size(DEFAULT_LIMIT)) and not clear_dead_runs():
-        prune(limit)
-        stamp.touch()
+    if not (recent and limit == values.size(DEFAULT_LIMIT)):
+        # Whoever else is at work in the cache, the wheels are done, and a later build can prune.
+        with contextlib.suppress(UnavailableError, FileNotFoundError):
+            prune(limit)
+            stamp.touch()
 
 
 def _entries() -> Iterator[Entry]:

@@ -53,6 +53,8 @@ def _link_to_other_wheels(cell: Cell, tree: Path) -> Iterator[str]:
         linkage = read_linkage(tree / name)
         if linkage is None:
             continue
+        # CMake installs libraries with another mode on Debian, so the engines would differ.
+        (tree / name).chmod(0o755)
         used = [
             key for key, lib in LIBRARIES.items() if any(matches(so, lib.sonames) for so in linkage.needed)
         ]

@@ -30,7 +30,7 @@ from wheelforge.toolchain.kit import write_script
 
 _CHOOSES_STORAGE = re.compile(r"SCCACHE_(REDIS|BUCKET|GCS_BUCKET|AZURE|WEBDAV|MEMCACHED|GHA|OSS)\w*")
 _KEY = re.compile(r"[0-9a-f]{64}")
-_START_SECONDS = 30
+_START_SECONDS, _UPLOAD_SECONDS = 10, 30
 
 
 class RemoteCache:
@@ -71,7 +71,10 @@ class RemoteCache:
 
     @contextlib.contextmanager
     def _storage(self, job: Job) -> Iterator["_Storage | None"]:
-        """A remote cache that fails costs time, not the build."""
+        """A remote cache that fails costs time, once, and not the build."""
+        if not self._enabled:
+            yield None
+            return
         with contextlib.ExitStack() as stack:
             # Not in the run's folder: a socket's path must be short.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelforge-")))
@@ -79,7 +82,8 @@ class RemoteCache:
                 storage = _Storage(folder, job.run.name)
                 stack.enter_context(storage.serving())
             except UnavailableError as error:
-                self._session.observer.note(f"warning: {job.cell.id} goes without the remote cache: {error}")
+                self._enabled = False
+                self._session.observer.note(f"warning: this run goes without the remote cache: {error}")
                 yield None
             else:
                 yield storage
@@ -110,7 +114,7 @@ class _Storage:
             # It finishes its uploads before it goes.
             process.capture([self._sccache, "--stop-server"], env=self._env)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                server.wait(_START_SECONDS)
+                server.wait(_UPLOAD_SECONDS)
 
     def fetch_listed(self, names: list[str], store: Path) -> set[str]:
         listing = self._folder / "listing"

@@ -90,11 +90,11 @@ class _Compilation:
             step[:] = [word for word in step if word != "--gen_module_id_file"]
         naming = [cudafe[0], "--gen_module_id_file", *cudafe[1:]]
         self._tool(naming, ["--gen_c_file_name", "--module_id_file_name"])
-        # A file without public symbols gets the process id, so no two builds would be alike.
+        # A file without public symbols gets the time and the process id, so no two builds would be alike.
         id_file = Path(after(cudafe, "--module_id_file_name") or "")
-        if with_pid := re.fullmatch(rb"(.*_[0-9a-f]{8}_)\d+", id_file.read_bytes()):
+        if with_pid := re.fullmatch(rb"(.*_)[0-9a-f]{8}_\d+", id_file.read_bytes()):
             macros = map(self.settings.stable, macro_flags(self.recipe.preprocess[0]))
-            id_file.write_bytes(with_pid[1] + make_key(macros)[:8].encode())
+            id_file.write_bytes(with_pid[1] + make_key(macros)[:16].encode())
             self._tool(cudafe, ["--gen_c_file_name"])
 
     def _compile_without_python(self) -> bool:
