@@ -131,6 +131,58 @@ def test_a_change_of_settings(nvcc, flags, settings):
     assert nvcc("-Ilate", *flags, **settings) == nvcc("-Ilate", *flags, cached=False, **settings) != before
 
 
+PRAGMAS = """
+#define EXTRA 1
+{push}
+#undef EXTRA
+#define EXTRA 2
+{pop}
+#if EXTRA == 1
+#include "one.h"
+#endif
+__global__ void fill(int* out) {{ *out = EXTRA; }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "text"),
+    [
+        pytest.param(
+            '#if __has_include("new.h")\n#define EXTRA 1\n#endif' + BRANCHES,
+            "late/new.h",
+            "",
+            id="a header appears",
+        ),
+        pytest.param(
+            PRAGMAS.format(push='#pragma push_macro("EXTRA")', pop='#pragma pop_macro("EXTRA")'),
+            "k.cu",
+            PRAGMAS.format(push='#pragma push_macro("EXTRA")', pop=""),
+            id="a pragma goes",
+        ),
+        pytest.param(
+            PRAGMAS.format(push=r'_Pragma("push_macro(\"EXTRA\")")', pop=r'_Pragma("pop_macro(\"EXTRA\")")'),
+            "one.h",
+            "#undef EXTRA\n#define EXTRA 3\n",
+            id="a header behind _Pragma",
+        ),
+        pytest.param(
+            "#if __COUNTER__ == 0\n#endif" + BRANCHES, "late/only86.h", "const int kOnly86 = 4;", id="counter"
+        ),
+    ],
+)
+def test_an_edit_that_a_quick_look_could_miss(nvcc, source, file, text):
+    nvcc.write("k.cu", source)
+    nvcc.write("one.h", "")
+    before = nvcc("-Ilate", TARGETS[1])
+    nvcc.write(file, text)
+    assert nvcc("-Ilate", TARGETS[1]) == nvcc("-Ilate", TARGETS[1], cached=False) != before
+
+
+def test_the_date_is_an_input(nvcc):
+    nvcc.write("k.cu", "__global__ void fill(int* out) { *out = __DATE__[10]; }")
+    assert nvcc(TARGETS[0], SOURCE_DATE_EPOCH="400000000") != nvcc(TARGETS[0], SOURCE_DATE_EPOCH="500000000")
+
+
 def test_another_python_compiles_nothing_and_gets_its_dependency_file(nvcc):
     first = nvcc("-Ilate", *TARGETS, python="3.11")
     assert nvcc("-Ilate", *TARGETS, "-MD", "-MF", "out.d") == first
@@ -184,7 +236,7 @@ def test_a_damaged_entry_is_compiled_again(nvcc):
                 entry.seek(os.fstat(entry.fileno()).st_size // 2)
                 entry.write(b"\xff" * 64)
     assert nvcc(*flags) == good
-    assert nvcc.steps["damaged"] == 4
+    assert nvcc.steps["damaged"] == 5, "the four steps, and the list of them"
 
 
 def test_a_file_without_public_symbols_is_reproducible(nvcc):

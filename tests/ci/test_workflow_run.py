@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -157,7 +158,7 @@ def test_a_tag_ends_in_an_index_that_installs_the_right_wheel(released, tmp_path
 def test_jobs_report_to_actions(released):
     assert len(released.jobs["build"]) == 2
     for job in (*released.jobs["build"], *released.jobs["verify"]):
-        assert "| 9.0 |" in job.summary
+        assert re.search(r"\| 9\.0 .*\| native \|", job.summary)
     assert "::group::" in released.jobs["build"][0].log
     assert len(list((released.store / "caches").glob("*/wheelforge/compiler"))) >= 2
 

@@ -34,6 +34,8 @@ def visit(browser, tmp_path):
         serving(tmp_path) as address,
         browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context,
     ):
+        # Routing turns off the browser's cache, which misses a page that is written twice in one second.
+        context.route("**", lambda route: route.continue_())
 
         def open_page(matrix, versions=("1.0",)):
             for version in versions:

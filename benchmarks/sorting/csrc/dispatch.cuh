@@ -5,8 +5,12 @@
 template <class Work>
 cudaError_t with_key_type(char type, void* keys, Work work) {
   switch (type) {
+    case 'h': return work(static_cast<std::int16_t*>(keys));
+    case 'H': return work(static_cast<std::uint16_t*>(keys));
     case 'i': return work(static_cast<std::int32_t*>(keys));
+    case 'I': return work(static_cast<std::uint32_t*>(keys));
     case 'q': return work(static_cast<std::int64_t*>(keys));
+    case 'Q': return work(static_cast<std::uint64_t*>(keys));
     case 'f': return work(static_cast<float*>(keys));
     case 'd': return work(static_cast<double*>(keys));
     default: return cudaErrorInvalidValue;

@@ -154,7 +154,7 @@ class DockerEngine:
         """The container may be gone by now, but the engine remembers its events."""
         with engine_errors("tell how the container ended"):
             filters = {"label": label, "event": ["kill", "die"]}
-            events = list(self._client.events(since, time.time(), filters, decode=True))
+            events = list(self._client.events(int(since), int(time.time()) + 1, filters, decode=True))
         killed = {event["Actor"]["ID"] for event in events if event["Action"] == "kill"}
         died = {e["Actor"]["ID"] for e in events if e["Actor"]["Attributes"].get("exitCode") == "137"}
         return bool(killed & died)

@@ -4,8 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-from .host import compile_host
-from .nvcc import compile_cuda
 from .settings import Settings
 from .steps import StepFailed, run_directly
 from .targets import with_cell_targets
@@ -23,14 +21,24 @@ def main(kind: str, compiler: str, *words: str) -> int:
     probing = any(
         part in word for word in (str(Path.cwd()), *words) for part in ("CMakeScratch", "CompilerId")
     )
-    cached = compile_cuda if kind == "nvcc" else compile_host
     try:
-        if probing or not cached(command, settings):
+        if probing or not _cached(kind, command, settings):
             return run_directly(command, settings)
     except StepFailed as failure:
         sys.stderr.buffer.write(failure.output)
         return failure.returncode
     return 0
+
+
+def _cached(kind: str, command: list[str], settings: Settings) -> bool:
+    """Each is imported only for its own calls, since a build makes many."""
+    if kind == "host":
+        from .host import compile_host
+
+        return compile_host(command, settings)
+    from .nvcc import compile_cuda
+
+    return compile_cuda(command, settings)
 
 
 sys.exit(main(*sys.argv[1:]))

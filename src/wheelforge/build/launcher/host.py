@@ -35,5 +35,6 @@ def compile_host(command: Sequence[str], settings: Settings) -> bool:
     if reads_other_files(text):
         return False
     words = [settings.stable(word) for word in flags]
-    sys.stderr.buffer.write(run_cached(command, settings, [*words, text], {"object": Path(output)}))
+    _, printed = run_cached(command, settings, [*words, text], {"object": Path(output)})
+    sys.stderr.buffer.write(printed)
     return True

@@ -1,7 +1,7 @@
 """Compiling one CUDA file by taking nvcc's own steps, each through the cache.
 
-The preprocessor always runs, once for each target, and every later step is keyed by the bytes that it
-reads. So an edit that any one target can see is a miss for that target.
+The preprocessor always looks at the file, once for each target, and every later step is keyed by the bytes
+that it reads. So an edit that any one target can see is a miss for that target.
 """
 
 import os
@@ -16,6 +16,7 @@ from . import python_free
 from .preprocessed import with_stable_names
 from .recipe import Recipe, Step, after, read_recipe
 from .settings import Settings
+from .shortcut import Shortcut
 from .steps import StepFailed, macro_flags, reads_other_files, run, run_cached, without_search_paths
 from .store import make_key
 
@@ -43,15 +44,19 @@ def compile_cuda(command: Sequence[str], settings: Settings) -> bool:
         if recipe is None:
             return False
         compilation = _Compilation(recipe, Path(folder), settings)
-        if not compilation.preprocess():
-            return False
-        compilation.compile()
+        shortcut = Shortcut(recipe, Path(folder), settings)
+        printed = shortcut.take(compilation.object)
+        if printed is None:
+            if not compilation.preprocess():
+                return False
+            compilation.compile()
+            printed = b"".join(dict.fromkeys(compilation.printed))
+            shortcut.keep(compilation.keys, compilation.files, printed)
     if recipe.dependency_file:
         target = after(command, "-MT", "--dependency-target-name") or str(compilation.object)
-        names = [name.replace(" ", "\\ ") for name in (target, *sorted(compilation.files))]
+        names = [name.replace(" ", "\\ ") for name in (target, *sorted(compilation.files or shortcut.files))]
         Path(recipe.dependency_file).write_bytes(os.fsencode(f"{names[0]} : {' '.join(names[1:])}\n"))
-    printed = [*(os.fsencode(line + "\n") for line in recipe.warnings), *compilation.printed]
-    sys.stderr.buffer.write(b"".join(dict.fromkeys(printed)))
+    sys.stderr.buffer.write(b"".join(os.fsencode(line + "\n") for line in recipe.warnings) + printed)
     return True
 
 
@@ -60,6 +65,7 @@ class _Compilation:
         self.recipe, self.folder, self.settings = recipe, folder, settings
         self.object = Path(after(recipe.host[0], "-o") or "")
         self.files: set[str] = set()
+        self.keys: list[str] = []
         self.printed: list[bytes] = []
         os.environ.update({k: v for k, v in recipe.env.items() if k.endswith(("PATH", "_DIR"))})
 
@@ -147,9 +153,7 @@ class _Compilation:
         ]
         contents = [source_key if source_key and path.suffix == ".ii" else path.read_bytes() for path in read]
         command = self._relative(step)
-        self.printed.append(
-            run_cached(command, self.settings, [*command[1:], *contents], outputs, self.folder)
-        )
+        self._record(*run_cached(command, self.settings, [*command[1:], *contents], outputs, self.folder))
 
     def _host(self) -> None:
         (fatbinary,), (cudafe,), (host,) = self.recipe.fatbinary, self.recipe.cudafe, self.recipe.host
@@ -167,7 +171,11 @@ class _Compilation:
             *((self.folder / (name or "")).read_bytes() for name in read),
         ]
         command = [*host, f"-ffile-prefix-map={self.folder}=."]
-        self.printed.append(run_cached(command, self.settings, inputs, {"object": self.object}))
+        self._record(*run_cached(command, self.settings, inputs, {"object": self.object}))
+
+    def _record(self, key: str, printed: bytes) -> None:
+        self.keys.append(key)
+        self.printed.append(printed)
 
     def _relative(self, step: Step) -> Step:
         return [step[0], *(self.settings.stable(word.replace(f"{self.folder}/", "")) for word in step[1:])]

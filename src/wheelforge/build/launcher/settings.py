@@ -3,24 +3,25 @@
 import json
 import os
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 VARIABLE = "WHEELFORGE_LAUNCHER"
 
 
-@dataclass(frozen=True)
 class Settings:
-    store: str | None
-    """The compiler cache; None to leave all work to the real compiler."""
-    journal: str
-    slots: str
-    jobs: int
-    toolchain: str
-    """A hash that changes with any compiler."""
-    folders: dict[str, str]
-    """Real folders, which differ between cells and machines, and the name that each goes by."""
+    """Not a dataclass: importing that module would add a third to the start of every compiler call."""
+
+    def __init__(
+        self, store: str | None, journal: str, slots: str, jobs: int, toolchain: str, folders: dict[str, str]
+    ) -> None:
+        self.store = store
+        """The compiler cache; None to leave all work to the real compiler."""
+        self.journal, self.slots, self.jobs = journal, slots, jobs
+        self.toolchain = toolchain
+        """A hash that changes with any compiler."""
+        self.folders = folders
+        """Real folders, which differ between cells and machines, and the name that each goes by."""
 
     @classmethod
     def load(cls) -> "Settings":

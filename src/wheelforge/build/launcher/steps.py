@@ -60,14 +60,15 @@ def run_cached(
     inputs: Iterable[str | bytes],
     outputs: Mapping[str, Path],
     cwd: Path | None = None,
-) -> bytes:
-    """Like `run`. The inputs must hold everything but the program that decides the outputs."""
-    key = store.make_key([settings.toolchain, _program(command[0], settings), *inputs])
-    printed = store.fetch(settings, key, outputs)
+) -> tuple[str, bytes]:
+    """The key, and what was printed. The inputs must hold all but the program that decides the outputs."""
+    key = store.make_key([settings.toolchain, program_identity(command[0], settings), *inputs])
+    printed, event = store.fetch(settings, key, outputs), "reused"
     if printed is None:
-        printed = run(command, settings, cwd)
+        printed, event = run(command, settings, cwd), "compiled"
         store.keep(settings, key, outputs, printed)
-    return printed
+    store.note(settings, event, key)
+    return key, printed
 
 
 def reads_other_files(text: bytes) -> bool:
@@ -95,7 +96,7 @@ def macro_flags(command: Sequence[str]) -> list[str]:
     ]
 
 
-def _program(name: str, settings: Settings) -> str | bytes:
+def program_identity(name: str, settings: Settings) -> str | bytes:
     path = shutil.which(name) or name
     stable = settings.stable(path)
     return Path(stable).name if stable.startswith("/toolchain") else Path(path).read_bytes()

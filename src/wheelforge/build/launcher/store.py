@@ -40,11 +40,10 @@ def fetch(settings: Settings, key: str, outputs: Mapping[str, Path]) -> bytes | 
     except FileNotFoundError:
         return None
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, NotImplementedError):
-        _note(settings, "damaged", key)
+        note(settings, "damaged", key)
         return None
     for name, path in outputs.items():
         path.write_bytes(contents[name])
-    _note(settings, "reused", key)
     return contents[_PRINTED]
 
 
@@ -70,9 +69,8 @@ def keep(settings: Settings, key: str, outputs: Mapping[str, Path], printed: byt
     finally:
         with contextlib.suppress(FileNotFoundError):
             Path(draft).unlink()
-    _note(settings, "compiled", key)
 
 
-def _note(settings: Settings, event: str, key: str) -> None:
+def note(settings: Settings, event: str, key: str) -> None:
     with Path(settings.journal).open("a") as journal:
         journal.write(f"{event} {key}\n")
