@@ -56,7 +56,7 @@ def demanding_project(folder):
         pass-env: [TOKEN]
         nvcc-flags: [-DFROM_MATRIX]
         test-requires: [iniconfig]
-        test: python "{project}/tests/check it.py"
+        test: python "{project}/check it.py"
         """,
     )
     project.write(
@@ -76,7 +76,8 @@ def demanding_project(folder):
     )
     project.write("backend.py", BACKEND)
     project.write("module.cpp", MODULE + MODERN_CPP)
-    project.write("tests/check it.py", "import idna, iniconfig, tiny\nprint('matrix test ran')\n")
+    # It lies beside the package's source, which has no `_C` and must not hide the wheel.
+    project.write("check it.py", "import idna, iniconfig, tiny\nprint('matrix test ran')\n")
     project.write(
         "k.cu",
         """
@@ -302,6 +303,8 @@ def test_shell_opens_the_cells_environment(tiny, engine):
     line = 'echo "$CUDAARCHS"; nvcc --version; python -V; ls'
     out = tiny.run("shell", "cu130-default-cp312", "--engine", engine, "-c", line).passed().out
     assert all(words in out for words in ("80-real\n", "release 13.0", "Python 3.12", "k.cu"))
+    failed = tiny.run("shell", "*", "--engine", engine, "-c", "exit 7")
+    assert (failed.code, "exited with 7" in failed.err) == (4, True)
 
 
 def test_nox_has_a_tagged_session_for_each_cell(tiny):

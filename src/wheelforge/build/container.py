@@ -13,7 +13,7 @@ from pathlib import Path
 
 import docker
 from wheelforge import process
-from wheelforge.build.engine import Task, frontend, terminal
+from wheelforge.build.engine import Task, frontend
 from wheelforge.build.job import (
     ADDED_TO,
     Job,
@@ -124,7 +124,7 @@ class DockerEngine:
         places = (job.snapshot(), _PROJECT, package if task.building else "/tmp/empty")
         command += [self._image(job), "sh", "-c", start, "sh", *map(str, places), *task.command(package)]
         if task.interactive:
-            process.interactive(command, env=_docker_environment() | job.secrets | terminal())
+            task.hand_over(command, _docker_environment() | job.secrets)
         else:
             self._execute(job, command, _docker_environment(), task.what, task.failure)
 

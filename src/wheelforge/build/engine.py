@@ -8,6 +8,7 @@ from typing import Protocol
 
 from cibuildwheel.frontend import BuildFrontendConfig
 
+from wheelforge import process
 from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.project import Project
 from wheelforge.errors import WheelforgeError
@@ -28,6 +29,11 @@ class Task:
     building: bool = False
     """With compilers, in the project's folder. Otherwise without them, in an empty folder."""
     interactive: bool = False
+
+    def hand_over(self, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> None:
+        """Run an interactive task's command on the user's terminal."""
+        if code := process.interactive(command, env={**env, "TERM": os.environ.get("TERM", "dumb")}, cwd=cwd):
+            raise self.failure(f"{self.what} exited with {code}")
 
 
 class Engine(Protocol):
@@ -52,7 +58,3 @@ def frontend(project: Project) -> BuildFrontendConfig:
     return BuildFrontendConfig(
         "build", ("--no-isolation", *(own.args if own.name.startswith("build") else ()))
     )
-
-
-def terminal() -> dict[str, str]:
-    return {"TERM": os.environ.get("TERM", "dumb")}

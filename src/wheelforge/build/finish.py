@@ -13,7 +13,7 @@ from wheelforge.wheel.linkage import read_linkage, set_search_path
 from wheelforge.wheel.merge import merge
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheel.relabel import relabel
-from wheelforge.wheel.tree import list_files
+from wheelforge.wheel.tree import installed_path, list_files
 
 _PORTABLE = re.compile(r"manylinux(1|2010|2014|_2_(\d|1\d|2[0-8]))_\w+")
 
@@ -61,7 +61,7 @@ def _link_to_other_wheels(cell: Cell, tree: Path) -> Iterator[str]:
         folders = [LIBRARIES[key].folder(cell.cuda) for key in used]
         if any(matches(soname, TORCH_SONAMES) for soname in linkage.needed):
             folders.append("torch/lib")
-        installed = Path(re.sub(r"^[^/]+\.data/(plat|pure)lib/", "", name)).parent
+        installed = installed_path(name).parent
         relative = [entry for entry in linkage.search_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
         relative += [f"$ORIGIN/{os.path.relpath(folder, installed)}" for folder in folders]
         if (wanted := tuple(dict.fromkeys(relative))) != linkage.search_path:

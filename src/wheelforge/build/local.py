@@ -11,7 +11,7 @@ from cibuildwheel.frontend import get_build_frontend_extra_flags, prepare_config
 from cibuildwheel.util.helpers import prepare_command
 
 from wheelforge import process
-from wheelforge.build.engine import Task, frontend, terminal
+from wheelforge.build.engine import Task, frontend
 from wheelforge.build.job import (
     ADDED_TO,
     Job,
@@ -89,7 +89,7 @@ class LocalEngine:
                 env = {**_host(job, scratch), "PATH": f"{task.venv}/bin:{_SYSTEM_PATH}", **task.env}
                 cwd = Path(env["HOME"])
             if task.interactive:
-                process.interactive(task.command(package), env={**env, **job.secrets, **terminal()}, cwd=cwd)
+                task.hand_over(task.command(package), {**env, **job.secrets}, cwd)
             else:
                 job.execute(task.command(package), env, cwd, task.what, task.failure)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,6 +34,15 @@ def shell_command(text: str, **places: Path) -> list[str]:
         return f'{outer}"${names[found[1]]}"{outer}'
 
     return ["sh", "-c", settings + re.sub(rf"(?<!\$)\{{({'|'.join(places)})\}}", word, text)]
+
+
+def prefer_wheel(venv: Path, wheel: Path) -> None:
+    """Keep the source tree from standing in for the wheel that is installed in this environment."""
+    site = next(venv.glob("lib/python*/site-packages"))
+    tops = {member.partition("/")[0].partition(".")[0] for member in read_wheel(wheel).members}
+    shutil.copyfile(_SCRIPT.with_name("prefer_wheel.py"), site / "_wheelforge.py")
+    packages = sorted(tops - {"test", "tests"})
+    (site / "_wheelforge.pth").write_text(f"import _wheelforge; _wheelforge.prefer(*{packages!a})\n")
 
 
 def import_commands(cell: Cell, wheel: Path) -> Iterator[list[str]]:

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelforge.build.engine import Engine, Task
 from wheelforge.build.job import Job
 from wheelforge.build.provision import Provision, torch_index
-from wheelforge.build.smoke import import_commands, shell_command, test_command
+from wheelforge.build.smoke import import_commands, prefer_wheel, shell_command, test_command
 from wheelforge.errors import CheckError, InputError
 from wheelforge.toolchain import pypi
 from wheelforge.toolchain.lock import PypiEntry
@@ -46,6 +46,7 @@ def try_wheel(job: Job, provision: Provision, engine: Engine, built: Path) -> No
     if cell.test or own_test:
         job.phase("testing")
         install([f"{wheel}{settings.test_extras}", *cell.test_requires, *settings.test_requires])
+        prefer_wheel(venv, wheel)
     if cell.test:
         run("the test", lambda project: test_command(cell, project, wheel))
     if own_test:

@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelforge.check.judge import Evidence
 from wheelforge.check.promise import Promise, promise_for
 from wheelforge.cuda import Gpu, Target, parse_targets
-from wheelforge.cuda.toolkit import Toolkit
+from wheelforge.cuda.toolkit import Toolkit, parse_driver
 from wheelforge.errors import InputError, UnavailableError
 from wheelforge.matrix.cell import Plan, PromisedGpu
 
@@ -74,7 +74,7 @@ def ask(
     return Question(
         targets=() if sm is None else parse_targets(" ".join(sm)),
         gpus=asked,
-        driver=local_driver if driver is None else _driver(driver),
+        driver=local_driver if driver is None else parse_driver(driver),
         allow_jit=allow_jit,
         strict=strict,
         require=tuple(require),
@@ -127,13 +127,5 @@ def _local() -> tuple[list[Gpu], int | None]:
         )
     gpus = [Gpu(device.sm) for device in found.devices]
     if found.version:
-        return gpus, _driver(found.version)
+        return gpus, parse_driver(found.version)
     return gpus, Toolkit(*found.cuda).release.ptx_driver if found.cuda else None
-
-
-def _driver(text: str) -> int:
-    if found := re.fullmatch(r"r?([1-9][0-9]{2,3})(\.[0-9]+){0,2}", text.strip().lower()):
-        return int(found[1])
-    raise InputError(
-        f"{text!r} is not a driver version: write what nvidia-smi calls Driver Version, such as 580"
-    )

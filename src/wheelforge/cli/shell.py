@@ -40,7 +40,15 @@ def run(arguments: argparse.Namespace) -> int:
         provision = Provision(job, session.lock, session.engine)
         command = ["bash", "--norc", *(["-c", arguments.line] if arguments.line else [])]
         env = {**matrix_environment(cell.variants[0]), "PS1": f"({cell.id}) \\w \\$ "}
-        task = Task(lambda _: command, "the shell", BuildError, env, provision.build_venv(), True, True)
+        task = Task(
+            lambda _: command,
+            "the shell",
+            BuildError,
+            env,
+            provision.build_venv(),
+            building=True,
+            interactive=True,
+        )
         progress.note(
             "You are in a copy of the project, which goes when you leave. Build: python -m build -wn"
         )

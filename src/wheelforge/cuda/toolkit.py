@@ -119,3 +119,12 @@ def driver_for_ptx(isa: tuple[int, int]) -> int | None:
     """The first driver in the table that compiles this PTX version; None if it is newer than all."""
     drivers = [*_OLDER_PTX_DRIVERS.items(), *((row.ptx_isa, row.ptx_driver) for row in _RELEASES.values())]
     return next((driver for known, driver in drivers if known >= isa), None)
+
+
+def parse_driver(text: str) -> int:
+    """The major version in `580`, `r580` or `580.65.06`."""
+    if found := re.fullmatch(r"r?([1-9][0-9]{2,3})(\.[0-9]+){0,2}", text.strip().lower()):
+        return int(found[1])
+    raise InputError(
+        f"{text!r} is not a driver version: write what nvidia-smi calls Driver Version, such as 580"
+    )

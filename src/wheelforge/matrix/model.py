@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from pydantic import BeforeValidator, Field, model_validator
 
 from wheelforge.cuda import Gpu, Target, Toolkit
+from wheelforge.cuda.toolkit import parse_driver
 from wheelforge.matrix import condition, values
 from wheelforge.matrix.condition import Point, Test
 from wheelforge.matrix.document import Items, Node, Pairs, Text, placed_like
@@ -204,7 +205,7 @@ class Check(Section):
     """Which files answer for which GPUs."""
     max_size: Size | None = None
     """The largest wheel that passes, such as `100 MiB`."""
-    min_driver: Annotated[Located[int], Scalar(values.driver, _NUMERIC)] | None = None
+    min_driver: Annotated[Located[int], Scalar(parse_driver, _NUMERIC)] | None = None
     """The oldest driver that the wheel must run on, such as `525`."""
     strict: Truth | None = None
     """Whether a probable stub is an error."""

@@ -160,13 +160,6 @@ def duration(text: str) -> int:
     return seconds
 
 
-def driver(text: str) -> int:
-    found = re.fullmatch(r"r?([1-9][0-9]{2,3})(?:\.[0-9]+){0,2}", text.strip().lower())
-    if found is None:
-        raise InputError(f"{text!r} is not a driver version: write one such as 525")
-    return int(found[1])
-
-
 def nvcc_flags(text: str) -> tuple[str, ...]:
     try:
         flags = tuple(shlex.split(text))

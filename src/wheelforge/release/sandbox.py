@@ -11,9 +11,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelforge import process
+from wheelforge.build.smoke import prefer_wheel
 from wheelforge.errors import CheckError, InputError, UnavailableError
 from wheelforge.redaction import redact
-from wheelforge.wheel.contents import read_wheel
 
 _PIP_FOR_OTHERS = Version("22.3")  # The first that installs into another environment.
 _DESCRIBE = """
@@ -44,21 +44,6 @@ for package in importlib.metadata.distributions():
                 str(path), entry.module, entry.attr)
             path.write_text('#!/bin/sh\\nexec %s "$@"\\n' % shlex.join([sys.executable, "-c", code]))
             path.chmod(0o755)
-"""
-# `python {project}/test.py` and pytest put the source tree first on the path, where it would hide the wheel.
-_PREFER_WHEEL = """
-import pathlib, sys, sysconfig
-folder = sysconfig.get_path("platlib")
-pathlib.Path(folder, "_wheelforge.pth").write_text("import _wheelforge\\n")
-pathlib.Path(folder, "_wheelforge.py").write_text('''
-import importlib.machinery, sys
-class Finder:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        spec = importlib.machinery.PathFinder.find_spec(name, [%a]) if name in %a else None
-        return spec if spec and spec.origin else None
-sys.meta_path.insert(0, Finder)
-''' % (folder, sys.argv[1:]))
 """
 # Each of these could put other code in the wheel's place, or switch the test's assertions off.
 _DROPPED = (
@@ -128,8 +113,7 @@ class Sandbox:
         # First and alone, so that a copy among the machine's packages cannot count as installed.
         if self.run([*pip, "--no-deps", "--no-index", wheel]):
             raise CheckError(f"pip does not install {wheel.name} for {self.interpreter.path}")
-        tops = {member.partition("/")[0].partition(".")[0] for member in read_wheel(wheel).members}
-        self._prepare([python, "-c", _PREFER_WHEEL, *sorted(tops - {"test", "tests"})], "set up imports")
+        prefer_wheel(self.folder / "env", wheel)
         if site_packages:
             self._prepare([python, "-c", _BORROW, *self.interpreter.site_packages], "use its packages")
         self._prepare([*pip, wheel, *requirements], "install what the wheel and its test require")

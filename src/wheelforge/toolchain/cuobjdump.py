@@ -12,9 +12,13 @@ _FOR_OLD_CODE = Toolkit(12, 9)
 _RELEASE = re.compile(r"release (\d+)\.(\d+)")
 
 
-def find_cuobjdump(cuda: Toolkit | None) -> Path:
+def cuobjdump_version(cuda: Toolkit | None) -> Toolkit:
     """`cuda` is the newest toolkit that made the code to be read, if that is known."""
-    wanted = max(cuda or _FOR_OLD_CODE, _FOR_OLD_CODE)
+    return max(cuda or _FOR_OLD_CODE, _FOR_OLD_CODE)
+
+
+def find_cuobjdump(cuda: Toolkit | None) -> Path:
+    wanted = cuobjdump_version(cuda)
     installed = shutil.which("cuobjdump")
     if installed and (version := _version(installed)) and version.major == wanted.major and version >= wanted:
         return Path(installed)

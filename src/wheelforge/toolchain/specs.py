@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from wheelforge.cuda import Toolkit
 from wheelforge.toolchain.conda import conda_subdir
+from wheelforge.toolchain.cuobjdump import cuobjdump_version
 from wheelforge.toolchain.libraries import LIBRARIES
 
 TOOLS_PYTHON = "3.12"
@@ -37,8 +38,7 @@ def python_specs(python: str) -> list[str]:
 
 
 def cuobjdump_specs(cuda: Toolkit) -> list[str]:
-    """12.9 reads all that came before it; the 13 series aborts on some of that."""
-    return [f"cuda-cuobjdump={max(cuda, Toolkit(12, 9))}"]
+    return [f"cuda-cuobjdump={cuobjdump_version(cuda)}"]
 
 
 def image_specs(cpu: str) -> list[str]:

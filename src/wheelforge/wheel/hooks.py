@@ -1,13 +1,12 @@
 """Making a wheel's own modules start the loader, before any of them can open a library."""
 
 import io
-import re
 import tokenize
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from wheelforge.errors import BuildError
-from wheelforge.wheel.tree import list_files
+from wheelforge.wheel.tree import installed_path, list_files
 
 _MARK = "# Added by wheelforge: picks this GPU's libraries."
 _LAYOUT = (tokenize.COMMENT, tokenize.NL)
@@ -16,7 +15,7 @@ _LAYOUT = (tokenize.COMMENT, tokenize.NL)
 def add_hooks(tree: Path, loader_package: str, extensions: Collection[str]) -> None:
     """Edit the outermost Python files, and write a stub for each extension module that has none above it."""
     # A `.pth` file would need no edit, but is ignored under `pip install --target` and costs every start.
-    installed = {_installed(name): tree / name for name in list_files(tree)}
+    installed = {installed_path(name): tree / name for name in list_files(tree)}
     compiled = {path.parent for path in installed if path.match("__init__*.so")}
     packages = {path.parent for path in installed if path.name == "__init__.py"} - compiled
     call = f'__import__("{loader_package}")'
@@ -37,10 +36,6 @@ def add_hooks(tree: Path, loader_package: str, extensions: Collection[str]) -> N
             (tree / module).mkdir(exist_ok=True)
             stub = f"{_MARK}\n{call}.become(__name__, {name!r})\n"
             (tree / module / "__init__.py").write_text(stub, encoding="utf-8")
-
-
-def _installed(member: str) -> PurePosixPath:
-    return PurePosixPath(re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member))
 
 
 def _is_outermost(module: PurePosixPath, packages: Collection[PurePosixPath]) -> bool:

@@ -1,6 +1,7 @@
 """An unpacked wheel."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
@@ -24,6 +25,11 @@ def list_files(folder: Path) -> list[str]:
         if path.is_file():
             files.append(path.relative_to(folder).as_posix())
     return sorted(files)
+
+
+def installed_path(member: str) -> PurePosixPath:
+    """Where an installer puts a file, below site-packages."""
+    return PurePosixPath(re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member))
 
 
 def find_dist_info(folder: Path) -> Path:
