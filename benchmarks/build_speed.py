@@ -59,11 +59,16 @@ def matrix(folder):
 
 
 def torch(folder):
-    project, cells = prepared(ROOT / "examples" / "torch_extension", folder)
-    first, *further = (timed(ours, project, "built", "--only", each.cell.id) for each in cells)
-    for each, seconds in zip(cells[1:], further, strict=True):
-        name = f"torch: Python {each.cell.python}, against our first Python"
-        yield name, first, seconds, "at most half", seconds <= first / 2
+    """The baseline here is our own first Python, since the question is what a further one adds."""
+    project, (oldest, second, *rest) = prepared(ROOT / "examples" / "torch_extension", folder)
+    first = timed(ours, project, "built", "--only", oldest.cell.id)
+    alone = timed(ours, project, "built", "--only", second.cell.id)
+    yield "torch: a further Python, built alone", first, alone, "at most half", alone <= first / 2
+
+    shutil.rmtree(project.wheelhouse)
+    project.cache = cache_with_downloads(folder / "another cache")
+    each = (timed(ours, project, "built") - first) / (1 + len(rest))
+    yield "torch: each further Python of a cold matrix", first, each, "at most half", each <= first / 2
 
 
 def main():

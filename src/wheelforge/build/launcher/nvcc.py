@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import python_free
-from .preprocessed import with_stable_names
+from .preprocessed import includes_python, with_stable_names
 from .recipe import Recipe, Step, after, read_recipe
 from .settings import Settings
 from .shortcut import Shortcut
@@ -47,9 +47,8 @@ def compile_cuda(command: Sequence[str], settings: Settings) -> bool:
         shortcut = Shortcut(recipe, Path(folder), settings)
         printed = shortcut.take(compilation.object)
         if printed is None:
-            if not compilation.preprocess():
+            if not compilation.compile():
                 return False
-            compilation.compile()
             printed = b"".join(dict.fromkeys(compilation.printed))
             shortcut.keep(compilation.keys, compilation.files, printed)
     if recipe.dependency_file:
@@ -69,24 +68,31 @@ class _Compilation:
         self.printed: list[bytes] = []
         os.environ.update({k: v for k, v in recipe.env.items() if k.endswith(("PATH", "_DIR"))})
 
-    def preprocess(self) -> bool:
-        """False if the text does not hold all that the compiler will read."""
+    def compile(self) -> bool:
+        """False if the preprocessed text does not hold all that the compiler will read."""
 
-        def one(step: Step) -> bool:
-            self.printed.append(run(step, self.settings))
-            output = Path(after(step, "-o") or "")
-            text, files = with_stable_names(output.read_bytes(), self.settings)
-            output.write_bytes(text)
-            self.files.update(files)
-            return not reads_other_files(text)
+        def prepare(step: Step) -> bool:
+            if not self._preprocess(step):
+                return False
+            if step is self.recipe.preprocess[0]:
+                self._split_off_host_code()
+            return True
 
-        return all(self._each(one, self.recipe.preprocess))
-
-    def compile(self) -> None:
-        self._split_off_host_code()
+        # cudafe++ takes longest, so the targets are preprocessed beside it.
+        if not all(self._each(prepare, self.recipe.preprocess)):
+            return False
         if not self._compile_without_python():
             self._each(self._device, self.recipe.cicc)
             self._host()
+        return True
+
+    def _preprocess(self, step: Step) -> bool:
+        self.printed.append(run(step, self.settings))
+        output = Path(after(step, "-o") or "")
+        text, files = with_stable_names(output.read_bytes(), self.settings)
+        output.write_bytes(text)
+        self.files.update(files)
+        return not reads_other_files(text)
 
     def _split_off_host_code(self) -> None:
         """Run cudafe++, which also makes the id that goes into the names of the file's private symbols."""
@@ -105,7 +111,7 @@ class _Compilation:
 
     def _compile_without_python(self) -> bool:
         """Take device code from a text that is the same for every Python. False where that is not sound."""
-        if not any(file.endswith("/Python.h") for file in self.files):
+        if not includes_python(self.files):
             return False
         context = python_free.context(self.files, self.recipe.preprocess[0], self.settings)
         sources = [self._source(step) for step in self.recipe.cicc]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 
 from .settings import Settings
@@ -22,3 +23,7 @@ def with_stable_names(text: bytes, settings: Settings) -> tuple[bytes, list[str]
         lambda found: b'\n# %b "%b"%b' % (found[1], stable(found[2]), found[3]), b"\n" + text
     )
     return renamed[1:], [file for file in files if not file.startswith("<") and not file.endswith("//")]
+
+
+def includes_python(files: Iterable[str]) -> bool:
+    return any(file.endswith("/Python.h") for file in files)

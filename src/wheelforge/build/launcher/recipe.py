@@ -17,6 +17,7 @@ Step = list[str]
 class Recipe:
     env: dict[str, str] = field(default_factory=dict)
     preprocess: list[Step] = field(default_factory=list)
+    """The host's comes first."""
     cudafe: list[Step] = field(default_factory=list)
     cicc: list[Step] = field(default_factory=list)
     ptxas: list[Step] = field(default_factory=list)
@@ -45,7 +46,8 @@ def read_recipe(command: Sequence[str], folder: Path) -> Recipe | None:
         return None
     if not recipe.cicc or any(len(steps) != 1 for steps in (recipe.cudafe, recipe.fatbinary, recipe.host)):
         return None
-    if any(UNCACHEABLE.search(word) for word in recipe.host[0]):
+    recipe.preprocess.sort(key=lambda step: after(step, "-o") not in recipe.cudafe[0])
+    if not recipe.preprocess or any(UNCACHEABLE.search(word) for word in recipe.host[0]):
         return None
     tools = (*recipe.cudafe, *recipe.cicc, *recipe.ptxas, *recipe.fatbinary)
     return None if any(_names_other_file(step) for step in tools) else recipe

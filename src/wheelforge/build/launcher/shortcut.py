@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import store
-from .preprocessed import with_stable_names
+from .preprocessed import includes_python, with_stable_names
 from .recipe import Recipe, Step, after
 from .settings import Settings
 from .steps import StepFailed, macro_flags, program_identity, run, without_search_paths
@@ -24,8 +24,11 @@ class Shortcut:
         self.files: set[str] = set()
         self._key: str | None = None
         try:
+            texts = [self._skim(recipe.preprocess[0])]
+            if includes_python(self.files):
+                return  # It would miss for every Python, and such files are the slowest to look at.
             with ThreadPoolExecutor(settings.jobs) as pool:
-                texts = list(pool.map(self._skim, recipe.preprocess))
+                texts += pool.map(self._skim, recipe.preprocess[1:])
         except StepFailed:
             return  # gcc refuses a few constructs in this mode, and a real error shows in the real run.
         steps = (
