@@ -1,6 +1,6 @@
-"""How the time and memory of `wheelforge check` grow with the number of kernels.
+"""How time and memory grow: of `check` with the number of kernels, and of `plan` with that of cells.
 
-    python benchmarks/check_scaling.py
+    python benchmarks/scaling.py
 
 The wheels are synthetic: 100 kernels to a fatbin, names of 200 characters, four targets. torch has about
 20,000 kernels.
@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from measuring import check
+from measuring import check, run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import binary_samples as samples
@@ -33,17 +33,29 @@ def write_wheel(path, kernels):
     path.write_bytes(samples.zipped(members))
 
 
-def main():
+def kernels_table():
     print("| Kernels | Seconds | Peak, MB |\n|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1) as pool:
         wheel = Path(folder, "demo-1.0-py3-none-linux_x86_64.whl")
         for kernels in (2_000, 20_000, 200_000):
-            pool.submit(
-                write_wheel, wheel, kernels
-            ).result()  # Aside, or its memory would count as the check's.
+            # Aside, or its memory would count as the check's.
+            pool.submit(write_wheel, wheel, kernels).result()
             cost = min((check(wheel) for _ in range(3)), key=lambda cost: cost.seconds)
             print(f"| {kernels:,} | {cost.seconds:.2f} | {cost.megabytes:.0f} |", flush=True)
 
 
+def cells_table():
+    print("\n| Cells | Seconds | Peak, MB |\n|--:|--:|--:|")
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        for cells in (1_000, 10_000, 50_000):
+            sets = "".join(f"  s{number}: [80, 86, 90+ptx]\n" for number in range(cells // 25))
+            axes = "cuda: [12.6, 12.8, 12.9, 13.0, 13.2]\npython: [3.10, 3.11, 3.12, 3.13, 3.14]\n"
+            Path(file.name).write_text(f"{axes}sm:\n{sets}")
+            cost, code = run([sys.executable, "-m", "wheelforge", "plan", "-m", file.name])
+            assert code == 0
+            print(f"| {cells:,} | {cost.seconds:.2f} | {cost.megabytes:.0f} |", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    kernels_table()
+    cells_table()
