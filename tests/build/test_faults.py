@@ -181,10 +181,11 @@ def test_a_file_that_does_not_match_its_pinned_hash_is_refused(tiny):
     assert (run.code, "hash mismatch" in run.err.lower()) == (3, True)
 
 
-def test_a_build_past_its_time_limit_is_stopped(tiny):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_build_past_its_time_limit_is_stopped(tiny, engine):
     tiny.setup(before=HANG)
-    tiny.write("matrix.yaml", MATRIX + "timeout: 2s\n")
-    run = tiny.build()
+    tiny.write("matrix.yaml", MATRIX + "timeout: 3s\n")
+    run = tiny.build(engine=engine)
     assert (run.code, "time limit" in run.err) == (4, True)
     assert Path(run.cell["log"]).exists()
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import tempfile
+import threading
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
 from wheel_trees import TAG, make_tree
 
+from wheelforge import process
 from wheelforge.errors import InputError
 from wheelforge.wheel import archive, contents
 from wheelforge.wheel.archive import pack, unpack
@@ -200,3 +202,11 @@ def test_damage_to_any_byte_is_refused_or_changes_no_content(tmp_path):
         with contextlib.suppress(InputError):
             unpack(wheel, tmp_path / str(place))
             assert (tmp_path / str(place) / "a").read_text() == "content"
+
+
+def test_a_stop_ends_packing_and_leaves_no_wheel(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_stopping", threading.Event())
+    process.stop_all()
+    with pytest.raises(process.Stopped):
+        pack(make_tree(tmp_path / "tree"), tmp_path / "out", epoch=0)
+    assert list((tmp_path / "out").iterdir()) == []

@@ -14,9 +14,15 @@ def settings_digest(cell: Cell) -> str:
 
 def _plain(value: object) -> object:
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        # Without defaults, so that a key added in a later release leaves stored manifests valid.
+        given = {field: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: _plain(item) for field, item in given.items() if item != _default(field)}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return value
+
+
+def _default(field: "dataclasses.Field[object]") -> object:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

@@ -4,13 +4,15 @@ import base64
 import csv
 import hashlib
 import io
-import shutil
 import stat
 import tempfile
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
+from wheelforge import process
 from wheelforge.errors import InputError
 from wheelforge.text import format_size
 from wheelforge.wheel.contents import open_wheel
@@ -37,9 +39,16 @@ def unpack(wheel: Path, folder: Path) -> None:
             path = folder / info.filename
             path.parent.mkdir(parents=True, exist_ok=True)
             with archive.open(info) as source, path.open("xb") as target:
-                shutil.copyfileobj(source, target, _CHUNK)
+                target.writelines(_chunks(source))
             # The owner can always read and write: later steps edit the tree.
             path.chmod((info.external_attr >> 16 & 0o777 or 0o644) | 0o600)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """A library of gigabytes takes minutes, which a run that is told to stop does not have."""
+    while chunk := file.read(_CHUNK):
+        process.raise_if_stopping()
+        yield chunk
 
 
 def _over_limits(members: list[zipfile.ZipInfo]) -> str | None:
@@ -120,7 +129,7 @@ def _store(archive: zipfile.ZipFile, folder: Path, name: str, epoch: int) -> tup
     info.file_size = status.st_size  # From this zipfile knows whether the entry needs zip64.
     digest = hashlib.sha256()
     with (folder / name).open("rb") as source, archive.open(info, "w") as target:
-        while chunk := source.read(_CHUNK):
+        for chunk in _chunks(source):
             digest.update(chunk)
             target.write(chunk)
     return (
