@@ -239,6 +239,25 @@ def test_a_library_that_the_package_does_not_import_is_loaded_too(tiny):
     assert "undefined symbol: absent" in run.err
 
 
+def test_libraries_that_clash_as_alternatives_each_load(tiny):
+    registers = """
+        #include <cstdlib>
+        static int once = getenv("REGISTERED") ? (abort(), 0) : setenv("REGISTERED", "1", 1);
+    """
+    tiny.write("module.cpp", MODULE + registers)
+    tiny.write("other.cpp", MODULE.replace("_C", "_cpu") + registers)
+    other = 'ext_modules=[Extension("tiny._cpu", ["other.cpp"]), '
+    tiny.write("setup.py", (tiny.folder / "setup.py").read_text().replace("ext_modules=[", other))
+    assert "loaded ./tiny/_cpu." in Path(tiny.build().passed().cell["log"]).read_text()
+
+
+def test_a_module_whose_start_fails_is_not_delivered(tiny):
+    tiny.write("tiny/__init__.py", "")
+    tiny.write("module.cpp", MODULE.replace("PyModuleDef_Init(&definition)", "nullptr"))
+    run = tiny.build()
+    assert (run.code, "cannot load tiny/_C." in run.err) == (1, True)
+
+
 def test_an_abi3_project_is_compiled_once_even_cell_by_cell(tiny):
     tiny.write("matrix.yaml", "cuda: 13.0\npython: [3.11, 3.12]\nsm: [80]\nlabel: name\n")
     tiny.setup(

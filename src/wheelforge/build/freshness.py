@@ -68,7 +68,7 @@ class Freshness:
             "the matrix's settings": manifest.settings != self.settings,
             "the lock": manifest.lock
             != self._session.lock.digest(self._family.get(manifest.builder, self._cell)),
-            "the commit, the engine, a passed variable or wheelforge": manifest.context != self.context,
+            "the commit, engine, passed variables or wheelforge": manifest.context != self.context,
         }
         what = " and ".join(name for name, differs in changed.items() if differs)
         return f"{what} changed" if what else "its wheel is missing or damaged"

@@ -1,35 +1,54 @@
-"""`import_wheel NAME...`: import each module, then load each library, which is named by its path."""
+"""`import_wheel NAME...`: import each module, and load each library, which is named by its path.
+
+A wheel may hold alternatives, such as `_ops_cpu.so` and `_ops_cuda.so`, that clash in one process. So each
+library is loaded in a process of its own: before the packages are imported, or failing that, after.
+"""
 
 import ctypes
 import importlib
+import importlib.util
 import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 
 
-def load(library: str) -> None:
+def module_name(library: str) -> "str | None":
+    """None if Python could not import it."""
     module, _, suffix = library.replace("/", ".").partition(
         ".cpython-" if ".cpython-" in library else ".abi3"
     )
     module = module if suffix else module.removesuffix(".so")
-    if library.endswith(".so") and all(part.isidentifier() for part in module.split(".")):
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            # By then the loader has mapped it and bound its symbols: it is a plain library.
-            if "does not define module export function" not in str(error):
-                raise
-    else:
-        ctypes.CDLL(f"{sysconfig.get_path('platlib')}/{library}")
+    return module if library.endswith(".so") and all(map(str.isidentifier, module.split("."))) else None
 
 
-def load_alone(library: str) -> bool:
-    """In a process of its own, since libraries meant as alternatives may clash."""
+def load(library: str, import_module: Callable[[str, str], object]) -> None:
+    path, module = f"{sysconfig.get_path('platlib')}/{library}", module_name(library)
+    if module is None:
+        ctypes.CDLL(path)
+        return
+    try:
+        import_module(module, path)
+    except ImportError as error:
+        # By then the loader has mapped it and bound its symbols: it is a plain library.
+        if "does not define module export function" not in str(error):
+            raise
+
+
+def without_its_package(module: str, path: str) -> None:
+    spec = importlib.util.spec_from_file_location(module, path)
+    assert spec and spec.loader
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+def loads(library: str, *, alone: bool) -> bool:
     child = os.fork()
     if child == 0:
         try:
-            load(library)
+            if alone:  # A failure here is not the last word.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            load(library, without_its_package if alone else lambda name, _: importlib.import_module(name))
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -38,10 +57,13 @@ def load_alone(library: str) -> bool:
 
 
 def main(names: list[str]) -> None:
+    if names[:1] == ["torch"]:
+        importlib.import_module("torch")
+    loaded = {name for name in names if name.startswith("./") and loads(name[2:], alone=True)}
     for name in names:
         if not name.startswith("./"):
             importlib.import_module(name)
-        elif not load_alone(name[2:]):
+        elif name not in loaded and not loads(name[2:], alone=False):
             raise ImportError(f"cannot load {name[2:]}")
         print("loaded", name, flush=True)
 
