@@ -11,6 +11,7 @@ import pytest
 import toolkit
 from conftest import CORPUS
 
+from wheelforge import check_file
 from wheelforge.binary import cuobjdump, native
 from wheelforge.binary.compare import disagreements
 
@@ -137,8 +138,9 @@ def test_cupy():
 
 @pytest.mark.slow
 def test_xformers():
-    found = [stubs("xformers-0.0.32.post2", "xformers/flash_attn_3/_C.so", t) for t in ("sm_80", "sm_90a")]
-    assert found == [1036, 792]
+    result = check_file(corpus.fetch(CORPUS / "xformers-0.0.32.post2.json"), gpus="8.0, 9.0")
+    parts = [part for gpu in result.gpus.values() for part in gpu.coverage if "flash_attn_3" in part.binary]
+    assert [len(part.stubs) for part in parts] == [1036, 792]
 
 
 @pytest.mark.slow

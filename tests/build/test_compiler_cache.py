@@ -178,6 +178,13 @@ def test_an_edit_that_a_quick_look_could_miss(nvcc, source, file, text):
     assert nvcc("-Ilate", TARGETS[1]) == nvcc("-Ilate", TARGETS[1], cached=False) != before
 
 
+def test_the_flags_of_a_typical_torch_project_go_through_the_cache(nvcc):
+    flags = ("-Ilate", "-lineinfo", "--ptxas-options=-v", "--use_fast_math", "--threads", "4", *TARGETS[:2])
+    first = nvcc(*flags)
+    assert (nvcc(*flags), nvcc.steps) == (first, {"reused": 6})
+    assert "registers" in nvcc.said
+
+
 def test_the_date_is_an_input(nvcc):
     nvcc.write("k.cu", "__global__ void fill(int* out) { *out = __DATE__[10]; }")
     assert nvcc(TARGETS[0], SOURCE_DATE_EPOCH="400000000") != nvcc(TARGETS[0], SOURCE_DATE_EPOCH="500000000")

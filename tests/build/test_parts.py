@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from wheelforge.build import resources
-from wheelforge.build.launcher.targets import with_cell_targets
+from wheelforge.build.launcher.settings import Settings
+from wheelforge.build.launcher.steps import job_slots, run_directly
+from wheelforge.build.launcher.targets import with_cell_targets, without_threads
 from wheelforge.build.smoke import shell_command
 from wheelforge.errors import InputError
 from wheelforge.matrix.load import plan_from
@@ -114,3 +116,21 @@ def test_a_lock_solves_once_and_keeps_what_another_run_added(tmp_path, monkeypat
     assert [Lock(path, "frozen").conda(key, ["a"], pytest.fail).pins for key in ("one", "two")] == [
         entry.pins
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [("--threads 4 -c", "-c"), ("-t0 -t=2 -t 8 --threads=3 a.cu", "a.cu"), ("-Xlinker --threads=4 -t",) * 2],
+)
+def test_a_projects_own_threads_are_dropped(given, kept):
+    assert without_threads(given.split()) == kept.split()
+
+
+def test_plain_nvcc_gets_a_thread_for_each_free_slot(tmp_path, capfd):
+    for number in "012":
+        (tmp_path / number).touch()
+    settings = Settings(None, "", str(tmp_path), 3, "", {})
+    with job_slots(settings):
+        run_directly(["echo"], settings, targets=9)
+    run_directly(["echo"], settings, targets=1)
+    assert capfd.readouterr().out == "--threads=2\n\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .settings import Settings
 from .steps import StepFailed, run_directly
-from .targets import with_cell_targets
+from .targets import count_targets, with_cell_targets, without_threads
 
 
 def main(kind: str, compiler: str, *words: str) -> int:
@@ -14,7 +14,10 @@ def main(kind: str, compiler: str, *words: str) -> int:
     # The gcc that nvcc calls must not come back here and wait for a second job slot.
     os.environ["WHEELFORGE_NESTED"] = "1"
     if kind == "nvcc":
-        command = [compiler, *with_cell_targets(words, os.environ), *settings.prefix_maps("-Xcompiler=")]
+        for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"):
+            os.environ[name] = " ".join(without_threads(os.environ.get(name, "").split(" ")))
+        own = with_cell_targets(without_threads(words), os.environ)
+        command = [compiler, *own, *settings.prefix_maps("-Xcompiler=")]
     else:
         command = [compiler, *words, *settings.prefix_maps("")]
     # CMake's probes read the compiler's own chatter, and have random names.
@@ -23,7 +26,7 @@ def main(kind: str, compiler: str, *words: str) -> int:
     )
     try:
         if probing or not _cached(kind, command, settings):
-            return run_directly(command, settings)
+            return run_directly(command, settings, 1 if probing else count_targets(command))
     except StepFailed as failure:
         sys.stderr.buffer.write(failure.output)
         return failure.returncode

@@ -80,5 +80,5 @@ def _names_other_file(step: Step) -> bool:
     return any(
         os.path.isfile(word.rpartition("=")[2])  # noqa: PTH113 (Path.is_file raises on a long word)
         for before, word in zip(step, step[1:], strict=False)  # noqa: RUF007
-        if not before.startswith("--orig_src_")
+        if not before.startswith("--orig_src_") and not word.startswith("--ident=")
     )

@@ -26,29 +26,34 @@ class StepFailed(Exception):
 
 
 @contextlib.contextmanager
-def job_slot(settings: Settings) -> Iterator[None]:
-    """One of the machine's job slots. They bound the product of cells, jobs and threads."""
+def job_slots(settings: Settings, most: int = 1) -> Iterator[int]:
+    """At least one of the machine's job slots. They bound the product of cells, jobs and threads."""
     while True:
-        for number in range(settings.jobs):
-            with Path(settings.slots, str(number)).open() as slot:
-                try:
-                    fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
-                yield
+        with contextlib.ExitStack() as stack:
+            taken = 0
+            for number in range(settings.jobs):
+                if taken < most:
+                    slot = stack.enter_context(Path(settings.slots, str(number)).open())
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        taken += 1
+            if taken:
+                yield taken
                 return
         time.sleep(0.02)
 
 
-def run_directly(command: Sequence[str], settings: Settings) -> int:
-    with job_slot(settings):
-        returncode = subprocess.call(command, close_fds=False)
+def run_directly(command: Sequence[str], settings: Settings, targets: int = 1) -> int:
+    """nvcc gets a thread for each slot that is free, up to its number of targets."""
+    with job_slots(settings, targets) as taken:
+        threads = [f"--threads={taken}"] if taken > 1 else []
+        returncode = subprocess.call([*command, *threads], close_fds=False)
     return _checked(command, returncode, b"", allow_failure=True)
 
 
 def run(command: Sequence[str], settings: Settings, cwd: Path | None = None) -> bytes:
     """Return what the command printed, or raise StepFailed."""
-    with job_slot(settings):
+    with job_slots(settings):
         done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     _checked(command, done.returncode, done.stdout)
     return done.stdout

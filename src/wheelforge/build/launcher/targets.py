@@ -1,4 +1,4 @@
-"""Giving nvcc the cell's targets where the project's command does not."""
+"""What is changed in nvcc's command: it gets the cell's targets where it has none, and our threads."""
 
 import json
 import re
@@ -34,3 +34,23 @@ def _respelt(words: Sequence[str], exact: Mapping[str, str]) -> list[str]:
 
 def _gencode(targets: Sequence[str]) -> list[str]:
     return [f"-gencode=arch=compute_{target.partition('_')[2]},code={target}" for target in targets]
+
+
+def count_targets(words: Sequence[str]) -> int:
+    return max(1, sum(word.startswith(("-gencode", "--generate-code")) for word in words))
+
+
+def without_threads(words: Sequence[str]) -> list[str]:
+    """A project's own `--threads` would multiply with the jobs, past what fits in memory."""
+    kept: list[str] = []
+    for word in words:
+        if word.isdecimal() and kept and kept[-1] in ("-t", "--threads") and not _is_forwarded(kept[:-1]):
+            kept.pop()
+        elif not re.fullmatch(r"(-t=?|--threads=)\d+", word) or _is_forwarded(kept):
+            kept.append(word)
+    return kept
+
+
+def _is_forwarded(before: Sequence[str]) -> bool:
+    """Whether the next word is an option for another program, as after `-Xlinker`."""
+    return bool(before) and re.fullmatch(r"-X\w+|--\w+-options", before[-1]) is not None
