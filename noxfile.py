@@ -19,7 +19,8 @@ def run_python(session: nox.Session, *words: str) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests of CI. Arguments after `--` go to pytest."""
-    run_python(session, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *session.posargs)
+    parallel = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
+    run_python(session, "-m", "pytest", *parallel, *session.posargs)
 
 
 @nox.session
