@@ -14,6 +14,7 @@ from wheelforge.build.job import build_environment, matrix_environment
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.matrix.load import load_plan
+from wheelforge.toolchain.pypi import tell_headers_apart
 
 pytestmark = pytest.mark.toolchain
 TARGETS = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 90)]
@@ -183,6 +184,16 @@ def test_the_flags_of_a_typical_torch_project_go_through_the_cache(nvcc):
     first = nvcc(*flags)
     assert (nvcc(*flags), nvcc.steps) == (first, {"reused": 6})
     assert "registers" in nvcc.said
+
+
+def test_twin_headers_of_a_requirement_are_both_read_whenever_they_were_unpacked(nvcc):
+    for name in ("site/a.h", "site/b.h"):
+        nvcc.write(name, "#pragma once\n1,\n")
+        os.utime(nvcc.folder / name, (1, 1))
+    nvcc.write("h.c", 'char ones[] = {\n#include "site/a.h"\n#include "site/b.h"\n};\n')
+    assert nvcc(program="gcc", source="h.c") == b"\1"
+    tell_headers_apart(nvcc.folder / "site")
+    assert nvcc(program="gcc", source="h.c") == b"\1\1"
 
 
 def test_the_date_is_an_input(nvcc):

@@ -7,12 +7,14 @@ import pytest
 import requests
 from projects import Project, cache_with_downloads, member
 
+from wheelforge.release.destinations import PYPI_INDEX
+
 pytestmark = [pytest.mark.slow, pytest.mark.toolchain]
 MATRIX = "project: {sdist}\ncuda: 13.0\ntorch: 2.11.0\npython: 3.12\nsm: [80, 90]\n"
 
 
 def from_pypi(tmp_path, name, version, extra=""):
-    page = f"https://pypi.org/simple/{name.replace('_', '-')}/"
+    page = f"{PYPI_INDEX}/{name.replace('_', '-')}/"
     sdist = f"{name}-{version}.tar.gz"
     link = re.search(rf'href="([^"]*{re.escape(sdist)})[#"]', requests.get(page, timeout=60).text)[1]
     project = Project(tmp_path, cache_with_downloads(tmp_path / "cache"))

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 import tomllib
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -83,8 +84,21 @@ def shared_venv(python: Path, requires: Sequence[str], pins: Pins, index: str | 
     def fill(folder: Path) -> None:
         create_venv(folder, python)
         install(folder, requires, pins, index, "--compile-bytecode")
+        tell_headers_apart(site_packages(folder))
 
     return ensure_folder(cache_folder() / "environments" / digest(python, sorted(requires), pins)[:16], fill)
+
+
+def tell_headers_apart(site: Path) -> None:
+    """Give each header a time of its own.
+
+    Under `#pragma once`, gcc takes files of equal content and time for one. torch has such twins, so the
+    preprocessed text, and with it the cache's key, would depend on which were unpacked in the same second.
+    """
+    for path in site.rglob("*"):
+        if path.suffix in (".h", ".hpp", ".cuh") and not path.is_symlink():
+            seconds = 10**9 + zlib.crc32(bytes(path.relative_to(site))) % 2**28
+            os.utime(path, (seconds, seconds))
 
 
 def site_packages(venv: Path) -> Path:
