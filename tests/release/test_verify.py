@@ -4,6 +4,7 @@ import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import matrices
 import pytest
 from release_wheels import fatbin, serving, wheel_for
 
@@ -15,6 +16,8 @@ from wheelforge.digest import file_digest
 from wheelforge.matrix.load import load_plan
 from wheelforge.release import destinations
 from wheelforge.release.record import Record, record_path, write_record
+from wheelforge.release.verify import _installs_in
+from wheelforge.wheel.name import WheelName
 
 pytestmark = pytest.mark.toolchain
 
@@ -229,3 +232,8 @@ def test_github_refuses_large_renamed_and_too_many_assets(tmp_path):
     reasons = [problem.message for problem in destinations.github_refusals([wheel], 998)]
     for reason, expected in zip(reasons, ["2 GiB", "'!'", "1,001"], strict=True):
         assert expected in reason
+
+
+@pytest.mark.parametrize("tag", ["cp311-cp312-manylinux_2_28_x86_64", "cp312-cp312-any"])
+def test_tags_that_no_installer_takes_serve_no_cell(tag):
+    assert not _installs_in(WheelName.parse(f"a-1-{tag}.whl"), matrices.cell(python="3.12"))

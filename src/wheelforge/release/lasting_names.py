@@ -4,8 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from wheelforge.check.names import demangle
-from wheelforge.check.names import without_last as without_last
+from wheelforge.check.names import demangle, without_last
 
 # CUB and Thrust put their version and the target list into a namespace, and name tunings by the newest SM.
 _CUB_NAMESPACE = re.compile(r"\b(?:(?:CUB|THRUST)_[0-9]\w*|_V_[0-9]\w*)::")

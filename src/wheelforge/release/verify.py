@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from packaging import tags
 from packaging.version import InvalidVersion, Version
 
 from wheelforge.build import manifest as manifests
 from wheelforge.build.source import source_digest
-from wheelforge.check.cells import has_tags
 from wheelforge.check.files import check_file
 from wheelforge.check.promise import promise_for
 from wheelforge.check.result import FileResult
@@ -112,8 +112,18 @@ def _faults(
     elif pins[compiled_in] not in (None, manifest.lock):
         yield "stale", "it was built with other pins than the lock file holds. Build it again"
     for cell in cells:
-        if not has_tags(WheelName.parse(wheel.path.name), cell):
+        if not _installs_in(WheelName.parse(wheel.path.name), cell):
             yield "altered", f"its manifest names {cell.id}, whose Python or platform cannot install it"
+
+
+def _installs_in(name: WheelName, cell: Cell) -> bool:
+    version = tuple(map(int, cell.python.removesuffix("t").split(".")))
+    platforms = [platform for platform in name.platforms if platform.endswith(cell.platform)] or ["none"]
+    supported = (
+        *tags.cpython_tags(version, [cell.python_tag], platforms),
+        *tags.compatible_tags(version, cell.python_tag.removesuffix("t"), platforms),
+    )
+    return not name.tags.isdisjoint(map(str, supported))
 
 
 def _coverage(cells: Sequence[Cell], claims: Mapping[str, Sequence[Gathered]]) -> Iterator[Problem]:
