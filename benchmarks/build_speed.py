@@ -1,8 +1,8 @@
 """Time `wheelforge build` against plain cibuildwheel, side by side, both in Docker.
 
-    python benchmarks/build_speed.py [matrix] [torch] [tree] [pythons]
+    python benchmarks/build_speed.py [matrix] [torch] [tree] [pythons] [aten] [farm]
 
-`pythons` takes longer than the others together, and runs only when it is named.
+The last three build a torch extension for five Pythons. They take long, and run only when they are named.
 `tree` needs no Docker: it takes the CPU time of a run with nothing to do, on a small tree and a large one.
 Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
 """
@@ -26,6 +26,7 @@ from projects import ROOT, Project, cache_with_downloads, commit_all, git, tiny_
 from wheelforge.support.file_digests import SETTLING_NS
 
 LARGE_TREE = 50_000
+TORCH_OPS = ROOT / "benchmarks" / "torch_ops"
 
 
 def timed(function, *arguments, **options):
@@ -52,6 +53,11 @@ def prepared(source, folder):
     return project, plain.download(project.folder)
 
 
+def forget_builds(project, folder):
+    shutil.rmtree(project.wheelhouse)
+    project.cache = cache_with_downloads(folder / "another cache")
+
+
 def matrix(folder):
     project, cells = prepared(ROOT / "benchmarks" / "sorting", folder)
     by_cuda = [list(group) for _, group in itertools.groupby(cells, lambda each: each.cell.cuda)]
@@ -67,8 +73,7 @@ def matrix(folder):
     edited = timed(ours, project, "built")
     yield "After an edit to a `.py` file", baseline, edited, "8× faster", baseline / edited >= 8
 
-    shutil.rmtree(project.wheelhouse)
-    project.cache = cache_with_downloads(folder / "another cache")
+    forget_builds(project, folder)
     theirs = timed(plain.build, project.folder, cells[-1:])
     one = timed(ours, project, "built", "--only", cells[-1].cell.id)
     yield "One cold cell", theirs, one, "at most 1.15× the time", one / theirs <= 1.15
@@ -81,24 +86,52 @@ def torch(folder):
     alone = timed(ours, project, "built", "--only", second.cell.id)
     yield "torch: a further Python, built alone", first, alone, "at most half", alone <= first / 2
 
-    shutil.rmtree(project.wheelhouse)
-    project.cache = cache_with_downloads(folder / "another cache")
+    forget_builds(project, folder)
     each = (timed(ours, project, "built") - first) / (1 + len(rest))
     yield "torch: each further Python of a cold matrix", first, each, "at most half", each <= first / 2
 
 
-def pythons(folder):
-    """A torch extension of several files, for five Pythons: against one, and against plain cibuildwheel."""
-    project, cells = prepared(ROOT / "benchmarks" / "torch_ops", folder)
+def one_and_five(project, cells):
+    """The seconds for the first Python, and for that build and one of the other four together."""
     one = timed(ours, project, "built", "--only", cells[0].cell.id)
+    others = []
+    for each in cells[1:]:
+        others += ["--only", each.cell.id]
+    return one, one + timed(ours, project, "built", *others)
 
-    shutil.rmtree(project.wheelhouse)
-    project.cache = cache_with_downloads(folder / "another cache")
-    five = timed(ours, project, "built")
-    yield "torch: five Pythons against one", one, five, "at most 1.8× the time", five / one <= 1.8
+
+def five_against_one(name, one, five):
+    return f"{name}: five Pythons against one", one, five, "at most 1.8× the time", five / one <= 1.8
+
+
+def pythons(folder):
+    """Each CUDA file includes torch/extension.h, and so Python.h."""
+    project, cells = prepared(TORCH_OPS, folder)
+    one, five = one_and_five(project, cells)
+    yield five_against_one("torch_ops", one, five)
 
     baseline = timed(plain.build, project.folder, cells)
-    yield "torch: five Pythons against cibuildwheel", baseline, five, "2.8× faster", baseline / five >= 2.8
+    name = "torch_ops: five Pythons against cibuildwheel"
+    yield name, baseline, five, "2.8× faster", baseline / five >= 2.8
+
+
+def aten(folder):
+    """The same after the advice of `build --profile`: only the binding includes torch/extension.h."""
+    project, cells = prepared(TORCH_OPS, folder)
+    header = project.folder / "csrc/ops.h"
+    header.write_text(header.read_text().replace("<torch/extension.h>", "<torch/types.h>"))
+    binding = project.folder / "csrc/module.cpp"
+    binding.write_text("#include <torch/extension.h>\n" + binding.read_text())
+    yield five_against_one("torch_ops with ATen's headers", *one_and_five(project, cells))
+
+
+def farm(folder):
+    """A published sdist by its matrix of the farm, with the Pythons and targets of torch_ops."""
+    source = shutil.copytree(ROOT / "examples" / "farm", folder / "farm")
+    shutil.copy(TORCH_OPS / "matrix.yaml", source / "base.yaml")
+    (source / "causal-conv1d.yaml").rename(source / "matrix.yaml")
+    project, cells = prepared(source, folder)
+    yield five_against_one("causal-conv1d", *one_and_five(project, cells))
 
 
 def tree(folder):
@@ -135,12 +168,12 @@ def idle_cpu_time(project):
 
 
 def main():
-    parts = {"matrix": matrix, "torch": torch, "tree": tree, "pythons": pythons}
+    parts = {part.__name__: part for part in (matrix, torch, tree, pythons, aten, farm)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help="matrix, torch, tree or pythons")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     names = parser.parse_args().parts or ["matrix", "torch", "tree"]
     if not set(names) <= set(parts):
-        parser.error("a part is matrix, torch, tree or pythons")
+        parser.error(f"a part is one of {', '.join(parts)}")
     print(f"On {len(os.sched_getaffinity(0))} cores\n")
     print("| Run | Baseline, s | wheelforge, s | Speed-up | Goal | |\n|---|--:|--:|--:|---|---|")
     missed = False
