@@ -17,11 +17,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
+from unittest import mock
 
 from measuring import check, run
 
 from wheelforge.binary.containers.zipped import Zip
+from wheelforge.binary.formats import compression, fatbin
 from wheelforge.binary.limits import Budget
+from wheelforge.binary.readers.native import read_inventory
 from wheelforge.toolchain.cuobjdump import find_cuobjdump
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
@@ -45,7 +48,7 @@ SPEED_UP, MEGABYTES, SMALL_WHEEL_SECONDS = 4.5, 400, 0.4
 SMALL_WHEEL_RUNS = 9
 COLUMNS = (
     *("Wheel", "unzip + cuobjdump, s", "check, s", "Speed-up", "Inflating alone, s", "SHA-256 alone, s"),
-    *("cuobjdump peak, MB", "check peak, MB"),
+    *("LZ4 and zstd alone, s", "cuobjdump peak, MB", "check peak, MB"),
 )
 
 
@@ -69,7 +72,7 @@ def is_for_cuobjdump(path):
 
 
 def floor(wheel):
-    """Seconds that one thread takes to inflate every member, and to hash them as RECORD demands."""
+    """Seconds that one thread takes to inflate all members, hash them for RECORD and unpack their fatbins."""
     start, hashing = time.perf_counter(), 0.0
     with wheel.open("rb") as file:
         archive = Zip(file, Budget(wheel.stat().st_size))
@@ -77,7 +80,23 @@ def floor(wheel):
             hashing -= time.perf_counter()
             hashlib.sha256(block)
             hashing += time.perf_counter()
-    return time.perf_counter() - start - hashing, hashing
+    inflating = time.perf_counter() - start - hashing
+    return inflating, hashing, unpacking_time(wheel)
+
+
+def unpacking_time(wheel):
+    """The CPU time of the reader's calls of LZ4 and zstd."""
+    seconds = []
+
+    def timed_decompress(*arguments):
+        start = time.thread_time()
+        data = compression.decompress(*arguments)
+        seconds.append(time.thread_time() - start)
+        return data
+
+    with mock.patch.object(fatbin, "decompress", timed_decompress):
+        read_inventory(wheel)
+    return sum(seconds)
 
 
 def aside(function, *arguments):
@@ -86,10 +105,11 @@ def aside(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def print_row(name, theirs, ours, inflating, hashing):
+def print_row(name, theirs, ours, *alone):
     times = (f"{theirs.seconds:.2f}", f"{ours.seconds:.2f}", f"{theirs.seconds / ours.seconds:.1f}×")
-    rest = (f"{inflating:.2f}", f"{hashing:.2f}", f"{theirs.megabytes:.0f}", f"{ours.megabytes:.0f}")
-    print("|", " | ".join([name, *times, *rest]), "|", flush=True)
+    steps = [f"{seconds:.2f}" for seconds in alone]
+    peaks = (f"{theirs.megabytes:.0f}", f"{ours.megabytes:.0f}")
+    print("|", " | ".join([name, *times, *steps, *peaks]), "|", flush=True)
 
 
 def main():
@@ -114,10 +134,10 @@ def main():
         alone = aside(floor, wheel)  # First, so that both contenders find the wheel in the page cache.
         rows.append((baseline(wheel, cuobjdump), check(wheel), *alone))
         print_row(name, *rows[-1])
-    theirs, ours, inflating, hashing = (sum(column[1:], column[0]) for column in zip(*rows, strict=True))
-    print_row("Total, a command for each", theirs, ours, inflating, hashing)
+    theirs, ours, *alone = (sum(column[1:], column[0]) for column in zip(*rows, strict=True))
+    print_row("Total, a command for each", theirs, ours, *alone)
     together = check(*wheels.values())
-    print_row("Total, one command", theirs, together, inflating, hashing)
+    print_row("Total, one command", theirs, together, *alone)
 
     speed_up, peak = theirs.seconds / ours.seconds, ours.megabytes
     goals = [
@@ -135,6 +155,10 @@ def main():
     ]
     print(
         f"\nCPU time: {theirs.cpu:.1f} s for unzip and cuobjdump, {ours.cpu:.1f} s for a command for each.\n"
+    )
+    least = sum(alone) / os.cpu_count() + small * len(wheels)
+    print(
+        f"Starting, and the three steps alone on all cores: {least:.1f} s, {theirs.seconds / least:.2f}×.\n"
     )
     for text, goal, met in goals:
         print(f"- {text}. Goal: {goal}, {'met' if met else 'MISSED'}.")

@@ -1,9 +1,9 @@
 """What `build --part` gains, and what the launcher costs, each side by side with the plain way.
 
-    python benchmarks/parts_speed.py [parts] [launcher] [--kernels N]
+    python benchmarks/parts_speed.py [parts] [launcher] [--kernels N…]
 
 `parts` builds 16 like CUDA files for one target with the local engine: once whole, and then as four parts and
-a last build, each with a cache of its own. `--kernels` sets the work in a file.
+a last build, each with a cache of its own. It does so for each size of file in `--kernels`.
 Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
 """
 
@@ -62,12 +62,16 @@ def locked_project(folder):
 
 
 def parts(folder, arguments):
+    for size in arguments.kernels:
+        (folder / str(size)).mkdir()
+        yield from parts_of_size(folder / str(size), size)
+
+
+def parts_of_size(folder, size):
     project = locked_project(folder)
     project.setup(before=COMPILE_THE_OTHERS)
     for file in range(FILES):
-        kernels = [
-            KERNEL.format(name=f"{file}_{number}", number=number) for number in range(arguments.kernels)
-        ]
+        kernels = [KERNEL.format(name=f"{file}_{number}", number=number) for number in range(size)]
         project.write(f"more/k{file}.cu" if file else "k.cu", "".join(kernels))
     # This installs what only a whole build needs, and compiles one small file.
     tiny_project(folder / "warm-up", project.folder / "matrix.lock").build("--locked").passed()
@@ -91,8 +95,8 @@ def parts(folder, arguments):
         sys.exit("the wheel from parts differs from the one built in one go")
     for index, clock in enumerate(("wall", "CPU")):
         slowest = max(each[index] for each in times)
-        name = f"Slowest of {PARTS} parts ({slowest:.1f} s) and the last build ({last[index]:.1f} s), {clock}"
-        yield name, whole[index], slowest + last[index], 0.45
+        name = f"slowest of {PARTS} parts ({slowest:.1f} s) and the last build ({last[index]:.1f} s), {clock}"
+        yield f"{size} kernels a file: {name}", whole[index], slowest + last[index], 0.45
 
 
 def launcher(folder, arguments):
@@ -123,7 +127,7 @@ def main():
     tables = {"parts": parts, "launcher": launcher}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help="parts or launcher (default: both)")
-    parser.add_argument("--kernels", type=int, default=3, help="in each file (default: 3)")
+    parser.add_argument("--kernels", type=int, nargs="+", default=[3, 30], help="in a file (default: 3 30)")
     arguments = parser.parse_args()
     if not set(arguments.rows) <= set(tables):
         parser.error("a row is parts or launcher")
