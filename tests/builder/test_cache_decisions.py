@@ -12,12 +12,9 @@ def test_each_step_and_source_is_logged(tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "wheelforge.builder.compiler_cache.decisions")
     call = json.dumps({"sources": ["/project/k.cu"], "output": "/project/k.o", "folder": "/project"})
     (tmp_path / "journal").write_text(f"reused {'a' * 64}\ncompiled {'b' * 64}\nsucceeded {call}\n")
-    not_shared = "k.cu is compiled for each Python, for compute_80: no other target sees the same text"
-    (tmp_path / "log").write_text(f"running build\n  wheelforge: {not_shared}\n")
     job = SimpleNamespace(
         cell=SimpleNamespace(id="cell"),
         read_journal=lambda start: read_journal(tmp_path / "journal", start),
-        log=tmp_path / "log",
         use_cache=True,
         secrets={},
     )
@@ -26,6 +23,5 @@ def test_each_step_and_source_is_logged(tmp_path, caplog):
         "step aaaaaaaaaaaa: hit",
         "step bbbbbbbbbbbb: miss, compiled and stored",
         "/project/k.cu succeeded",
-        not_shared,
         "1 reused, 1 compiled, 0 damaged",
     ]

@@ -174,15 +174,41 @@ def test_a_file_without_public_symbols_is_reproducible(nvcc):
     assert nvcc.steps["compiled"] > 0
 
 
-def test_host_code_is_cached_but_not_past_incbin(nvcc):
-    host = {"program": "gcc", "source": "h.c"}
-    nvcc.write("h.c", "char value = 1;\n")
-    nvcc(**host)
-    assert (nvcc(**host), nvcc.steps) == (b"\1", {"reused": 1})
-    nvcc.write("h.c", '__asm__(".data\\n.incbin \\"blob\\"");\n')
+@pytest.mark.parametrize(
+    ("program", "source", "flags"),
+    [("gcc", "h.c", []), ("g++", "a b.cpp", ["-g", "-O2"]), ("nvcc", "k.cu", TARGETS[:1])],
+)
+@pytest.mark.parametrize("directive", [".incbin", '.inc" "bin', ".INCBIN"])
+def test_host_code_is_cached_unless_the_assembler_reads_a_file(nvcc, program, source, flags, directive):
+    host = {"program": program, "source": source}
+    nvcc.write(source, "char value = 1;\n")
+    nvcc(*flags, **host)
+    nvcc(*flags, **host)
+    assert set(nvcc.steps) == {"reused"}
+    nvcc.write(source, f'__asm__(".pushsection .blob\\n{directive} \\"blob\\"\\n.popsection");\n')
     for blob in ("a", "b"):
         nvcc.write("blob", blob)
-        assert nvcc(**host) == blob.encode()
+        nvcc(*flags, **host)
+        assert nvcc.section(".blob") == blob.encode()
+
+
+WATCHES_PYTHON = """
+#include <Python.h>
+struct _typeobject;  // Its member tp_watched came with Python 3.12.
+template <class T, class = int> struct Watched { enum { value = 0 }; };
+template <class T> struct Watched<T, decltype((void)&T::tp_watched, 0)> { enum { value = 1 }; };
+// The toolkit declares this function from sm_80 on.
+template <class T, class = int> struct Old { enum { value = Watched<_typeobject>::value }; };
+template <class T> struct Old<T, decltype((void)__reduce_add_sync(T(), T()), 0)> { enum { value = 0 }; };
+__global__ void fill(int* out) { *out = Old<unsigned>::value; }
+"""
+
+
+def test_each_python_gets_the_device_code_of_its_own_text(nvcc):
+    nvcc.write("k.cu", WATCHES_PYTHON)
+    flags = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (75, 80, 86, 90)]
+    earlier = nvcc(*flags, python="3.11")
+    assert nvcc(*flags) == nvcc(*flags, plain=True) != earlier
 
 
 @pytest.mark.parametrize("program", ["gcc", "nvcc"])
@@ -197,9 +223,7 @@ def test_an_edit_under_a_system_include_folder(nvcc, program, tmp_path_factory):
     before = nvcc(*flags, program=program, source=source)
     (system / "value.h").write_text("enum { kValue = 2 };\n")
     after = nvcc(*flags, program=program, source=source)
-    journal = nvcc.journal
     assert after == nvcc(*flags, program=program, source=source, plain=True) != before
-    assert {path.resolve() for path in journal.host_inputs} == {system, system / "value.h"}
 
 
 @pytest.mark.parametrize(

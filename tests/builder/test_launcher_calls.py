@@ -108,10 +108,3 @@ def test_the_builders_cpu_is_refused(nvcc, command):
 def test_tuning_for_the_builders_cpu_is_not_cached(nvcc):
     nvcc("-mtune=native", program="gcc", source="h.c")
     assert not nvcc.steps, "its code runs anywhere, but is no other machine's to reuse"
-
-
-def test_a_library_from_outside_is_noted(nvcc, tmp_path_factory):
-    outside = tmp_path_factory.mktemp("outside")
-    nvcc.run("sh", "-c", f"gcc -fPIC -c h.c -o h.o && ar cr {outside}/libh.a h.o")
-    nvcc.run("gcc", "-shared", "h.o", f"-L{outside}", "-lh", "-o", "out.so")
-    assert nvcc.journal.host_inputs == {outside, outside / "libh.a"}

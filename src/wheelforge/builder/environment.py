@@ -5,13 +5,7 @@ import shlex
 from pathlib import Path
 
 from wheelforge.builder import target_control
-from wheelforge.builder.compiler_cache.launcher.settings import (
-    PROJECT,
-    PYTHON_HEADERS,
-    SITE_PACKAGES,
-    VARIABLE,
-)
-from wheelforge.builder.engines.bind_mounts import bind_mounts
+from wheelforge.builder.compiler_cache.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
 from wheelforge.builder.fake_gpus.install import fake_gpu_variables, gpu_list, install_torch_hook
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.plan.cell import BuildSpec
@@ -79,10 +73,6 @@ def build_environment(
 def _launcher_settings(job: Job, toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, object]:
     """The arguments of the launcher's `Settings`."""
     store, slots = shared_folders(job.jobs)
-    own_folders = []
-    for folder in (*toolchain.folders, venv, job.run, copy):
-        own_folders += [str(folder), str(folder.resolve())]
-    sees_host = copy != Path(PROJECT) or bind_mounts(job.project.settings.container_arguments)
     return {
         "store": str(store) if job.use_cache else None,
         "journal": str(job.journal),
@@ -90,7 +80,6 @@ def _launcher_settings(job: Job, toolchain: Toolchain, venv: Path, copy: Path) -
         "jobs": job.jobs,
         "toolchain": (toolchain.cuda_home / "identity").read_text(),
         "folders": _stable_names(toolchain, venv, copy),
-        "own_folders": own_folders if sees_host else None,
         "share": job.share,
         "profile": job.profile,
         "long_files": job.long_files,
@@ -112,7 +101,7 @@ def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str
     names[str(site_packages(venv))] = SITE_PACKAGES
     names[str(toolchain.python)] = "/python"
     for include in toolchain.python.glob("include/python3*"):
-        names[str(include)] = PYTHON_HEADERS
+        names[str(include)] = "/python/include"
     return names
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.builder.diagnostics.explain import Explanation, explain
-from wheelforge.builder.engines.bind_mounts import bind_mounts, on_host
 from wheelforge.builder.journal import Journal, read_journal
 from wheelforge.builder.runs import RUN_VARIABLE
 from wheelforge.plan.cell import Cell
@@ -99,14 +98,6 @@ class Job:
 
     def read_journal(self, start: int = 0) -> Journal:
         return read_journal(self.journal, start)
-
-    def host_inputs(self) -> list[Path]:
-        """The files that compilers and linkers read outside the build, and the folders that they searched."""
-        paths = sorted(self.read_journal().host_inputs)
-        # Only the docker engine takes a project with such arguments.
-        if container_arguments := self.project.settings.container_arguments:
-            return on_host(paths, bind_mounts(container_arguments))
-        return paths
 
     def phase(self, name: str) -> None:
         process.raise_if_stopping()

@@ -10,7 +10,6 @@ _CACHE_EVENTS = {
     "reused": "hit",
     "compiled": "miss, compiled and stored",
     "damaged": "damaged entry dropped",
-    "kept": "kept for other Pythons",
 }
 
 
@@ -86,7 +85,6 @@ class Journal:
     """Those that did not succeed at a later try."""
     device_code: set[str] = field(default_factory=set)
     """The fingerprint of each fatbin, cubin and PTX file that was made."""
-    host_inputs: set[Path] = field(default_factory=set)
     forced_targets: list[ForcedTargets] = field(default_factory=list)
     missing_targets: list[MissingTargets] = field(default_factory=list)
     history: list[str] = field(default_factory=list)
@@ -122,8 +120,6 @@ def read_journal(path: Path, start: int = 0) -> Journal:
             journal.history.append(f"step {value[:12]}: {_CACHE_EVENTS[event]}")
         elif event == "device-code":
             journal.device_code.add(value)
-        elif event == "host-input":
-            journal.host_inputs.add(Path(json.loads(value)))
         elif event == "forced":
             journal.forced_targets.append(ForcedTargets(**json.loads(value)))
         elif event == "targets-missing":

@@ -273,7 +273,7 @@ class CellBuild:
         return Path(shutil.copy(wheel, self.job.log.with_name(wheel.name + ".rejected")))
 
     def _record_host_inputs(self, started: int) -> dict[str, str]:
-        recorded = host_inputs.record(self.job.host_inputs(), started, self.session.own_folders)
+        recorded = host_inputs.record([], started, self.session.own_folders)
         if edited := [path for path, state in recorded.items() if state == host_inputs.UNSETTLED]:
             self.session.observer.note(
                 f"warning: {edited[0]} changed while {self.job.cell.id} was compiled: "

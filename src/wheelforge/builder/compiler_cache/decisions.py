@@ -7,7 +7,6 @@ from wheelforge.builder.job import Job
 from wheelforge.support.redaction import redact
 
 _log = logging.getLogger(__name__)
-_NOT_SHARED = " is compiled for each Python, for "
 
 
 def log_decisions(job: Job, journal_start: int) -> None:
@@ -16,10 +15,6 @@ def log_decisions(job: Job, journal_start: int) -> None:
         return
     journal = job.read_journal(journal_start)
     lines = list(journal.history)
-    with job.log.open(encoding="utf-8") as log:
-        for line in log:
-            if _NOT_SHARED in line:
-                lines.append(line.strip().removeprefix("wheelforge: "))
     if job.use_cache:
         steps = collections.Counter(event for event, _ in journal.cache_uses)
         lines.append(f"{steps['reused']} reused, {steps['compiled']} compiled, {steps['damaged']} damaged")

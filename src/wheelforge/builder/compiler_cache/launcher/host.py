@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,15 +10,14 @@ from pathlib import Path
 
 from . import journal, options, store
 from .device_code import note_toolkit_archives
-from .keys import is_our_compiler, make_key, real_program, step_environment, step_key
+from .keys import is_our_compiler, make_key, step_environment, step_key
 from .measuring import note_step
 from .preprocessed import Preprocessed
 from .settings import Settings
 from .steps import StepFailed, run, run_directly, run_without_slot
 
-_INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # These reach an object only by way of the preprocessed text, which is in the key.
-_PREPROCESSOR_VARIABLES = (*_INCLUDE_VARIABLES, "SOURCE_DATE_EPOCH")
+_PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
 # With these, gcc runs or writes something that no key covers.
 _UNCOVERED_VARIABLES = (
     "COMPILER_PATH",
@@ -29,7 +27,6 @@ _UNCOVERED_VARIABLES = (
     "SUNPRO_DEPENDENCIES",
 )
 _STOPS_BEFORE_LINKING = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only")
-_DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
 _SETS_TARGET_MACROS = re.compile(rb"#pragma GCC (target|optimize)")
 
 
@@ -37,17 +34,14 @@ def run_gcc(command: Sequence[str], settings: Settings) -> None:
     command = [*command, *_fixed_seed(command, settings)]
     words = _with_response_files(command[1:])
     refuse_native(words)
-    journal.note_host_inputs(settings, [str(real_program(command[0], settings))])
-    note_call_inputs(words, settings)
     if _may_be_cached(command, settings):
         _compile_through_cache(command, settings)
         return
-    _note_headers(command[0], words, settings)
     mapped = [*command, *settings.prefix_maps()]
     if not set(_STOPS_BEFORE_LINKING).isdisjoint(words) or options.precompiles_header(words):
         run_directly(mapped, settings)
     elif any(not option for option, _ in options.parse(words)):
-        _link(mapped, settings)
+        run_without_slot(mapped, settings)  # Links are short.
         note_toolkit_archives(words, settings)
     else:
         run_without_slot(command, settings)  # A question, such as `--version`.
@@ -63,14 +57,6 @@ def refuse_native(words: Sequence[str]) -> None:
                 "or name a CPU level such as -march=x86-64-v3\n"
             )
             raise StepFailed(1, message.encode())
-
-
-def note_call_inputs(words: Sequence[str], settings: Settings) -> None:
-    """The sources, and the folders that are searched: a new file in one may hide another."""
-    paths = [*options.source_files(words), *options.search_folders(words)]
-    for name in (*_INCLUDE_VARIABLES, "LIBRARY_PATH"):
-        paths += os.environ.get(name, "").split(":")
-    journal.note_host_inputs(settings, paths)
 
 
 def _with_response_files(words: Sequence[str]) -> list[str]:
@@ -113,25 +99,34 @@ def _output(command: Sequence[str]) -> Path:
 
 def _compile_through_cache(command: Sequence[str], settings: Settings) -> None:
     outputs = {"object": _output(command)}
-    key = None
-    if settings.store or settings.own_folders is not None:
-        preprocessed = _preprocess(command, settings)
-        if preprocessed:
-            journal.note_host_inputs(settings, preprocessed.files)
-            key = _key(command, preprocessed, settings)
+    preprocessed = _preprocess(command, settings) if settings.store else None
+    key = _key(command, preprocessed, settings) if preprocessed else None
     printed = store.fetch(settings, key, outputs) if key else None
     if key and printed is not None:
         journal.note(settings, "reused", key)
         if settings.profile:
             note_step(settings, command, None)
     else:
-        env = step_environment(*_PREPROCESSOR_VARIABLES)
-        printed = run([*command, *settings.prefix_maps()], settings, env=env)
+        printed, embeds_files = _compile(command, settings)
         # A header that was edited meanwhile may or may not be in the object.
-        if key and preprocessed and key == _key(command, preprocessed, settings):
+        if key and preprocessed and not embeds_files and key == _key(command, preprocessed, settings):
             store.keep(settings, key, outputs, printed)
             journal.note(settings, "compiled", key)
     sys.stderr.buffer.write(printed)
+
+
+def _compile(command: Sequence[str], settings: Settings) -> tuple[bytes, bool]:
+    """Run gcc. Return what it printed, and whether the assembler read a further file, as for `.incbin`."""
+    env = step_environment(*_PREPROCESSOR_VARIABLES)
+    with tempfile.NamedTemporaryFile() as listing:
+        # With -pipe the assembler's own input is no file, so it is not among those that it lists.
+        asks_assembler = ["-pipe", "-Xassembler", f"--MD={listing.name}"]
+        printed = run([*command, *settings.prefix_maps(), *asks_assembler], settings, env=env)
+        rule = os.fsdecode(Path(listing.name).read_bytes())
+    _, *listed = re.findall(r"(?:\\.|[^\s\\])+", rule)
+    # It also lists the name in the `.file` line, without opening it.
+    source_name = Path(options.source_files(command[1:])[0]).name.replace(" ", "\\ ")
+    return printed, any(name != source_name for name in listed)
 
 
 def _preprocess(command: Sequence[str], settings: Settings) -> Preprocessed | None:
@@ -152,9 +147,7 @@ def _preprocess(command: Sequence[str], settings: Settings) -> Preprocessed | No
 def _key(command: Sequence[str], preprocessed: Preprocessed, settings: Settings) -> str | None:
     """None if the compile may read what the preprocessor did not."""
     text = preprocessed.text
-    if settings.store is None or b"#pragma GCC pch_preprocess" in text:
-        return None
-    if b".incbin" in text or (b".include" in text and re.search(rb"\.include\s*\\", text)):
+    if b"#pragma GCC pch_preprocess" in text:
         return None
     # These define macros such as __AVX2__ when gcc only preprocesses, but not always when it compiles.
     for pragma in _SETS_TARGET_MACROS.finditer(text):
@@ -175,41 +168,3 @@ def _key(command: Sequence[str], preprocessed: Preprocessed, settings: Settings)
             except OSError:
                 return None
     return step_key(command[0], inputs, settings)
-
-
-def _note_headers(gcc: str, words: Sequence[str], settings: Settings) -> None:
-    """For a compile outside the cache, ask the preprocessor which files it reads."""
-    if settings.own_folders is None or "-" in words or not options.source_files(words):
-        return
-    command = [gcc, "-E"]
-    for option, value in options.parse(words):
-        if option not in ("-o", "-P", "-M", "-MM", *_DEPENDENCY_OPTIONS):
-            command += filter(None, (option, value))
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    journal.note_host_inputs(settings, Preprocessed(done.stdout, settings).files)
-
-
-def _link(command: Sequence[str], settings: Settings) -> None:
-    """Link, and ask the linker which files it read. Links are short, and wait for no job slot."""
-    asks_itself = any("--dependency-file" in word for word in command)
-    # An image's linker may be too old to tell.
-    can_tell = settings.in_toolchain(str(real_program(command[0], settings)))
-    if settings.own_folders is None or not can_tell:
-        run_without_slot(command, settings)
-    elif asks_itself:
-        run_without_slot(command, settings)
-        named = re.findall(r"--dependency-file[=,]([^,\0]+)", "\0".join(command))
-        journal.note_host_inputs(settings, _linked_files(Path(named[-1])) if named else [])
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            listing = Path(folder, "read")
-            run_without_slot([*command, "-Xlinker", f"--dependency-file={listing}"], settings)
-            journal.note_host_inputs(settings, _linked_files(listing))
-
-
-def _linked_files(listing: Path) -> list[str]:
-    """The linker's dependency file ends with a line `FILE:` for each file that it read."""
-    if not listing.is_file():
-        return []
-    lines = os.fsdecode(listing.read_bytes()).splitlines()
-    return [line.removesuffix(":") for line in lines if line.endswith(":")]

@@ -2,12 +2,11 @@
 
 | Event | Value |
 |---|---|
-| `reused`, `compiled`, `damaged`, `kept` | The key of a cache entry |
+| `reused`, `compiled`, `damaged` | The key of a cache entry |
 | `succeeded`, `failed` | A call's sources and output, as JSON |
 | `forced` | A call's sources, and its targets before and after `force-targets`, as JSON |
 | `targets-missing` | A source whose kernels lack targets of the cell, as JSON |
 | `device-code` | The size and hash of a fatbin, cubin or PTX file that was made |
-| `host-input` | A file that was read, or a folder that was searched, outside the build, as JSON |
 | `step` | With `--profile`: what one step took and made, as JSON |
 | `unused-bindings` | With `--profile`: a source that needs no `torch/extension.h`, as JSON |
 | `cuda-file` | In a part: a CUDA file that can be dealt out, as JSON |
@@ -17,13 +16,11 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from .options import option_value, source_files
 from .settings import Settings
-
-_NOT_FILES = ("/dev/", "/proc/")
 
 
 def note(settings: Settings, event: str, *values: str) -> None:
@@ -46,21 +43,6 @@ def note_call(settings: Settings, words: Sequence[str], failed: bool) -> None:
     note(settings, "failed" if failed else "succeeded", json.dumps(call))
 
 
-def note_host_inputs(settings: Settings, paths: Iterable[str]) -> None:
-    if settings.own_folders is None:
-        return
-    own_folders = [*settings.own_folders, *settings.folders]
-    own = (*(f"{folder}/" for folder in own_folders), *_NOT_FILES)
-    outside = []
-    for path in sorted(set(map(_absolute, paths))):
-        if not f"{path}/".startswith(own):
-            outside.append(json.dumps(path))
-    note(settings, "host-input", *outside)
-
-
 def stable_path(settings: Settings, path: str) -> str:
-    return settings.stable(_absolute(path))
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(path)  # noqa: PTH100 (Path.resolve would follow the links into our folders)
+    """Return the absolute path, with its folder called by its stable name."""
+    return settings.stable(os.path.abspath(path))  # noqa: PTH100 (Path.resolve would follow links into our folders)

@@ -10,7 +10,7 @@ from pathlib import Path
 from . import journal
 from .device_code import note_device_code, run_device_tool
 from .early_check import refuse_missing_targets
-from .host import note_call_inputs, refuse_native, run_gcc
+from .host import refuse_native, run_gcc
 from .measuring import note_unused_bindings
 from .options import option_value, source_files
 from .preprocessed import Preprocessed
@@ -94,7 +94,6 @@ def _leave_to_nvcc(command: Sequence[str], settings: Settings) -> None:
     refuse_native(host_words)
     # nvcc hands each flag to a shell, after splitting it at commas.
     prefix_maps = [f'-Xcompiler="{flag}"' for flag in settings.prefix_maps()]
-    note_call_inputs(host_words, settings)
     run_directly([*command, *prefix_maps], settings, count_targets(command))
     default_outputs = [Path(source).with_suffix(".o").name for source in source_files(command[1:])]
     output = option_value(command, "-o", "--output-file")
@@ -118,12 +117,10 @@ def _follow(recipe: Recipe, command: Sequence[str], scratch: Path, settings: Set
         # Each target's preprocessor and front end repeat the same warnings.
         sys.stderr.buffer.write(b"".join(dict.fromkeys(compiler.printed)))
         refuse_missing_targets(source, unit, command[1:], settings)
-        note_call_inputs(unit.targets[0].preprocess[1:], settings)
         files.update(compiler.files.values())
         if settings.profile:
             note_unused_bindings(settings, compiler.files.values())
     sys.stderr.flush()
-    journal.note_host_inputs(settings, files)
     for step in recipe.later_steps:
         _take_later_step(step, scratch, settings)
     for dependency_file in filter(None, recipe.dependency_files):

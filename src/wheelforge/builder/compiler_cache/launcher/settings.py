@@ -12,7 +12,6 @@ NESTED = "WHEELFORGE_NESTED"
 KIT = "/toolchain/0"
 PROJECT = "/project"
 SITE_PACKAGES = "/site-packages"
-PYTHON_HEADERS = "/python/include"
 
 Module = dict[str, list[str]]
 """The `files`, `kernels` and `targets` of a module of the matrix."""
@@ -29,7 +28,6 @@ class Settings:
         jobs: int,
         toolchain: str,
         folders: dict[str, str],
-        own_folders: list[str] | None = None,
         force_targets: bool = False,
         stop_early: bool = False,
         modules: dict[str, Module] | None = None,
@@ -47,8 +45,6 @@ class Settings:
         """A hash that changes with any compiler."""
         self.folders = folders
         """Real folders, which differ between cells and machines, and the name that each goes by."""
-        self.own_folders = own_folders
-        """What a compiler reads elsewhere goes into the journal. None if no file of the host is in reach."""
         self.force_targets = force_targets
         self.stop_early = stop_early
         """Whether a kernel that lacks one of the cell's targets is certain to fail the check."""

@@ -1,12 +1,11 @@
 """The compiler cache: for each key, a zip file of what one compiler step wrote and printed."""
 
 import contextlib
-import fcntl
 import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from .journal import note
@@ -65,14 +64,3 @@ def keep(settings: Settings, key: str, outputs: Mapping[str, Path], printed: byt
     finally:
         with contextlib.suppress(FileNotFoundError):
             Path(draft).unlink()
-
-
-@contextlib.contextmanager
-def making(settings: Settings, key: str) -> Iterator[None]:
-    """Make other calls that need the same entry wait for it, where they would do the work again."""
-    descriptor = os.open(entry_path(Path(settings.store or ""), key).parent, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -33,27 +33,18 @@ class Tool:
         for word in self._step[1:]:
             self.command.append(settings.stable(word.replace(f"{scratch}/", "")))
 
-    @property
-    def source(self) -> Path:
-        """The preprocessed text that cicc or cudafe++ reads."""
-        return next(Path(word) for word in self._step if word.endswith(".ii"))
-
-    def key(self, in_place_of_source: str | None = None) -> str:
-        """Of the options, and the content of each file that the step reads."""
+    def _key(self) -> str:
+        """Hash the options, and the content of each file that the step reads."""
         written = {*self.outputs.values()}
         written |= {Path(option_value(self._step, option) or "") for option in _UNUSED_OUTPUTS}
         inputs: list[str | bytes] = ["\0".join(self.command[1:])]
         for word in self._step:
             path = Path(word)
-            if not word.startswith(f"{self._scratch}/") or path in written:
-                continue
-            if in_place_of_source and path == self.source:
-                inputs += ["in place of the source", in_place_of_source]
-            else:
+            if word.startswith(f"{self._scratch}/") and path not in written:
                 inputs.append(path.read_bytes())
         return step_key(self.command[0], inputs, self._settings)
 
-    def fetch(self, key: str) -> bytes | None:
+    def _fetch(self, key: str) -> bytes | None:
         """Take the outputs from the cache and return what the step printed, or None if they are not there."""
         printed = store.fetch(self._settings, key, self.outputs)
         if printed is not None:
@@ -73,8 +64,8 @@ class Tool:
     def run_cached(self) -> bytes:
         if self._settings.store is None:
             return self.run()
-        key = self.key()
-        printed = self.fetch(key)
+        key = self._key()
+        printed = self._fetch(key)
         if printed is None:
             printed = self.run()
             store.keep(self._settings, key, self.outputs, printed)

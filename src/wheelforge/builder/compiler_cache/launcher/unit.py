@@ -17,7 +17,6 @@ from .options import macro_flags, option_value
 from .preprocessed import Preprocessed
 from .recipe import Step, Target, Unit
 from .settings import Settings
-from .sharing import SharedDeviceCode, includes_python
 from .steps import run
 from .tools import Tool
 
@@ -49,11 +48,6 @@ class UnitCompiler:
             # Then the first cicc makes the module's id, which the others read.
             self._compile_naming_target(targets[0])
             targets = targets[1:]
-        elif (
-            self._settings.store and len(targets) > 1 and includes_python(self.files.values(), self._settings)
-        ):
-            self._compile_for_all_pythons()
-            return
         self._side_by_side(self._compile_target, targets)
 
     def _preprocess(self, step: Step) -> None:
@@ -99,30 +93,8 @@ class UnitCompiler:
         return make_key(parts)[:16]
 
     def _compile_target(self, target: Target) -> None:
-        self.printed.append(self._cicc(target).run_cached())
+        self.printed.append(self._tool(target.cicc, _CICC_OUTPUTS).run_cached())
         self._assemble(target)
-
-    def _compile_for_all_pythons(self) -> None:
-        assert self._unit.cudafe is not None
-        # The host side includes one target's launch stubs, which are never shared. So that one comes first.
-        stubs = f"{self._scratch}/{option_value(self._unit.cudafe, '--stub_file_name')}"
-        targets = sorted(self._unit.targets, key=lambda target: stubs not in target.cicc)
-        ciccs = {target: self._cicc(target) for target in targets}
-        shared = SharedDeviceCode(ciccs, self.files, self._scratch, self._settings)
-        shared.fetch()
-        self.printed += shared.printed
-
-        def finish(target: Target) -> None:
-            if target in shared.missing:
-                self._compile_target(target)
-            else:
-                self._assemble(target)
-
-        self._side_by_side(finish, targets)
-        shared.keep()
-
-    def _cicc(self, target: Target) -> Tool:
-        return self._tool(target.cicc, _CICC_OUTPUTS)
 
     def _assemble(self, target: Target) -> None:
         note_device_code(self._settings, Path(option_value(target.cicc, "-o") or ""))
