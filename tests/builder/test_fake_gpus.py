@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import pytest
+from compilers import Compiler
 from projects import ENGINES
 
 from wheelforge.builder.fake_gpus.files import nvidia_smi, torch_hook
@@ -19,25 +20,38 @@ def test_each_architecture_is_one_gpu_and_the_oldest_is_first():
     ("words", "shown"),
     [
         ("--query-gpu=compute_cap --format=csv,noheader", "8.6\n12.0\n"),
-        (
-            "--query-gpu name,driver_version --format csv -i 1",
-            "name, driver_version\nNVIDIA sm_120, 580.00\n",
-        ),
-        ("--id=0 --query-gpu=memory.total,fan.speed --format=csv,noheader,nounits", "16384, [N/A]\n"),
+        ("--query-gpu gpu_name,compute_cap --format csv -i 1", "name, compute_cap\nNVIDIA sm_120, 12.0\n"),
         ("-L -i 0", "GPU 0: NVIDIA sm_86 (UUID: GPU-00000000-0000-0000-0000-000000000086)\n"),
-        ("", "| NVIDIA-SMI 580.00    Driver Version: 580.00    CUDA Version: 13.0 "),
+        ("", "GPU 0: NVIDIA sm_86 "),
     ],
 )
 def test_nvidia_smi(monkeypatch, capsys, words, shown):
     monkeypatch.setenv("WHEELFORGE_GPUS", "86,120")
-    assert nvidia_smi.main("580.00", "13.0", *words.split()) == 0
+    assert nvidia_smi.main(*words.split()) == 0
     assert capsys.readouterr().out.startswith(shown)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--query-gpu=memory.total --format=csv,noheader,nounits",
+        "--query-gpu=compute_cap,clocks.max.sm --format=csv",
+        "--query-gpu=driver_version",
+        "-q -d MEMORY",
+        "--version",
+    ],
+)
+def test_nvidia_smi_invents_nothing(monkeypatch, capsys, words):
+    monkeypatch.setenv("WHEELFORGE_GPUS", "86,120")
+    assert nvidia_smi.main(*words.split()) == 9
+    assert capsys.readouterr().out == ""
 
 
 def test_torch_answers_the_project_but_not_itself(tmp_path, monkeypatch):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch" / "__init__.py").write_text("from . import cuda\nsaw_gpu = cuda.is_available()\n")
-    (tmp_path / "torch" / "cuda.py").write_text("is_available = get_device_capability = lambda *a: False\n")
+    functions = "is_available = get_device_capability = get_device_properties = lambda *a: False\n"
+    (tmp_path / "torch" / "cuda.py").write_text(functions)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setenv("WHEELFORGE_GPUS", "86,120")
@@ -48,8 +62,32 @@ def test_torch_answers_the_project_but_not_itself(tmp_path, monkeypatch):
     assert torch.cuda.is_available() and not torch.saw_gpu
     assert torch.cuda.get_device_capability() == (8, 6)
     assert torch.cuda.get_device_capability("cuda:1") == (12, 0)
+    properties = torch.cuda.get_device_properties(0)
+    assert getattr(properties, "multi_processor_count", "the fallback") == "the fallback"
+    with pytest.raises(RuntimeError, match="Found no NVIDIA driver"):
+        _ = properties.total_memory
     monkeypatch.setenv("WHEELFORGE_GPUS", "")
     assert not torch.cuda.is_available()
+
+
+ASKS_FOR_MORE = """
+import ctypes
+number = ctypes.c_long(132)
+answer = ctypes.byref(number)
+driver = ctypes.CDLL("libcuda.so.1")
+assert driver.cuInit(0) == 0
+for attribute in set(range(1, 140)) - {75, 76}:
+    assert driver.cuDeviceGetAttribute(answer, attribute, 0) != 0, attribute
+assert driver.cuDeviceTotalMem_v2(answer, 0) != 0 and driver.cuDriverGetVersion(answer) != 0
+assert ctypes.CDLL("libnvidia-ml.so.1").nvmlSystemGetCudaDriverVersion_v2(answer) != 0
+assert number.value == 132
+assert driver.cuDeviceGetAttribute(answer, 75, 0) == 0 and number.value == 8
+"""
+
+
+@pytest.mark.toolchain
+def test_the_driver_tells_compute_capabilities_alone(bench, tmp_path):
+    Compiler(bench, tmp_path).run("python", "-c", ASKS_FOR_MORE)
 
 
 ASKS = """

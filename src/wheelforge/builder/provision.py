@@ -161,7 +161,7 @@ class Provision:
         excluded = never_bundled(with_torch=job.cell.torch is not None)
         cuda_home = ensure_cuda_home(compilers, tools, repair, Path(launcher.__file__).parent, excluded)
         packages = installed(self._lock, job, "packages") if job.cell.packages else None
-        fake_gpus = ensure_fake_gpus(job.cell.cuda, tools, None if job.cell.image_cuda else cuda_home)
+        fake_gpus = ensure_fake_gpus(tools, None if job.cell.image_cuda else cuda_home)
         python = installed(self._lock, job, "python")
         return Toolchain(cuda_home, python, prefixes, tools, repair, packages, fake_gpus)
 

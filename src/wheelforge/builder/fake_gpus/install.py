@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelforge.builder.compiler_cache.launcher.settings import NESTED
-from wheelforge.cuda import Target, Toolkit
+from wheelforge.cuda import Target
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import UnavailableError
@@ -23,9 +23,8 @@ def gpu_list(targets: Iterable[Target]) -> str:
     return ",".join(map(str, sorted({target.sm for target in targets})))
 
 
-def ensure_fake_gpus(cuda: Toolkit, tools: Path, cuda_home: Path | None) -> Path:
+def ensure_fake_gpus(tools: Path, cuda_home: Path | None) -> Path:
     """Without a `cuda_home` whose gcc runs on this machine, the libraries are left out."""
-    driver_version = f"{cuda.release.ptx_driver}.00"
 
     def fill(folder: Path) -> None:
         for name in ("nvidia_smi.py", "native.cmake"):
@@ -33,18 +32,14 @@ def ensure_fake_gpus(cuda: Toolkit, tools: Path, cuda_home: Path | None) -> Path
         (folder / "bin").mkdir()
         (folder / "lib").mkdir()
         python = str(tools / "bin" / "python")
-        command = [python, "-ISB", str(folder / "nvidia_smi.py"), driver_version, str(cuda)]
+        command = [python, "-ISB", str(folder / "nvidia_smi.py")]
         write_script(folder / "bin" / "nvidia-smi", f'exec {shlex.join(command)} "$@"')
-        defines = [
-            f'-DDRIVER_VERSION="{driver_version}"',
-            f"-DCUDA_VERSION={cuda.major * 1000 + cuda.minor * 10}",
-        ]
         if cuda_home:
             for name in _LIBRARIES:
-                _compile_library(folder / "lib", name, defines, cuda_home)
+                _compile_library(folder / "lib", name, cuda_home)
 
     code = [file_digest(path) for path in (Path(__file__), *sorted(_FILES.glob("*.*")))]
-    key = digest(str(cuda), driver_version, tools, cuda_home, code)
+    key = digest(tools, cuda_home, code)
     return ensure_folder(cache_folder() / "environments" / key[:16], fill)
 
 
@@ -62,11 +57,11 @@ def install_torch_hook(site: Path) -> None:
     (site / "wheelforge_gpus.pth").write_text("import _wheelforge_gpus; _wheelforge_gpus.install()\n")
 
 
-def _compile_library(folder: Path, name: str, defines: list[str], cuda_home: Path) -> None:
+def _compile_library(folder: Path, name: str, cuda_home: Path) -> None:
     library = folder / f"{name}.1"
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", *defines]
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
     _run([cuda_home / "bin" / "gcc", *flags, _FILES / _LIBRARIES[name], "-o", library])
-    # NVIDIA's stub supplies every other function, so that a build can load a module that links the driver.
+    # NVIDIA's stub supplies every other function, which then fails. So a module that links the driver loads.
     stub = cuda_home / "lib64" / "stubs" / name
     if stub.exists():
         _run([cuda_home / "bin" / "patchelf", "--add-needed", stub, library])

@@ -2,8 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define MEMORY_BYTES (16ULL << 30)
-
 /* 86 for a GPU of compute capability 8.6, and 0 if there is none with this index. */
 static int sm_of(int index) {
     char *rest = getenv("WHEELFORGE_GPUS");

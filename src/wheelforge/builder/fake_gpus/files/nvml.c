@@ -1,4 +1,4 @@
-/* The functions of NVML with which a build asks about GPUs. A handle is the GPU's index plus one. */
+/* The functions of NVML with which a build asks for compute capabilities. A handle is the GPU's index plus one. */
 #include "gpus.h"
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2 };
@@ -8,16 +8,6 @@ static int status_of(long handle) { return sm_of(handle - 1) ? SUCCESS : INVALID
 int nvmlInit_v2(void) { return SUCCESS; }
 int nvmlInitWithFlags(unsigned flags) { return SUCCESS; }
 int nvmlShutdown(void) { return SUCCESS; }
-
-int nvmlSystemGetDriverVersion(char *version, unsigned size) {
-    snprintf(version, size, "%s", DRIVER_VERSION);
-    return SUCCESS;
-}
-
-int nvmlSystemGetCudaDriverVersion_v2(int *version) {
-    *version = CUDA_VERSION;
-    return SUCCESS;
-}
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = gpu_count();
@@ -42,6 +32,5 @@ int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
 
 /* The names that these had before. */
 int nvmlInit(void) __attribute__((alias("nvmlInit_v2")));
-int nvmlSystemGetCudaDriverVersion(int *) __attribute__((alias("nvmlSystemGetCudaDriverVersion_v2")));
 int nvmlDeviceGetCount(unsigned *) __attribute__((alias("nvmlDeviceGetCount_v2")));
 int nvmlDeviceGetHandleByIndex(unsigned, long *) __attribute__((alias("nvmlDeviceGetHandleByIndex_v2")));

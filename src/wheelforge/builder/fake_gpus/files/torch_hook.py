@@ -8,28 +8,32 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
+
+
+class _NoGpuError(RuntimeError, AttributeError):
+    """What torch raises on a machine with no GPU, and what `getattr` with a default catches."""
+
+
+class _Properties(SimpleNamespace):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NoGpuError(
+            f"Found no NVIDIA driver on your system. A build is told compute capabilities alone, not {name}"
+        )
 
 
 def _gpus() -> list[int]:
     return [int(word) for word in os.environ.get("WHEELFORGE_GPUS", "").split(",") if word]
 
 
-def _properties(device: object = None) -> SimpleNamespace:
+def _properties(device: object = None) -> _Properties:
     """`device` is as torch takes it: None, 1, "cuda:1" or a `torch.device`."""
     number = str(device).rpartition(":")[2]
     index = int(number) if number.isdecimal() else 0
     if index >= len(_gpus()):
         raise AssertionError("Invalid device id")
     sm = _gpus()[index]
-    return SimpleNamespace(
-        name=f"NVIDIA sm_{sm}",
-        major=sm // 10,
-        minor=sm % 10,
-        total_memory=16 << 30,
-        multi_processor_count=64,
-        warp_size=32,
-    )
+    return _Properties(name=f"NVIDIA sm_{sm}", major=sm // 10, minor=sm % 10)
 
 
 def _capability(device: object = None) -> tuple[int, int]:
