@@ -4,7 +4,7 @@ import pytest
 from projects import Project, cache_with_downloads, member
 
 pytestmark = [pytest.mark.slow, pytest.mark.toolchain]
-# The first matrix has six targets, which only multiply the time.
+# The first matrix has more targets, which only multiply the time.
 NARROWED = "extends: first.yaml\ncuda: 13.0\npython: 3.12\nsm: [86, 90]\n"
 
 

@@ -79,11 +79,17 @@ def test_a_cmake_project(init):
 @pytest.mark.parametrize(
     ("line", "targets"),
     [
-        ("set(CMAKE_CUDA_ARCHITECTURES 60-real 80)", USUAL),
+        ("set(CMAKE_CUDA_ARCHITECTURES 60-real 80)", "sm_80 compute_80"),
         ('set_target_properties(m PROPERTIES CUDA_ARCHITECTURES "90a-real")', "sm_90a"),
-        ("set(CMAKE_CUDA_ARCHITECTURES\r\n  90-real\r\n  100-virtual)", "sm_90 sm_100 sm_120 compute_120"),
-        ("add_compile_options(-arch=sm_89)", "sm_89 sm_90 sm_100 sm_120 compute_120"),
-        ("set(F -gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=compute_90)", USUAL),
+        ("set(CMAKE_CUDA_ARCHITECTURES\r\n  90-real\r\n  100-virtual)", "sm_90 compute_100"),
+        ("add_compile_options(-arch=sm_89)", "sm_89 compute_89"),
+        (
+            "set(F -gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=compute_90)",
+            "sm_80 compute_90",
+        ),
+        ("set(CMAKE_CUDA_ARCHITECTURES 100-real 100f-real)", "sm_100f"),
+        ("set(CMAKE_CUDA_ARCHITECTURES 70-real)", "sm_70"),
+        ("set(CMAKE_CUDA_ARCHITECTURES 35)", USUAL),
         ("set(CMAKE_CUDA_ARCHITECTURES native)", USUAL),
     ],
 )
@@ -91,6 +97,19 @@ def test_a_fixed_list_is_replaced_by_targets_that_its_code_can_take(init, line, 
     _, notes, plan = init({"pyproject.toml": SCIKIT, "CMakeLists.txt": f"project(m CUDA)\r\n{line}\r\n"})
     assert notes == [("fixed-targets", "CMakeLists.txt", 2)]
     assert {(spelt(cell.targets), cell.force_targets) for cell in plan.cells} == {(targets, True)}
+
+
+def test_a_project_for_one_gpu_gets_no_other_generation_and_is_told_so(init, tmp_path):
+    result, _, plan = init({"setup.py": 'flags = ["-gencode", "arch=compute_90,code=sm_90"]'})
+    assert {spelt(cell.targets) for cell in plan.cells} == {"sm_90"}
+    assert "adds no other GPU generation" in result["warnings"][0]
+    assert "No GPU generation was added" in (tmp_path / "demo/matrix.yaml").read_text()
+
+
+def test_a_target_that_no_cuda_compiles_is_named(init):
+    result, _, _ = init({"setup.py": 'flags = ["-arch=sm_35"]'})
+    (warning,) = result["warnings"]
+    assert "names sm_35" in warning and "the usual targets instead" in warning
 
 
 def test_a_cmake_default_is_overridden_and_a_download_allowed(init):
@@ -113,7 +132,7 @@ def test_a_torch_project(init):
         ("fixed-targets", 8),
     ]
     env = cell.variants[0].env
-    assert (env["DEMO_FORCE_BUILD"], env["FLASH_ATTN_CUDA_ARCHS"]) == ("TRUE", "80;86;89;90;100;120")
+    assert (env["DEMO_FORCE_BUILD"], env["FLASH_ATTN_CUDA_ARCHS"]) == ("TRUE", "80;90")
     assert cell.build_requires == ("numpy",)
 
 

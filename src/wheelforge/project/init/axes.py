@@ -27,6 +27,8 @@ class Axes:
     overrides_torch: bool
     """Whether the project's own requirement shuts that torch out."""
     targets: tuple[Target, ...]
+    targets_are_own: bool
+    """Whether the targets are those that the project names, and not the usual list."""
 
 
 def choose_axes(metadata: Metadata, uses_torch: bool, fixed: Sequence[Target]) -> Axes:
@@ -34,7 +36,9 @@ def choose_axes(metadata: Metadata, uses_torch: bool, fixed: Sequence[Target]) -
     if not uses_torch:
         python = _python(metadata.python, _PYTHONS)
         cudas = _cudas(metadata)
-        return Axes(cudas, python, None, False, _targets(fixed, cudas))
+        cudas = tuple(cuda for cuda in cudas if _compilable(fixed, [cuda])) or cudas
+        own = _compilable(fixed, cudas)
+        return Axes(cudas, python, None, False, own or parse_targets(_TARGETS), bool(own))
     wanted = metadata.named("torch")
     releases = _torch_releases(wanted)
     usable = [version for version in releases if _pythons(metadata.python, releases[version].python)]
@@ -44,7 +48,9 @@ def choose_axes(metadata: Metadata, uses_torch: bool, fixed: Sequence[Target]) -
     cudas = (releases[torch].on_pypi,)
     # The usual index has no release with a label such as +cu126.
     names_a_build = any(each.url or "+" in str(each.specifier) for each in wanted)
-    return Axes(cudas, python, torch, names_a_build or not accepted, _targets(fixed, cudas))
+    own = _compilable(fixed, cudas)
+    overrides_torch = names_a_build or not accepted
+    return Axes(cudas, python, torch, overrides_torch, own or parse_targets(_TARGETS), bool(own))
 
 
 def _torch_releases(wanted: Sequence[Requirement]) -> dict[str, Published]:
@@ -94,13 +100,10 @@ def _admits(wanted: SpecifierSet, version: str) -> bool:
     return version in wanted or (version.count(".") == 1 and f"{version}.99" in wanted)
 
 
-def _targets(fixed: Sequence[Target], cudas: Sequence[str]) -> tuple[Target, ...]:
-    """The usual list, without what is older than all that the project names: its code may need that."""
+def _compilable(fixed: Sequence[Target], cudas: Sequence[str]) -> tuple[Target, ...]:
+    """The project's own targets that each CUDA compiles. None is added: its code may do less on others."""
     toolkits = [Toolkit.parse(cuda) for cuda in cudas]
-    usable = [target for target in fixed if all(toolkit.compiles(target) for toolkit in toolkits)]
-    if usable and all(target.suffix for target in fixed):
-        # Code for 90a and its like compiles for no other target.
-        return tuple(sorted(set(usable)))
-    oldest = min((target.sm for target in fixed), default=0)
-    usual = parse_targets(_TARGETS)
-    return tuple(target for target in usual if target.sm >= oldest) or tuple(sorted(set(usable))) or usual
+    usable = {target for target in fixed if all(toolkit.compiles(target) for toolkit in toolkits)}
+    # nvcc refuses the plain and the `f` form of one SM together.
+    usable -= {Target(target.sm) for target in usable if target.suffix == "f" and not target.ptx}
+    return tuple(sorted(usable))

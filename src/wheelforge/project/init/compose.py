@@ -57,6 +57,8 @@ def _axes(axes: Axes) -> Iterator[str]:
         yield f'torch: ["{axes.torch}"]'
     yield ""
     yield "# Every wheel holds every target. +ptx adds code that later GPUs compile when it loads."
+    if axes.targets_are_own:
+        yield "# These are the project's own. No GPU generation was added, since its code may do less there."
     yield f"sm: [{_format_targets(axes.targets)}]"
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from wheelforge.cuda import Target
 from wheelforge.project.init import needs, switches
 from wheelforge.project.init.axes import Axes, choose_axes
 from wheelforge.project.init.backend_options import config_settings
@@ -43,7 +44,7 @@ def survey(tree: Tree) -> Survey:
     notes = [note for file in tree.build_files for note in notes_on(file)]
     with_added = [*notes, *(note for file in tree.added_cmake_files for note in notes_on(file))]
     uses_torch = metadata.builds_with("torch") or bool(_TORCH.search(tree.code))
-    fixed = [target for note in notes for target in note.targets]
+    fixed = _named_targets(notes) or _named_targets(with_added)
     axes = choose_axes(metadata, uses_torch, fixed)
     variables = switches.variables_read(tree)
     settings = [
@@ -70,8 +71,12 @@ def survey(tree: Tree) -> Survey:
         settings=tuple(settings),
         other_variables=switches.unknown_target_variables(variables),
         notes=tuple(notes),
-        warnings=tuple(_warnings(tree, metadata, holds_no_kernels)),
+        warnings=(*_warnings(tree, metadata, holds_no_kernels), *_target_warnings(fixed, axes)),
     )
+
+
+def _named_targets(notes: Sequence[Note]) -> list[Target]:
+    return [target for note in notes for target in note.targets]
 
 
 def _has_cuda_file(tree: Tree) -> bool:
@@ -120,3 +125,21 @@ def _warnings(tree: Tree, metadata: Metadata, holds_no_kernels: bool) -> Iterato
         yield f"The build names {listed(named)}, but no .cu file is here. For an sdist, try its git URL."
     else:
         yield "No .cu file was found. A wheel without device code fails the check."
+
+
+def _target_warnings(fixed: Sequence[Target], axes: Axes) -> Iterator[str]:
+    if not fixed:
+        return
+    kept = {target.sm for target in axes.targets}
+    dropped = dict.fromkeys(f"sm_{target.arch}" for target in sorted(fixed) if target.sm not in kept)
+    if dropped:
+        instead = "leaves that out" if axes.targets_are_own else "has the usual targets instead"
+        yield (
+            f"The project names {listed(dropped)}, which CUDA {' or '.join(axes.cudas)} cannot compile. "
+            f"The matrix {instead}."
+        )
+    if axes.targets_are_own:
+        yield (
+            "The matrix has only the targets that the project names, and adds no other GPU generation: "
+            "its code may do less there. If you add one to `sm`, the build compares its kernels."
+        )
