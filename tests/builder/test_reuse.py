@@ -49,7 +49,7 @@ def test_the_cache_is_shown_and_kept_within_its_limit(tiny, tmp_path):
         os.utime(path, (age, age))
         return path
 
-    old, new = entry("old", 1), entry("new", 2)
+    old, new = entry("a" * 64, 1), entry("aa" + "b" * 62, 2)
     small = {"WHEELFORGE_CACHE": str(tmp_path / "small")}
     assert json.loads(tiny.run("cache", "--json", **small).passed().out)["parts"]["compiler"] == 2000
     tiny.run("cache", "prune", WHEELFORGE_CACHE_LIMIT="1500 B", **small).passed()

@@ -4,10 +4,11 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelforge.builder.cache_entries import PARTS
 from wheelforge.builder.runs import clear_dead_runs, no_new_runs
 from wheelforge.matrix.syntax import values
 from wheelforge.support.errors import InputError, UnavailableError
@@ -16,26 +17,14 @@ from wheelforge.support.store import last_used
 
 DEFAULT_LIMIT = "50 GiB"
 _SECONDS_BETWEEN_CHECKS = 3600
-# For each part of the cache, a glob of the entries that can go one by one. With none, it goes as a whole.
-_PARTS = {
-    "compiler": "*/*",
-    "finished": "*/",
-    "hashes": "*.json",
-    "profiles": "*.json",
-    "logs": "*/",
-    "downloads": "*/",
-    "environments": "*/",
-    # Environments link to these files, so they come last and free only what no environment holds.
-    "packages": "",
-    "wheels": "",
-    "repodata": "",
-}
+# Environments link to these files, so they go last and free only what no environment holds.
+_REMOVED_WHOLE = ("packages", "wheels", "repodata")
 
 
 @dataclass(frozen=True)
 class Entry:
     part: str
-    path: Path
+    paths: Sequence[Path]
     size: int
     used: float
 
@@ -48,7 +37,7 @@ def size_limit(text: str | None = None) -> int:
 
 
 def usage() -> dict[str, int]:
-    sizes = dict.fromkeys(_PARTS, 0)
+    sizes = dict.fromkeys(PARTS, 0)
     for entry in _entries():
         sizes[entry.part] += entry.size
     return sizes
@@ -59,16 +48,17 @@ def prune(limit: int) -> int:
     with no_new_runs():
         if clear_dead_runs():
             raise UnavailableError("a build is using the cache: prune it when that has ended")
-        entries = sorted(_entries(), key=lambda entry: (not _PARTS[entry.part], entry.used))
+        entries = sorted(_entries(), key=lambda entry: (entry.part in _REMOVED_WHOLE, entry.used))
         before = sum(entry.size for entry in entries)
         total = before
         for entry in entries:
             if total <= limit:
                 break
-            if entry.path.is_dir():
-                shutil.rmtree(entry.path)
-            else:
-                entry.path.unlink()
+            for path in entry.paths:
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
             total -= entry.size
     return before - total
 
@@ -87,23 +77,22 @@ def keep_within(limit: int) -> None:
 def _entries() -> Iterator[Entry]:
     """A file with several links counts once, for the part that holds it longest."""
     seen: set[int] = set()
-    for part, pattern in reversed(_PARTS.items()):
-        folder = cache_folder() / part
-        if not folder.exists():
-            continue
-        paths = folder.glob(pattern) if pattern else [folder]
-        for path in paths:
+    for part, find in reversed(PARTS.items()):
+        paths = find()
+        groups = [paths] if paths and part in _REMOVED_WHOLE else [[path] for path in paths]
+        for group in groups:
             size = 0
-            for stat in map(os.lstat, _files_in(path)):
+            for stat in map(os.lstat, _files_in(group)):
                 if stat.st_ino not in seen:
                     seen.add(stat.st_ino)
                     size += stat.st_size
-            yield Entry(part, path, size, last_used(path))
+            yield Entry(part, group, size, max(map(last_used, group)))
 
 
-def _files_in(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    for parent, _, names in os.walk(path):
-        for name in names:
-            yield Path(parent, name)
+def _files_in(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        for parent, _, names in os.walk(path):
+            for name in names:
+                yield Path(parent, name)

@@ -12,6 +12,7 @@ import filelock
 import psutil
 
 import docker
+from wheelforge.builder import cache_entries
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock, lock_for
@@ -52,7 +53,7 @@ def no_new_runs() -> contextlib.AbstractContextManager[object]:
 def clear_dead_runs() -> list[Path]:
     """Returns the folders of the runs that are alive."""
     alive = []
-    for folder in filter(Path.is_dir, (cache_folder() / "runs").glob("*")):
+    for folder in cache_entries.runs():
         try:
             with lock_for(folder).acquire(timeout=0):
                 _clear(folder)

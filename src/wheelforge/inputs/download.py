@@ -66,7 +66,7 @@ def _downloads() -> Path:
 def _fresh_folder() -> tempfile.TemporaryDirectory[str]:
     """pip would take any file of the right name for the wheel. It has a cache of its own."""
     _downloads().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=_downloads(), prefix=".")
+    return tempfile.TemporaryDirectory(dir=_downloads(), prefix="wheelforge-part-")
 
 
 def _keep(folder: str, done: process.Finished, what: str) -> Path:

@@ -16,7 +16,7 @@ from wheelforge.inputs.requirements_file import Requirements
 from wheelforge.inputs.wanted import WantedWheels
 from wheelforge.support import process
 from wheelforge.support.errors import InputError, UnavailableError
-from wheelforge.support.folders import cache_folder
+from wheelforge.support.folders import uv_cache_folder
 from wheelforge.support.redaction import redact
 
 _NEEDS_A_BUILD = re.compile(r"Wheels are required for `([\w.-]+)`")
@@ -67,7 +67,7 @@ def _environment(indexes: Indexes) -> dict[str, str]:
     for name, value in os.environ.items():
         if not name.startswith("UV_") or _LOGIN_VARIABLES.fullmatch(name):
             env[name] = value
-    env |= {"UV_CACHE_DIR": str(cache_folder() / "wheels"), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    env |= {"UV_CACHE_DIR": str(uv_cache_folder()), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
     env["UV_NO_WRAP"] = "1"  # A line break could part a token from the URL by which it is known.
     if indexes.certificates:
         env["SSL_CERT_FILE"] = indexes.certificates

@@ -182,7 +182,7 @@ def _download_folder() -> tempfile.TemporaryDirectory[str]:
     """In the cache, since /tmp may be too small, and where pruning finds what a killed run left."""
     downloads = cache_folder() / "downloads"
     downloads.mkdir(exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=downloads, ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(dir=downloads, prefix="wheelforge-part-", ignore_cleanup_errors=True)
 
 
 def _record(file: str, sha256: str, source: str) -> rattler.RepoDataRecord:

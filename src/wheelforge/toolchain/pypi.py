@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError
-from wheelforge.support.folders import cache_folder
+from wheelforge.support.folders import cache_folder, uv_cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_folder
@@ -181,7 +181,7 @@ def _install(
         if done.returncode:
             # From a mirror that sends no cache headers, each uv that runs beside this one would download
             # and keep a copy of its own: gigabytes, with torch.
-            with file_lock(cache_folder() / "wheels" / "downloading"):
+            with file_lock(uv_cache_folder() / "downloading"):
                 done = run_uv([*command, "--", *others], first_index)
     if done.returncode:
         names = [Path(word).name for word in others]

@@ -9,7 +9,7 @@ import uv
 
 from wheelforge.support import process, waiting
 from wheelforge.support.errors import UnavailableError
-from wheelforge.support.folders import cache_folder
+from wheelforge.support.folders import uv_cache_folder
 from wheelforge.support.redaction import redact
 
 _HOST_VARIABLES = re.compile(r"UV_.*|SSL_CERT_.*|.*_PROXY|HOME|PATH|XDG_.*|TMPDIR", re.IGNORECASE)
@@ -36,7 +36,7 @@ def _environment(first_index: str | None) -> dict[str, str]:
     for name, value in os.environ.items():
         if _HOST_VARIABLES.fullmatch(name):
             env[name] = value
-    env |= {"UV_CACHE_DIR": str(cache_folder() / "wheels"), "UV_PYTHON_DOWNLOADS": "never"}
+    env |= {"UV_CACHE_DIR": str(uv_cache_folder()), "UV_PYTHON_DOWNLOADS": "never"}
     env["NO_COLOR"] = "1"
     env["UV_NO_WRAP"] = "1"  # A line break could part a token from the URL by which it is known.
     env.pop("UV_NO_SOURCES", None)  # It would take torch from the usual index.
