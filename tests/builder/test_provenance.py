@@ -51,6 +51,12 @@ def test_a_second_try_or_the_matrix_excuses_a_failure(tmp_path):
     assert failures(tmp_path, ("failed", call), may_fail=["csrc/*.cu"]) == []
 
 
+@pytest.mark.parametrize(("pattern", "matches"), [("ops.cu", True), ("csrc/o*", True), ("ps.cu", False)])
+def test_a_pattern_may_name_the_end_of_a_path(tmp_path, pattern, matches):
+    failed = ("failed", {"sources": ["/project/csrc/ops.cu"]})
+    assert failures(tmp_path, failed, may_fail=[pattern]) == ([] if matches else ["csrc/ops.cu"])
+
+
 def test_a_mounted_header_is_followed_to_the_host():
     mounts = bind_mounts(
         ["-v", "/a:/in:ro", "--mount=type=bind,src=/b,dst=/in/b", "--volume=named:/c", "--rm"]
@@ -87,5 +93,5 @@ def test_ready_made_device_code_must_be_declared(tiny):
     run = tiny.build()
     assert (run.code, tiny.wheels) == (1, [])
     assert "did not compile the device code in tiny/libready.so" in run.cell["message"]
-    tiny.write("matrix.yaml", "cuda: 13.0\npython: 3.12\nsm: [80]\nprebuilt: [tiny/libready.so]\n")
+    tiny.write("matrix.yaml", "cuda: 13.0\npython: 3.12\nsm: [80]\nprebuilt: [libready.so]\n")
     tiny.build().passed()

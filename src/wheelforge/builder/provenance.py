@@ -4,13 +4,13 @@ import mmap
 import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.builder.compiler_cache.launcher.device_code import fatbin_spans, fingerprint, mapped
 from wheelforge.builder.compiler_cache.launcher.settings import PROJECT
 from wheelforge.builder.journal import Call, Journal
+from wheelforge.check.file_patterns import file_matches
 from wheelforge.project.sources.tree import SourceTree
 
 PROBE_FOLDER = re.compile(r"/(CMakeScratch|CMakeTmp|CompilerId\w+|meson-private)(/|$)")
@@ -92,4 +92,4 @@ def _cubins_were_made(data: mmap.mmap, start: int, end: int, made: Collection[st
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+    return any(file_matches(name, pattern) for pattern in patterns)
