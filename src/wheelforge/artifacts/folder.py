@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.artifacts.manifest import SUFFIX, Manifest, manifest_path, read_manifest
-from wheelforge.artifacts.released import listed_hash, retired_manifest_path
+from wheelforge.artifacts.released import Releases, retired_manifest_path
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.versioned import NewerFormatError
@@ -57,8 +57,9 @@ def built_wheels_in(folder: Path) -> list[BuiltWheel]:
 def find_wheels(folder: Path) -> list[FoundWheel]:
     """Every wheel under the folder, whoever put it there, except earlier releases that an index lists."""
     found = []
+    releases = Releases()
     for wheel in files_under(folder, ".whl"):
-        if not _is_earlier_release(wheel):
+        if not _is_earlier_release(wheel, releases):
             found.append(_compare_with_manifest(wheel))
     return found
 
@@ -91,11 +92,11 @@ def _wheel_beside(manifest_file: Path) -> Path:
     return manifest_file.with_name(manifest_file.name[: -len(SUFFIX)])
 
 
-def _is_earlier_release(wheel: Path) -> bool:
+def _is_earlier_release(wheel: Path, releases: Releases) -> bool:
     """Whether a build kept it because an index lists it, and it is still listed and unaltered."""
     if manifest_path(wheel).exists() or not retired_manifest_path(wheel).exists():
         return False
-    return listed_hash(wheel) == file_digest(wheel)
+    return releases.listed_hash(wheel) == file_digest(wheel)
 
 
 def _compare_with_manifest(wheel: Path) -> FoundWheel:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
 from wheelforge.artifacts.manifest import Manifest, manifest_path
-from wheelforge.artifacts.released import listed_hash, retired_manifest_path
+from wheelforge.artifacts.released import Releases, retired_manifest_path
 from wheelforge.support import files
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
@@ -40,9 +40,10 @@ def withdraw(folder: Path, is_stale: Callable[[BuiltWheel], bool], note: Callabl
     if not folder.is_dir():
         return
     with _locked(folder):
+        releases = Releases()
         for built in filter(is_stale, built_wheels_in(folder)):
             wheel = built.wheel
-            if wheel.exists() and listed_hash(wheel):
+            if wheel.exists() and releases.listed_hash(wheel):
                 manifest_path(wheel).replace(retired_manifest_path(wheel))
                 note(f"kept {wheel} as an earlier release, since an index lists it")
             else:
@@ -59,7 +60,7 @@ def _manifest_of(wheel: Path) -> Manifest | None:
 
 
 def _refuse_to_replace_a_release(target: Path, manifest: Manifest) -> None:
-    if target.exists() and listed_hash(target) not in (None, manifest.sha256):
+    if target.exists() and Releases().listed_hash(target) not in (None, manifest.sha256):
         raise InputError(
             f"{target} is listed in an index with other content, and lock files may hold its hash: "
             "give the project a new version, or name another folder with -o.\n"

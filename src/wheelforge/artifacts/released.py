@@ -1,12 +1,14 @@
 """Wheels that an index serves from the output folder itself. A build neither removes nor changes them."""
 
+import functools
 import os
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote
 
 import pydantic
 
-from wheelforge.support.errors import InputError
+from wheelforge.support import versioned
 
 STATE_FILE = "wheelforge-index.json"
 
@@ -20,6 +22,7 @@ class _Listing(pydantic.BaseModel):
 
 
 class _State(pydantic.BaseModel):
+    version: Literal[1] = 1
     wheels: list[_Listing]
 
 
@@ -32,25 +35,30 @@ def retired_manifest_path(wheel: Path) -> Path:
     return wheel.with_name(wheel.name + ".released")
 
 
-def listed_hash(wheel: Path) -> str | None:
-    """The SHA-256 under which an index in the wheel's folder, or in one above it, lists this file."""
-    location = wheel.parent.resolve() / wheel.name
-    for site in location.parents:
-        for listing in _listings(site / STATE_FILE):
-            # A wheel that is listed by URL is uploaded from here.
-            is_here = is_url(listing.url) or site / unquote(listing.url) == location
-            if listing.file == wheel.name and is_here:
-                return listing.sha256
-    return None
+class Releases:
+    """The wheels that indexes list. Each list is read once, however many wheels are looked up."""
+
+    def __init__(self) -> None:
+        self._listings_of = functools.cache(_listings_by_file)
+
+    def listed_hash(self, wheel: Path) -> str | None:
+        """The SHA-256 under which an index in the wheel's folder, or in one above it, lists this file."""
+        location = wheel.parent.resolve() / wheel.name
+        for site in location.parents:
+            for listing in self._listings_of(site).get(wheel.name, ()):
+                # A wheel that is listed by URL is uploaded from here.
+                if is_url(listing.url) or site / unquote(listing.url) == location:
+                    return listing.sha256
+        return None
 
 
-def _listings(file: Path) -> list[_Listing]:
+def _listings_by_file(site: Path) -> dict[str, list[_Listing]]:
+    file = site / STATE_FILE
     if not os.access(file, os.F_OK):
-        return []
-    try:
-        return _State.model_validate_json(file.read_bytes()).wheels
-    except pydantic.ValidationError:
-        raise InputError(
-            f"{file} is damaged or from a newer wheelforge, so it is unknown which wheels are released: "
-            "restore it, upgrade wheelforge, or name another folder with -o"
-        ) from None
+        return {}
+    advice = "So it is unknown which wheels are released: restore it, or name another folder with -o"
+    state = versioned.parse(_State, file.read_bytes(), str(file), "an index's list of wheels", advice=advice)
+    by_file: dict[str, list[_Listing]] = {}
+    for listing in state.wheels:
+        by_file.setdefault(listing.file, []).append(listing)
+    return by_file
