@@ -183,6 +183,20 @@ def test_bad_usage(capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"cuda: 13.0\n", "would be lost"), (b"wheelforge compiler cache 2\n", "needs a newer wheelforge")],
+)
+def test_an_export_replaces_only_an_earlier_export(capsys, content, message):
+    Path("file").write_bytes(content)
+    assert main(["cache", "export", "--all", "file"]) == 2
+    assert message in capsys.readouterr().err
+    assert Path("file").read_bytes() == content
+    for earlier in (b"", SAMPLE.read_bytes()):
+        Path("file").write_bytes(earlier)
+        assert main(["cache", "export", "--all", "file"]) == 0
+
+
 def test_text_that_entries_share_is_written_once():
     text = random.Random(0).randbytes(2**20)
     last_build.mark_start()

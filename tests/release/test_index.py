@@ -201,6 +201,32 @@ def test_a_published_file_never_changes_unasked(release, tmp_path, capsys):
         assert (site / name).read_bytes() == (rebuilt / name).read_bytes()
 
 
+WHEEL = "mylib-1.0+cu130-cp311-cp311-manylinux_2_28_x86_64.whl"
+
+
+@pytest.mark.parametrize("has_index", [False, True])
+@pytest.mark.parametrize("name", ["cu130/mylib/index.html", "cu130/index.json", WHEEL, f"{WHEEL}.metadata"])
+def test_a_file_of_the_users_is_replaced_only_on_request(release, tmp_path, capsys, name, has_index):
+    site, wheels = tmp_path / "site", release("1.0", matrix=ONE_CELL)
+    if has_index:
+        assert index(release("0.9", matrix=ONE_CELL.replace(b"13.0", b"12.9")), "-o", site) == 0
+    (site / name).parent.mkdir(parents=True, exist_ok=True)
+    (site / name).write_text("my own")
+    before = {path: path.read_bytes() for path in site.rglob("*.*")}
+    assert index(wheels, "-o", site) == 2
+    assert f"{site / name} would be lost" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in site.rglob("*.*")} == before
+    assert index(wheels, "-o", site, "--force") == 0
+    assert (site / name).read_bytes() != b"my own"
+
+
+def test_a_copy_of_the_same_wheel_is_not_in_the_way(release, tmp_path):
+    site, wheels = tmp_path / "site", release("1.0", matrix=ONE_CELL)
+    site.mkdir()
+    (site / WHEEL).write_bytes((wheels / WHEEL).read_bytes())
+    assert index(wheels, "-o", site) == 0
+
+
 def test_a_listed_wheel_that_is_gone_is_dropped_only_on_request(release, capsys):
     site = release("1.0")
     index(site)

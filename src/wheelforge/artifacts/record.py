@@ -39,4 +39,5 @@ def read_record(path: Path) -> Record:
 
 
 def write_record(path: Path, record: Record) -> None:
+    versioned.refuse_to_replace_newer(path)
     files.write(path, record.model_dump_json(indent=1).encode() + b"\n")

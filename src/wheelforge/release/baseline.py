@@ -10,6 +10,7 @@ from typing import Any
 
 from wheelforge.check.result import FileResult
 from wheelforge.release.diff.kernel_identity import stable_names
+from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.name import WheelName, escape
 
@@ -76,7 +77,11 @@ class Baseline:
     def __init__(self, path: Path) -> None:
         self._findings: dict[_Release, list[_Known]] = defaultdict(list)
         try:
-            report = json.loads(path.read_bytes())
+            data = path.read_bytes()
+            versioned.refuse_newer(data, path, key="schema")
+            report = json.loads(data)
+            if report.get("schema", 1) != 1:
+                raise ValueError
             for file in report["files"]:
                 release = _Release.of(file["path"], file.get("name"), file.get("version"))
                 self._findings[release] += map(release.known, filter(_was_a_fault, file["findings"]))

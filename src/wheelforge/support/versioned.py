@@ -1,6 +1,8 @@
 """Reading JSON documents that carry a format version: locks, manifests, test records and indexes."""
 
 import codecs
+import json
+from pathlib import Path
 from typing import TypeVar
 
 import pydantic
@@ -13,6 +15,28 @@ _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 class NewerFormatError(InputError):
     """A later wheelforge wrote the file, so it is not damaged and must not be replaced."""
 
+    def __init__(self, place: str | Path, version: object) -> None:
+        super().__init__(
+            f"{place} has format version {version}: it needs a newer wheelforge. Upgrade wheelforge"
+        )
+
+
+def refuse_newer(data: bytes, place: str | Path, key: str = "version") -> None:
+    """Raise if `data` is JSON whose `key` names a format after the first. Damage is left to the reader."""
+    try:
+        version = json.loads(data)[key]
+        is_newer = float(version) > 1
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return
+    if is_newer:
+        raise NewerFormatError(place, version)
+
+
+def refuse_to_replace_newer(path: Path) -> None:
+    """Call this before a file is written anew without being read."""
+    if path.is_file():
+        refuse_newer(path.read_bytes(), path)
+
 
 def parse(model: type[_Model], data: bytes, place: str, kind: str, *, advice: str = "") -> _Model:
     """Validate `data`. A model states the formats that it reads as `version: Literal[1]`.
@@ -23,17 +47,9 @@ def parse(model: type[_Model], data: bytes, place: str, kind: str, *, advice: st
     try:
         return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except pydantic.ValidationError as error:
-        problems = error.errors()
+        first = error.errors()[0]
 
-    for problem in problems:
-        is_unknown_version = problem["loc"] == ("version",) and problem["type"] == "literal_error"
-        version = problem["input"]
-        if is_unknown_version and isinstance(version, int) and version > 1:
-            raise NewerFormatError(
-                f"{place} has format version {version}: it needs a newer wheelforge. Upgrade wheelforge"
-            )
-
-    first = problems[0]
+    refuse_newer(data, place)
     field = ".".join(map(str, first["loc"])) or "file"
     message = f"{place}: not {kind} ({field}: {first['msg']})"
     raise InputError(f"{message}. {advice}" if advice else message)

@@ -1,12 +1,17 @@
 """Wheel variants (PEP 825): the label in a wheel's name, its variant.json, and the index's file."""
 
+import json
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from wheelforge.support.errors import InputError
+from wheelforge.support.versioned import NewerFormatError
 from wheelforge.wheel.contents import contents_of, open_wheel, read_text_member
 from wheelforge.wheel.name import WheelName, escape
 from wheelforge.wheel.tree import find_dist_info
@@ -16,6 +21,7 @@ Properties = Mapping[str, Sequence[str]]
 
 _FILE = "variant.json"
 _NAMESPACE = "nvidia"
+_SCHEMA_VERSION = re.compile(r"/v([0-9]+(?:\.[0-9]+)*)\.json$")
 _PROVIDER = {
     "requires": ["nvidia-variant-provider"],
     "plugin-api": "nvidia_variant_provider.plugin:NvidiaVariantPlugin",
@@ -46,10 +52,23 @@ def read_properties(wheel: Path) -> dict[str, list[str]] | None:
     with open_wheel(wheel) as archive:
         member = f"{contents_of(archive, wheel).dist_info}/{_FILE}"
         try:
-            described = VariantDistInfo(read_text_member(archive, member), expected_label=label)
+            text = read_text_member(archive, member)
+            _refuse_newer(text, f"{wheel}: {member}")
+            described = VariantDistInfo(text, expected_label=label)
             return dict(described.variant_desc.to_dict()[_NAMESPACE])
         except (KeyError, ValueError, ValidationError) as error:
             raise InputError(f"{wheel}: {member} does not describe it ({error}). Build it again") from None
+
+
+def _refuse_newer(text: bytes, place: str) -> None:
+    """variantlib reads a document without looking at the version that its `$schema` names."""
+    from variantlib.constants import VARIANT_INFO_SCHEMA_URL
+
+    document = json.loads(text)
+    stated = _SCHEMA_VERSION.search(str(document.get("$schema"))) if isinstance(document, dict) else None
+    known = _SCHEMA_VERSION.search(VARIANT_INFO_SCHEMA_URL)
+    if stated and known and Version(stated[1]) > Version(known[1]):
+        raise NewerFormatError(place, stated[1])
 
 
 def index_files(wheels: Iterable[tuple[WheelName, Properties]]) -> dict[str, str]:

@@ -59,6 +59,19 @@ def _write_entry(entry: Path, stream: IO[bytes]) -> None:
                     stream.write(chunk)
 
 
+def refuse_to_replace(path: Path) -> None:
+    """Raise unless the path is free, an empty file, or an earlier export of this format."""
+    if not path.exists() or path.stat().st_size == 0:
+        return
+    with path.open("rb") as file:
+        try:
+            _check_first_line(file, path)
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            raise InputError(f"{error}, and it would be lost: name another file, or delete it") from None
+
+
 def unpack(path: Path, folder: Path) -> None:
     """Write each entry into the folder, under its key. After an error, what is there must not be used."""
     with path.open("rb") as file:
@@ -90,9 +103,7 @@ def _check_first_line(file: IO[bytes], path: Path) -> None:
     if not found:
         raise InputError(f"{path} is not a file that `wheelforge cache export` wrote")
     if int(found[1]) > _VERSION:
-        raise NewerFormatError(
-            f"{path} has format version {int(found[1])}: it needs a newer wheelforge. Upgrade wheelforge"
-        )
+        raise NewerFormatError(path, int(found[1]))
 
 
 def _check_checksum(file: IO[bytes], path: Path) -> None:

@@ -34,6 +34,7 @@ def export_entries(path: Path, *, everything: bool = False) -> Exported:
     """Write the entries that the last build made or used, or else all."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file: name the file to write")
+    export_file.refuse_to_replace(path)
     with new_run():  # Nothing is pruned during a run.
         entries = _all_entries() if everything else last_build.entries()
         if entries is None:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, ValidationError
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from wheelforge.builder.compiler_cache.launcher.settings import PROJECT
 from wheelforge.builder.journal import Step
 from wheelforge.builder.provenance import PROBE_FOLDER
 from wheelforge.plan.cell import Cell, Plan
-from wheelforge.support import files
+from wheelforge.support import files, versioned
 from wheelforge.support.digest import digest
+from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 
 _TIMES_THE_MEDIAN_IS_LONG = 1.5
@@ -72,10 +73,13 @@ def _comes_again(source: str) -> bool:
 
 
 def load_history(plan: Plan, cell: Cell) -> History:
-    """Empty if there is none that can be read. It only ever saves time."""
+    """Read the cell's profile. A missing or damaged one counts as empty, since it only ever saves time."""
+    path = _path(plan, cell)
     try:
-        return History.model_validate_json(_path(plan, cell).read_bytes())
-    except (OSError, ValidationError):
+        return versioned.parse(History, path.read_bytes(), str(path), "a profile")
+    except versioned.NewerFormatError:
+        raise
+    except (OSError, InputError):
         return History()
 
 

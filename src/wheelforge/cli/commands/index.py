@@ -26,7 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"also list the wheels of these {STATE_FILE} files, given as paths or URLs",
     )
     parser.add_argument(
-        "--force", action="store_true", help="replace listed wheels that differ, and unlist missing ones"
+        "--force",
+        action="store_true",
+        help="replace wheels that differ and pages that are not its own, and unlist missing wheels",
     )
 
 

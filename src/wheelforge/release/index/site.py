@@ -1,9 +1,11 @@
 """Adding a folder of wheels to an index. Everything is validated before the first file is written."""
 
 import contextlib
+import filecmp
+import os
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,12 +14,13 @@ from urllib.parse import quote, unquote
 from wheelforge.artifacts.folder import find_wheels
 from wheelforge.artifacts.released import STATE_FILE, is_url
 from wheelforge.release.index.describe import NewWheel, describe
-from wheelforge.release.index.pages import FRONT_PAGE, render_pages
+from wheelforge.release.index.pages import render_pages
 from wheelforge.release.index.state import Listing, dump_state, merge_listings, parse_state
 from wheelforge.support import files, http
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.locks import folder_lock
 from wheelforge.support.redaction import redact
+from wheelforge.support.text import listed
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,11 @@ class Indexed:
 def write_index(
     folder: Path, site: Path, *, base_url: str | None = None, keep: Sequence[str] = (), force: bool = False
 ) -> Indexed:
-    """`keep` names the state files of other indexes, as paths or URLs. `force` lets listings be dropped."""
+    """Add the folder's wheels to the index in `site`.
+
+    `keep` names the state files of other indexes, as paths or URLs. `force` lets listings be dropped, and
+    files be replaced that the index did not write.
+    """
     if base_url is not None and (not is_url(base_url) or redact(base_url) != base_url):
         raise InputError(f"--base-url {redact(base_url)}: write an http(s) URL that holds no login")
     with contextlib.ExitStack() as lock:
@@ -49,7 +56,7 @@ def write_index(
         if not site_existed and (new or of_other_indexes):
             lock.enter_context(folder_lock(site))
 
-        own = _own_listings(site, force)
+        own = _read_state(str(site / STATE_FILE)) if (site / STATE_FILE).exists() else []
         earlier = own + of_other_indexes
         new_files = {listing.file for listing in new}
         listings = merge_listings(
@@ -58,10 +65,17 @@ def write_index(
         if not listings:
             raise InputError(f"{folder} holds no wheel. Name the folder that `wheelforge build` wrote")
         pages = render_pages(listings)
+        own_pages = set(render_pages(own)) if own else set()
+        new_pages = {path: text for path, text in pages.items() if path not in own_pages}
+        if not force and (in_the_way := list(_in_the_way(site, new_pages, wheels))):
+            raise _would_be_lost(in_the_way, site)
         for wheel in wheels:
             _place(wheel, site)
         files.write(site / STATE_FILE, dump_state(listings))
-        _write_pages(site, pages, own)
+        for path, text in pages.items():
+            files.write(site / path, text.encode())
+        for path in own_pages - pages.keys():
+            (site / path).unlink(missing_ok=True)
     earlier_files = {listing.file for listing in earlier}
     return Indexed(listings, added=sorted(new_files - earlier_files))
 
@@ -106,15 +120,30 @@ def _still_listed(earlier: Sequence[Listing], new_files: set[str], site: Path, f
     return kept
 
 
-def _own_listings(site: Path, force: bool) -> list[Listing]:
-    if (site / STATE_FILE).exists():
-        return _read_state(str(site / STATE_FILE))
-    if (site / FRONT_PAGE).exists() and not force:
-        raise InputError(
-            f"{site / FRONT_PAGE} exists without a {STATE_FILE}, so it would be lost with all it lists.\n"
-            "Restore that file, name another folder with -o, or pass --force"
-        )
-    return []
+def _in_the_way(site: Path, new_pages: Mapping[str, str], wheels: Sequence[NewWheel]) -> Iterator[Path]:
+    """The existing files that writing these would change."""
+    contents = {site / path: text.encode() for path, text in new_pages.items()}
+    for wheel in wheels:
+        destination = _destination(wheel, site)
+        contents[_metadata_file(destination)] = wheel.metadata
+        if os.path.lexists(destination) and not _is_copy(destination, wheel.path):
+            yield destination
+    for path, content in contents.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
+            yield path
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    return path.is_file() and (path.samefile(original) or filecmp.cmp(path, original, shallow=False))
+
+
+def _would_be_lost(paths: Sequence[Path], site: Path) -> InputError:
+    names = listed([str(path) for path in paths])
+    message = f"{names} would be lost: this index did not write what is there now.\n"
+    message += "Move it away, name another folder with -o, or pass --force to replace it"
+    if not (site / STATE_FILE).exists():
+        message += f". If an earlier `wheelforge index` wrote it, restore {site / STATE_FILE}"
+    return InputError(message)
 
 
 def _read_state(location: str) -> list[Listing]:
@@ -126,16 +155,17 @@ def _read_state(location: str) -> list[Listing]:
 
 def _place(wheel: NewWheel, site: Path) -> None:
     """Copy the wheel into the site if it is served from there, and write its metadata file beside it."""
-    url = wheel.listing.url
-    destination = wheel.path if is_url(url) else site / unquote(url)
+    destination = _destination(wheel, site)
     if destination.resolve() != wheel.path.resolve():
         with files.replacing(destination) as draft:
             shutil.copyfile(wheel.path, draft)
-    files.write(destination.with_name(destination.name + ".metadata"), wheel.metadata)
+    files.write(_metadata_file(destination), wheel.metadata)
 
 
-def _write_pages(site: Path, pages: dict[str, str], before: Sequence[Listing]) -> None:
-    for path, text in pages.items():
-        files.write(site / path, text.encode())
-    for path in render_pages(before).keys() - pages.keys():
-        (site / path).unlink(missing_ok=True)
+def _destination(wheel: NewWheel, site: Path) -> Path:
+    url = wheel.listing.url
+    return wheel.path if is_url(url) else site / unquote(url)
+
+
+def _metadata_file(wheel: Path) -> Path:
+    return wheel.with_name(wheel.name + ".metadata")
