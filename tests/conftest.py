@@ -30,13 +30,22 @@ def pytest_configure(config):
             signal.signal(number, lambda *unused: None)
 
 
+def missing(reason):
+    """A user's machine may lack a tool; CI must not pass without it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def pytest_runtest_setup(item):
-    # A user's machine may lack these; CI must not pass without them.
-    missing = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("docker") and not docker_answers():
         missing("no Docker engine answers")
     if item.get_closest_marker("browser") and not shutil.which("chromium"):
         missing("chromium is not installed")
+
+
+@pytest.fixture
+def git_lfs():
+    if not shutil.which("git-lfs"):
+        missing("git-lfs is not installed")
 
 
 @pytest.fixture(scope="module")

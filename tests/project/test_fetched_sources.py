@@ -112,8 +112,8 @@ def test_refs_of_each_kind(bench):
     git(remote, "branch", "release/1")
     bench.repository("ops", {"new": ""})
     for ref in ("release/1", first, first[:8]):
-        assert bench.read(git=remote.as_uri(), ref=ref).repository.commit == first
-    assert bench.read(git=str(remote)).repository.described.startswith("v1.0-1-g")
+        assert bench.read(git=remote.as_uri(), ref=ref).repository.states["."].commit == first
+    assert git(bench.stage(git=str(remote)), "describe", "--tags").startswith("v1.0-1-g")
     with pytest.raises(InputError, match=r"no branch, tag or commit 'v1.1'. Did you mean v1.0\?"):
         bench.read(git=str(remote), ref="v1.1")
     with pytest.raises(InputError, match="has no pin for"):

@@ -33,6 +33,7 @@ def test_results_and_debris_are_not_source(project, in_git):
         commit_all(project.folder)
     before = source(project).digest
     debris = "matrix.lock wheelhouse/x build/lib/a.py build/notes tiny/_C.abi3.so tiny/__pycache__/a.pyc"
+    debris += " obj/k.cu.o module.o"
     debris += " env/pyvenv.cfg env/lib/a.py out/CMakeCache.txt out/a.h old/a.whl old/a.whl.manifest.json"
     for name in debris.split():
         project.write(name, "")

@@ -1,18 +1,20 @@
 """Getting another's project onto this machine: from the matrix to a pin, and from a pin to its files."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from wheelforge.plan.source import GitSource, PypiSource, SdistSource
-from wheelforge.project.sources import git, pypi, sdist
-from wheelforge.project.sources.cached import cached_tree
+from wheelforge.project.sources import lfs, pypi, sdist
+from wheelforge.project.sources.cached import cached_tree, read_tree
 from wheelforge.project.sources.git_mirror import open_mirror
+from wheelforge.project.sources.remote_git import RemoteGit
 from wheelforge.project.sources.source_tree import SourceTree
 from wheelforge.support.digest import digest, file_digest
-from wheelforge.support.errors import InputError
+from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.toolchain.source_pin import GitPin, SdistPin, SourcePin
 
 
@@ -63,12 +65,33 @@ def _fetch_git(origin: GitSource, pin: GitPin, use_cache: bool, note: Callable[[
         note(f"fetching {origin} ({pin.commit[:12]})")
         with open_mirror(origin) as mirror:
             mirror.check_out(pin, root)
+        _pull_large_files(origin, root)
 
     name = _repository_name(origin)
     key = f"git-{digest(pin.content, name)[:24]}"
     tree = cached_tree(key, name, fill, use_cache=use_cache, is_checkout=True)
     # git writes a checkout's files in the order of their names, which says nothing of their age.
-    return replace(tree, repository=git.find_repository(tree.root), order=dict.fromkeys(tree.order, 0))
+    return replace(tree, order=dict.fromkeys(tree.order, 0))
+
+
+def _pull_large_files(origin: GitSource, root: Path) -> None:
+    """Replace the Git LFS pointers, also in submodules."""
+
+    def unfetched() -> dict[Path, list[str]]:
+        tree = read_tree(root, is_checkout=True, use_cache=False)
+        return lfs.unfetched(root, tree.lfs_pointers, tree.repository)
+
+    missing = unfetched()
+    if not missing:
+        return
+    if not shutil.which("git-lfs"):
+        raise UnavailableError(f"{origin}: {lfs.describe_unfetched(missing, root)}. Install git-lfs")
+    for folder in missing:
+        RemoteGit(origin).pull_large_files(folder)
+    if missing := unfetched():
+        raise UnavailableError(
+            f"{origin}: {lfs.describe_unfetched(missing, root)}. Check git's setting lfs.fetchinclude"
+        )
 
 
 def _repository_name(origin: GitSource) -> str:

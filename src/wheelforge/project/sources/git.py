@@ -1,31 +1,53 @@
-"""What the project's git repository says, and a copy of it for the build's version tools."""
+"""Asking the user's git about a checkout, with the user's settings."""
 
 import os
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelforge.support import process
-from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, WheelforgeError
 
-_PASSED_VARIABLES = ("PATH", "HOME", "XDG_CONFIG_HOME", "SUDO_UID")
+# Of git's variables, those that configure it. Others, as in a hook, name another repository.
+_PASSED_GIT_VARIABLES = re.compile(r"GIT_(SSH|SSL_|HTTP_|PROXY_|CONFIG_|ALLOW_PROTOCOL|EXEC_PATH).*")
+# The files in `.git` that shape the history, or say which files belong to the project.
+_SHAPING_FILES = ("shallow", "info/grafts", "info/exclude", "info/attributes")
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the build's git can see of one repository, besides its files and its objects."""
+
+    commit: str
+    time: int
+    """The commit's, in seconds since 1970."""
+    abbreviation: int
+    """How many digits a short commit name has. git derives it from the number of objects and its settings."""
+    branch: str
+    """Such as `refs/heads/main`; empty for a detached HEAD."""
+    refs: str
+    """The tags and replacements, a line of `OBJECT NAME` for each."""
+    shaping_files: dict[str, str]
+    changed: tuple[str, ...]
+    """What `git status` reports. Even outside the project, these make its version dirty."""
+    index_entries: tuple[str, ...]
+    """Those of the changed files, as `git ls-files --stage` prints them."""
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A checkout. Its repr, but for the root, is hashed to tell whether a wheel is up to date."""
+
     root: Path
-    commit: str
-    described: str
-    """The nearest tag, which version tools read."""
-    time: int
-    """The commit's, in seconds since 1970."""
-    added: tuple[str, ...]
-    """Files that git tracks and the commit lacks, named from the root."""
-    deleted: tuple[str, ...]
-    """Files of the commit that are gone. Even outside the project, they make its version dirty."""
-    names: str
-    """The hash of all else that `git describe` can see in the copy: tags, branch and depth of history."""
+    states: dict[str, State] = field(default_factory=dict)
+    """By folder: `.` for the root's own repository, and each submodule or clone that holds staged files."""
+
+    @property
+    def time(self) -> int:
+        return self.states["."].time if "." in self.states else 0
 
 
 @dataclass(frozen=True)
@@ -38,159 +60,154 @@ class Checkout:
     """Both are file times, in nanoseconds."""
 
 
-def find_repository(project: Path) -> Repository | None:
-    """None if the project is in no repository, in one without commits, or in an ignored folder."""
-    root = _find_root(project)
-    if root is None or not _git(root, "rev-parse", "--verify", "--quiet", "HEAD", allowed_status=1):
-        return None
-    if root != project and not _git(project, "ls-files", "--cached", "--others", "--exclude-standard"):
-        return None
-    commit, time = _git(root, "log", "-1", "--no-show-signature", "--format=%H %ct").split()
-    described = _git(root, "describe", "--tags", "--always", "--long").strip()
-    added = _diff_names(root, "--cached", "--diff-filter=A")
-    deleted = [name for name in _diff_names(root, "--diff-filter=D") if not os.path.lexists(root / name)]
-    return Repository(
-        root=root,
-        commit=commit,
-        described=described,
-        time=int(time),
-        added=tuple(added),
-        deleted=tuple(deleted),
-        names=_refs_digest(root),
-    )
+@dataclass(frozen=True)
+class Git:
+    """Runs git in one folder."""
+
+    folder: Path
+    top: Path | None = None
+    """A checkout whose owner git has accepted. As in git's own commands, that covers its submodules."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, *arguments: str, allowed_status: int = 0, stdin: str = "") -> str:
+        env = {**user_environment(), "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **self.variables}
+        if self.top and self.folder.is_relative_to(self.top) and (root := find_root(self.folder)):
+            env |= {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(root)}
+        # A new owner or inode, as in a container, is no reason to read a file again.
+        command = ["git", "-c", "core.checkStat=minimal", "-c", "core.quotePath=false", *arguments]
+        # File names need not be UTF-8.
+        result = process.capture(command, env=env, cwd=self.folder, input=stdin, errors="surrogateescape")
+        if result.returncode not in (0, allowed_status):
+            raise InputError(f"git {arguments[0]} failed in {self.folder}: {result.stderr.strip()}")
+        return result.stdout
+
+    def entries(self, command: str, *arguments: str) -> list[str]:
+        """The list that a command prints under `-z`."""
+        return self.run(command, "-z", *arguments).split("\0")[:-1]
+
+    def list_files(self) -> tuple[list[str], list[str]]:
+        """The tracked entries, and the untracked ones that are not ignored. A submodule is one entry."""
+        tracked: dict[str, None] = {}  # A file with a merge conflict is listed several times.
+        untracked = []
+        for entry in self.entries("ls-files", "-t", "--cached", "--others", "--exclude-standard"):
+            tag, name = entry.split(" ", 1)
+            if tag == "?":
+                untracked.append(name.rstrip("/"))
+            else:
+                tracked[name] = None
+        return list(tracked), untracked
+
+    def paths(self, *names: str) -> list[Path]:
+        """Where these files of `.git` lie, also for a submodule or a further work tree."""
+        flags = [word for name in names for word in ("--git-path", name)]
+        return [self.folder / line for line in self.run("rev-parse", *flags).splitlines()]
+
+    def has_commit(self) -> bool:
+        return bool(self.run("rev-parse", "--verify", "--quiet", "HEAD", allowed_status=1))
 
 
-def read_checkout(folder: Path, tracked: list[str], prefix: str) -> Checkout | None:
-    """None if commits were made here. `tracked` is relative to `folder`; the result adds `prefix`."""
-    index = _git_path(folder, "index")
-    log = _git_path(folder, "logs/HEAD")
+def user_environment() -> dict[str, str]:
+    env = {}
+    for name, value in os.environ.items():
+        if not name.startswith("GIT_") or _PASSED_GIT_VARIABLES.fullmatch(name):
+            env[name] = value
+    return env
+
+
+def find_root(folder: Path) -> Path | None:
+    for candidate in (folder, *folder.parents):
+        if (candidate / ".git").exists():
+            return candidate
+    return None
+
+
+def find_top(project: Path) -> Path | None:
+    """The root of the project's checkout; None if that has no commits, or ignores the project's folder."""
+    root = find_root(project)
+    if root is None or not Git(root).has_commit():
+        return None
+    if root != project and not any(Git(project).list_files()):
+        return None
+    return root
+
+
+def read_repository(
+    root: Path, folders: Iterable[Path], overlooked: Collection[Path] = (), *, is_pristine: bool = False
+) -> Repository | None:
+    """Read each repository from `root` down to the `folders`. Changes to `overlooked` do not count."""
+    candidates: set[Path] = set()
+    for folder in folders:
+        candidates.update(path for path in (folder, *folder.parents) if path.is_relative_to(root))
+    checkouts = [folder for folder in sorted(candidates) if (folder / ".git").exists()]
+    top = root if root in checkouts and Git(root).has_commit() else None
+
+    def read(folder: Path) -> State | None:
+        return _read_state(Git(folder, top), overlooked, is_pristine)
+
+    states = {}
+    with ThreadPoolExecutor() as pool:  # A project may have dozens of submodules.
+        for folder, state in zip(checkouts, pool.map(read, checkouts), strict=True):
+            if state:
+                states[str(folder.relative_to(root))] = state
+    return Repository(root, states) if states else None
+
+
+def read_checkout(git: Git, tracked: list[str], prefix: str) -> Checkout | None:
+    """None if commits were made here. `tracked` is relative to git's folder; the result adds `prefix`."""
+    index, log = git.paths("index", "logs/HEAD")
     if not (index.exists() and log.exists()) or b"\tcommit" in log.read_bytes():
         return None
-    edited = set(_diff_names(folder, "--relative"))
+    flags = ("--name-only", "-z", "--ignore-submodules=dirty", "--relative")
+    edited = set(git.run("-c", "core.trustCtime=false", "diff-index", *flags, "HEAD", "--").split("\0"))
     files = [prefix + name for name in tracked if name not in edited]
     return Checkout(files, index.stat().st_mtime_ns, log.stat().st_mtime_ns)
 
 
-def submodule_paths(root: Path) -> list[Path]:
-    return list(_submodules(root).values())
-
-
-def _submodules(root: Path) -> dict[str, Path]:
-    """From .gitmodules, which a downloaded archive has too. Only a hint, so a broken file names none."""
+def submodules(root: Path) -> dict[str, str]:
+    """Paths by name, from .gitmodules, which an archive has too. Only a hint, so a broken file names none."""
     file = root / ".gitmodules"
     if not file.is_file():
         return {}
     try:
-        entries = _git(root, "config", "-z", "--file", str(file), "--get-regexp", r"^submodule\..*\.path$")
+        entries = Git(root).entries("config", "--file", str(file), "--get-regexp", r"^submodule\..*\.path$")
     except WheelforgeError:
         return {}
     paths = {}
-    for entry in _split_nul(entries):
+    for entry in entries:
         key, _, path = entry.partition("\n")
-        paths[key.removeprefix("submodule.").removesuffix(".path")] = root / path
+        paths[key.removeprefix("submodule.").removesuffix(".path")] = path
     return paths
 
 
-def list_files(folder: Path) -> tuple[list[str], list[str]]:
-    """The tracked entries, and the untracked ones that are not ignored. A submodule is one entry."""
-    untracked = _ls_files(folder, "--others", "--exclude-standard")
-    return _ls_files(folder, "--cached"), [name.rstrip("/") for name in untracked]
+def _changed_files(git: Git, overlooked: Collection[Path]) -> list[str]:
+    flags = ("--porcelain", "--untracked-files=no", "--no-renames", "--ignore-submodules=dirty")
+    prefixes = tuple(f"{path}/" for path in overlooked)
+    names = [entry[3:] for entry in git.entries("status", *flags)]
+    return [name for name in names if not f"{git.folder}/{name}/".startswith(prefixes)]
 
 
-def copy_repository(repository: Repository, copy: Path, staged: Collection[str]) -> None:
-    """Clone without the original's settings, which may hold a token. git sees the same changes."""
-    flags = ("--quiet", "--no-checkout", "--template=", "--origin=origin")
-    _git(copy.parent, "clone", *flags, str(repository.root), str(copy))
-    if _refs_digest(repository.root) != repository.names:
-        raise InputError(
-            f"the tags or branch of {repository.root} changed while the build was starting: run it again"
-        )
-    _git(copy, "remote", "remove", "origin")
-    _git(copy, "reset", "--quiet", "--mixed", "--no-refresh", repository.commit)
-    # Files that exist but are not copied must not look deleted, or the version would be dirty.
-    not_copied = []
-    for name in _ls_files(copy, "--cached"):
-        if name not in staged and os.path.lexists(repository.root / name):
-            not_copied.append(name)
-    _git(copy, "update-index", "-z", "--index-info", stdin=_join_nul(_added_index_entries(repository)))
-    _git(copy, "update-index", "-z", "--skip-worktree", "--stdin", stdin=_join_nul(not_copied))
-
-
-def keep_staged_submodules(copy: Path) -> None:
-    """Many a setup.py runs `git submodule update --init`, which would fail on files that are there."""
-    for name, path in _submodules(copy).items():
-        if path.is_dir():
-            _git(copy, "config", f"submodule.{name}.update", "none")
-
-
-def edited_files(repository: Repository) -> set[str]:
-    """Tracked files whose content is not the commit's."""
-    flags = ("--porcelain", "-z", "--untracked-files=no", "--no-renames")
-    return {entry[3:] for entry in _split_nul(_git(repository.root, "--no-optional-locks", "status", *flags))}
-
-
-def _find_root(project: Path) -> Path | None:
-    for folder in (project, *project.parents):
-        if (folder / ".git").exists():
-            return folder
-    return None
-
-
-def _added_index_entries(repository: Repository) -> list[str]:
-    added = set(repository.added)
-    entries = []
-    for entry in _ls_files(repository.root, "--stage"):
-        _, _, name = entry.partition("\t")
-        if name in added:
-            entries.append(entry)
-    return entries
-
-
-def _refs_digest(root: Path) -> str:
-    tags = _git(root, "for-each-ref", "--format=%(refname) %(objectname)", "refs/tags")
-    branch = _git(root, "symbolic-ref", "--quiet", "HEAD", allowed_status=1)
-    if not branch:
-        # The clone of a detached HEAD takes a branch that is at the same commit.
-        branch = _git(root, "for-each-ref", "--format=%(refname)", "--points-at=HEAD", "refs/heads")
-    shallow = _git_path(root, "shallow")
-    return digest(tags, branch, shallow.read_text("ascii") if shallow.exists() else "")
-
-
-def _git_path(folder: Path, name: str) -> Path:
-    return folder / _git(folder, "rev-parse", "--git-path", name).removesuffix("\n")
-
-
-def _diff_names(folder: Path, *flags: str) -> list[str]:
-    """What may differ from HEAD. A new owner or inode, as in a container, is no difference."""
-    settings = ("core.checkStat=minimal", "core.trustCtime=false")
-    arguments = ("diff-index", "--name-only", "-z", "--ignore-submodules=dirty", *flags, "HEAD", "--")
-    return _split_nul(_git(folder, *arguments, settings=settings))
-
-
-def _ls_files(folder: Path, *flags: str) -> list[str]:
-    names = _split_nul(_git(folder, "ls-files", "-z", *flags))
-    return list(dict.fromkeys(names))  # A file with a merge conflict is listed several times.
-
-
-def _split_nul(output: str) -> list[str]:
-    return output.split("\0")[:-1]
-
-
-def _join_nul(entries: Iterable[str]) -> str:
-    return "".join(f"{entry}\0" for entry in entries)
-
-
-def _git(
-    folder: Path, *arguments: str, allowed_status: int = 0, stdin: str = "", settings: Collection[str] = ()
-) -> str:
-    env = {name: os.environ[name] for name in _PASSED_VARIABLES if name in os.environ}
-    command = ["git"]
-    for setting in settings:
-        command += ["-c", setting]
-    # File names need not be UTF-8.
-    result = process.capture(
-        [*command, *arguments], env=env, cwd=folder, input=stdin, errors="surrogateescape"
+def _read_state(git: Git, overlooked: Collection[Path], is_pristine: bool) -> State | None:
+    try:
+        commit, short, time = git.run("log", "-1", "--no-show-signature", "--format=%H %h %ct").split()
+    except WheelforgeError:
+        if git.folder == git.top:
+            raise
+        return None  # It has no commit, or was copied out of a checkout with a `.git` that leads nowhere.
+    changed = [] if is_pristine else _changed_files(git, overlooked)
+    refs = git.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags", "refs/replace")
+    shaping_files = {}
+    for name, path in zip(_SHAPING_FILES, git.paths(*_SHAPING_FILES), strict=True):
+        if path.is_file():
+            shaping_files[name] = os.fsdecode(path.read_bytes())
+    names = set(changed)
+    index = git.entries("ls-files", "--stage") if changed else []
+    return State(
+        commit=commit,
+        time=int(time),
+        abbreviation=len(short),
+        branch=git.run("symbolic-ref", "--quiet", "HEAD", allowed_status=1).strip(),
+        refs=sys.intern(refs),  # The projects of a farm often share one repository.
+        shaping_files=shaping_files,
+        changed=tuple(changed),
+        index_entries=tuple(entry for entry in index if entry.partition("\t")[2] in names),
     )
-    if result.returncode not in (0, allowed_status):
-        raise InputError(f"git {arguments[0]} failed in {folder}: {result.stderr.strip()}")
-    return result.stdout

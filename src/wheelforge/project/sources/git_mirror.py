@@ -76,9 +76,10 @@ class Mirror:
 
     def _check_out_submodules(self, tree: Path) -> None:
         update = ("submodule", "update", "--quiet", "--init", "--recursive")
-        if self._git.attempt(tree, *update, "--depth=1").returncode == 0:
+        # The commits and tags, which a version may come from, but the files of one commit alone.
+        if self._git.attempt(tree, *update, "--filter=tree:0").returncode == 0:
             return
-        # Not every server hands out a single commit.
+        # git before 2.36 lacks that option.
         self._git.attempt(tree, "submodule", "deinit", "--quiet", "--force", "--all")
         shutil.rmtree(tree / ".git" / "modules", ignore_errors=True)
         self._git.run(tree, *update, "--no-recommend-shallow")

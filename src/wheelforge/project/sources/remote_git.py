@@ -6,12 +6,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from wheelforge.plan.source import GitSource
+from wheelforge.project.sources.git import user_environment
 from wheelforge.support import process, waiting
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
 from wheelforge.support.redaction import redact
 
-# Of git's variables, those that say how to reach a remote. Others, as in a hook, name another repository.
-_PASSED_GIT_VARIABLES = re.compile(r"GIT_(SSH|SSL_|HTTP_|PROXY_|CONFIG_|ALLOW_PROTOCOL|EXEC_PATH).*")
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
@@ -26,6 +25,11 @@ _SETTINGS = {
     "core.attributesFile": os.devnull,
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
+    # Large files come in a step of their own, whether or not the user has enabled git-lfs.
+    "filter.lfs.process": "",
+    "filter.lfs.smudge": "",
+    "filter.lfs.clean": "",
+    "filter.lfs.required": "false",
     "tag.gpgSign": "false",
     "tag.forceSignAnnotated": "false",
     "gc.auto": "0",
@@ -59,6 +63,12 @@ class RemoteGit:
             raise self._failure(arguments[0], done.stderr)
         return done.stdout
 
+    def pull_large_files(self, folder: Path) -> None:
+        enabled = ("-c", "filter.lfs.clean=git-lfs clean -- %f")
+        done = self.attempt(folder, *enabled, "lfs", "pull")
+        if done.returncode:
+            raise self._failure("lfs pull", done.stderr)
+
     def _failure(self, command: str, stderr: str) -> WheelforgeError:
         lines = [f"cannot fetch {self._source}: git {command} failed:", *stderr.strip().splitlines()[-8:]]
         if _NEEDS_LOGIN.search(stderr):
@@ -70,11 +80,7 @@ class RemoteGit:
         return (InputError if is_input else UnavailableError)("\n  ".join(lines))
 
     def _environment(self) -> dict[str, str]:
-        env = {}
-        for name, value in os.environ.items():
-            if not name.startswith("GIT_") or _PASSED_GIT_VARIABLES.fullmatch(name):
-                env[name] = value
-        env |= _NO_PROMPTS
+        env = user_environment() | _NO_PROMPTS
         env |= {"LC_ALL": "C", "WHEELFORGE_USER": self._user, "WHEELFORGE_PASSWORD": self._password}
         # Settings go by variables, which reach submodules and no file, after any that the user has there.
         given = env.get("GIT_CONFIG_COUNT", "")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -82,6 +83,8 @@ def _extract(sdist: Path, folder: Path) -> None:
                 # zipfile would leave each file with the time of its unpacking.
                 modified = _modification_time(entry)
                 os.utime(path, (modified, modified))
+                if entry.external_attr >> 16 & stat.S_IXUSR:
+                    Path(path).chmod(0o755)
         else:
             size = 0
             for member in archive:

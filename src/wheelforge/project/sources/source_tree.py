@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelforge.project.sources import file_times, git
+from wheelforge.project.sources import file_times, git, lfs
 from wheelforge.project.sources.listing import Listing
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
@@ -26,6 +26,10 @@ class SourceTree:
     subdirectory: str = ""
     outside_links: list[str] = field(default_factory=list)
     """Links that leave a fetched tree. They are not staged."""
+    empty_folders: list[str] = field(default_factory=list)
+    linked_places: dict[str, str] = field(default_factory=dict)
+    """For each link that was followed, where its target lies in the copy."""
+    lfs_pointers: dict[str, bytes] = field(default_factory=dict)
     unpatched: "SourceTree | None" = None
     pinned_digest: str | None = None
     """For a fetched tree, the hash of its pin, patches and subdirectory."""
@@ -39,7 +43,8 @@ class SourceTree:
     def digest(self) -> str:
         if self.pinned_digest:
             return self.pinned_digest
-        return digest(self.files, self.subdirectory) if self.subdirectory else digest(self.files)
+        further = (self.subdirectory, self.empty_folders, self.linked_places)
+        return digest(self.files, *filter(None, further))
 
     @functools.cached_property
     def order_digest(self) -> str:
@@ -82,26 +87,36 @@ class SourceTree:
                 roots.append((self.root / name).parent)
         empty = []
         for root in roots:
-            for path in git.submodule_paths(root):
+            for path in map(root.joinpath, git.submodules(root).values()):
                 if path.is_relative_to(self.root) and not _holds_files(path):
                     empty.append(str(path.relative_to(self.root)))
         return sorted(empty)
 
 
 def describe(root: Path, listing: Listing, use_cache: bool) -> SourceTree:
-    files = _describe_all(root, listing, use_cache)
-    return SourceTree(root, files, None, _order_by_age(root, listing), outside_links=listing.outside_links)
+    return SourceTree(
+        root=root,
+        files=_describe_all(root, listing, use_cache),
+        repository=None,
+        order=_order_by_age(listing),
+        outside_links=listing.outside_links,
+        empty_folders=sorted(listing.empty_folders),
+        lfs_pointers=lfs.find_pointers(root, listing.files),
+    )
 
 
 def copy_files(source: SourceTree, root: Path) -> None:
     """Write exactly the files that were hashed."""
+    for name in source.empty_folders:
+        (root / name).mkdir(parents=True, exist_ok=True)
     for name, description in source.files.items():
         process.raise_if_stopping()
         target = root / name
         target.parent.mkdir(parents=True, exist_ok=True)
         kind, _, content = description.partition(" ")
         if kind == "link":
-            target.symlink_to(content)
+            if not target.is_symlink():  # It is there if a followed link leads to its folder.
+                target.symlink_to(content)
             continue
         shutil.copyfile(source.root / name, target)
         target.chmod(0o755 if kind == "program" else 0o644)
@@ -121,10 +136,10 @@ def _describe_all(project: Path, listing: Listing, use_cache: bool) -> dict[str,
     return files
 
 
-def _order_by_age(project: Path, listing: Listing) -> dict[str, int]:
+def _order_by_age(listing: Listing) -> dict[str, int]:
     times = {name: status.st_mtime_ns for name, status in listing.files.items()}
     for prefix, tracked in listing.tracked.items():
-        if checkout := git.read_checkout(project / prefix, tracked, prefix):
+        if checkout := git.read_checkout(listing.git(prefix), tracked, prefix):
             times |= file_times.without_checkout_noise(times, checkout)
     return file_times.ranks(times)
 

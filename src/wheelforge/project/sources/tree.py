@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.source import SdistSource
-from wheelforge.project.sources import file_times, git, sdist
+from wheelforge.project.sources import file_times, git, git_copy, lfs, links, sdist
 from wheelforge.project.sources.cached import cached_tree
 from wheelforge.project.sources.listing import Listing
 from wheelforge.project.sources.patches import Patch, apply_patch, read_patch
@@ -69,18 +69,18 @@ def read_source(
 
 def copy_source(source: SourceTree, copy: Path) -> file_times.TimeUse:
     """Write exactly the files that were hashed, in their order of age, with git's metadata if any."""
-    prefix = source.prefix
-    if source.repository:
-        staged = {str(prefix / name) for name in source.files}
-        git.copy_repository(source.repository, copy, staged - _changed_by_patches_alone(source))
-    root = copy / prefix
+    copy = copy.absolute()
+    root = copy / source.prefix
+    links.create(source, copy)
     copy_files(source, root)
     if source.repository:
-        git.keep_staged_submodules(copy)
+        git_copy.copy_repository(source.repository, copy)
     use = file_times.find_time_use(root, source.order)
     # Where times only end up in the wheel, their order would keep two copies from giving the same bytes.
     order = dict.fromkeys(source.order, 0) if use.embeds and not use.compares else source.order
     file_times.set_times(root, order, source.epoch)
+    if source.repository:
+        git_copy.hide_differences(source.repository, copy)
     return use
 
 
@@ -114,16 +114,20 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     for matrix in (plan.path, *plan.farm):
         own_files += [matrix, lock_path(matrix)]
     own_paths = {cache_folder(), *(path.resolve() for path in own_files)} - {project, folder}
-    listing = Listing(project, own_paths, subdirectory=plan.source.subdirectory)
-    repository = git.find_repository(project)
-    if repository:
-        listing.add_listed_by_git()
+    top = git.find_top(project)
+    listing = Listing(project, own_paths, subdirectory=plan.source.subdirectory, top=top)
+    if top:
+        listing.add_checkout()
     else:
         listing.add_folder()
     tree = describe(project, listing, use_cache)
-    if repository:
-        repository = _keep_listed_additions(repository, project, tree.files)
-    return dataclasses.replace(tree, repository=repository)
+    folders = [project, *listing.repositories, *listing.followed.values()]
+    # In a checkout that holds the cache or the output, the project's own changes still count.
+    overlooked = [path for path in own_paths if not project.is_relative_to(path)]
+    repository = git.read_repository(top or project, folders, overlooked)
+    lfs.require_content(project, tree.lfs_pointers, repository)
+    places = links.places(listing.followed, top or project, is_checkout=top is not None)
+    return dataclasses.replace(tree, repository=repository, linked_places=places)
 
 
 def _real_subdirectory(plan: Plan, root: Path) -> str:
@@ -167,34 +171,13 @@ def _patched(tree: SourceTree, patches: Sequence[Patch], use_cache: bool) -> Sou
                 link = listing.outside_links[0]
                 raise InputError(f"the patch {patch.path} makes {link} a link that leaves the project's tree")
 
-    key = digest(tree.files, tree.root.name, _hashes(patches))
+    key = digest(tree.files, tree.empty_folders, tree.root.name, _hashes(patches))
     patched = cached_tree(f"patched-{key[:24]}", tree.root.name or "project", fill, use_cache=use_cache)
     newest = max(tree.order.values(), default=0) + 1
     order = {}
     for name in patched.order:
         is_unchanged = tree.files.get(name) == patched.files[name]
         order[name] = tree.order[name] if is_unchanged else newest
-    return dataclasses.replace(patched, repository=tree.repository, order=order, unpatched=tree)
-
-
-def _changed_by_patches_alone(source: SourceTree) -> set[str]:
-    """Named from the repository's root. git must overlook them, so that the version stays the ref's."""
-    if not (source.unpatched and source.repository):
-        return set()
-    changed = set()
-    for name, description in source.unpatched.files.items():
-        if source.files.get(name) != description:
-            changed.add(str(source.prefix / name))
-    return changed - git.edited_files(source.repository)
-
-
-def _keep_listed_additions(
-    repository: git.Repository, project: Path, files: dict[str, str]
-) -> git.Repository:
-    """Of the files that git tracks and the commit lacks, only the project's own reach the copy."""
-    prefix = "" if project == repository.root else f"{project.relative_to(repository.root)}/"
-    added = []
-    for name in repository.added:
-        if name.startswith(prefix) and name.removeprefix(prefix) in files:
-            added.append(name)
-    return dataclasses.replace(repository, added=tuple(added))
+    return dataclasses.replace(
+        patched, repository=tree.repository, order=order, linked_places=tree.linked_places, unpatched=tree
+    )
