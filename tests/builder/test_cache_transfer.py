@@ -33,7 +33,7 @@ def move_to(tmp_path, monkeypatch):
 
 
 def settings():
-    return types.SimpleNamespace(store=str(shared_folders(0)[0]), journal=os.devnull)
+    return types.SimpleNamespace(store=str(shared_folders(0)[0]), journal=os.devnull, passed=["PASSED"])
 
 
 def entry(key):
@@ -195,6 +195,21 @@ def test_an_export_replaces_only_an_earlier_export(capsys, content, message):
     for earlier in (b"", SAMPLE.read_bytes()):
         Path("file").write_bytes(earlier)
         assert main(["cache", "export", "--all", "file"]) == 0
+
+
+def test_an_entry_hides_a_passed_value_and_serves_only_a_build_that_has_it(monkeypatch, move_to):
+    monkeypatch.setenv("PASSED", r"hunter2\swordfish")
+    content = rb'# 1 "/hunter2\\swordfish/a.h" hunter2\swordfish'
+    keep(A, content)
+    assert main(["cache", "export", "--all", "file"]) == 0
+    frame = Path("file").read_bytes().partition(b"\n")[2]
+    stream = zstandard.ZstdDecompressor().decompressobj().decompress(frame)
+    assert (b"a.h" in stream, b"hunter2" in stream, b"wordfish" in stream) == (True, False, False)
+    move_to("second")
+    assert main(["cache", "import", "file"]) == 0
+    assert fetch(A) == (b"a warning", content)
+    monkeypatch.setenv("PASSED", "another")
+    assert fetch(A) is None
 
 
 def test_text_that_entries_share_is_written_once():

@@ -18,6 +18,7 @@ from wheelforge.artifacts.folder import BuiltWheel
 from wheelforge.artifacts.publish import finished_folder
 from wheelforge.builder.compiler_cache import last_build
 from wheelforge.builder.compiler_cache.remote import RemoteCache
+from wheelforge.builder.masked_result import mask_result
 from wheelforge.builder.parts.build import PartBuild
 from wheelforge.builder.pipeline import CellBuild, CellResult, deliver
 from wheelforge.builder.session import Session
@@ -27,7 +28,6 @@ from wheelforge.plan.python import PythonVersion
 from wheelforge.support import process, waiting
 from wheelforge.support.errors import BuildError, InputError, UnavailableError, WheelforgeError
 from wheelforge.support.locks import file_lock
-from wheelforge.support.redaction import redact
 from wheelforge.toolchain.conda import host_platform
 
 _DOWNLOADS_AT_A_TIME = 3
@@ -250,7 +250,7 @@ class _Scheduler:
                 if session.options.profile:
                     build.measure()
             build.name_empty_submodules()
-            result.message = redact(result.message, build.job.secrets.values())
+            mask_result(result, build.job.secrets.values())
             shutil.rmtree(session.folder / result.cell.id, ignore_errors=True)
         if result.steps["damaged"]:
             session.observer.note(f"{result.cell.id}: damaged compiler cache entries were compiled again")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Settings:
         share: list[str] | None = None,
         profile: bool = False,
         long_files: list[str] | None = None,
+        passed: list[str] | None = None,
         source: str | None = None,
     ) -> None:
         self.store = store
@@ -55,6 +57,8 @@ class Settings:
         self.profile = profile
         self.long_files = long_files or []
         """The sources whose steps get a job slot before others."""
+        self.passed = passed or []
+        """The names of the variables in `pass-env`."""
         self.source = source
         """The stable name of the source that this call is compiling."""
 
@@ -112,19 +116,27 @@ class Settings:
         return re.compile("|".join(re.escape(real) + r"(?![\w.-])" for real in reversed(self._names)))
 
 
-def _restore_variables() -> None:
-    """Take wheelforge's variables from the nearest caller that has them: `env -i` and SCons clear them."""
+def environment_with(name: str) -> dict[str, str]:
+    """This process's variables, or the nearest caller's that has this one: `env -i` and SCons clear them."""
+    if name in os.environ:
+        return dict(os.environ)
+    return next((variables for variables in _callers_variables() if name in variables), {})
+
+
+def _callers_variables() -> Iterator[dict[str, str]]:
     process = Path("/proc", str(os.getppid()))
     try:
         while True:
             entries = os.fsdecode((process / "environ").read_bytes()).split("\0")
-            variables = dict(entry.split("=", 1) for entry in entries if "=" in entry)
-            if VARIABLE in variables:
-                break
+            yield dict(entry.split("=", 1) for entry in entries if "=" in entry)
             parent_id = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
             process = Path("/proc", parent_id.decode())
     except OSError:  # There is no further caller.
         return
-    for name, value in variables.items():
+
+
+def _restore_variables() -> None:
+    """Take back wheelforge's variables, which a caller has cleared."""
+    for name, value in environment_with(VARIABLE).items():
         if name.startswith("WHEELFORGE_") or name in ("PATH", "TMPDIR", "SOURCE_DATE_EPOCH"):
             os.environ.setdefault(name, value)

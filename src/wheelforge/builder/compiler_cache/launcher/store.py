@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .journal import note
+from .masking import Masks, UnknownValueError
 from .settings import Settings
 
 _PRINTED = "printed"
@@ -23,14 +24,15 @@ def fetch(settings: Settings, key: str, outputs: Mapping[str, Path]) -> bytes | 
     if settings.store is None:
         return None
     entry = entry_path(Path(settings.store), key)
+    masks = Masks(settings, key)
     try:
         with zipfile.ZipFile(entry) as archive:
             # The comment ties an entry to its key, wherever it has been copied from.
             if archive.comment != key.encode():
                 raise zipfile.BadZipFile
-            contents = {name: archive.read(name) for name in (_PRINTED, *outputs)}
+            contents = {name: masks.reveal(archive.read(name)) for name in (_PRINTED, *outputs)}
         os.utime(entry)
-    except FileNotFoundError:
+    except (FileNotFoundError, UnknownValueError):
         return None
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, NotImplementedError):
         note(settings, "damaged", key)
@@ -45,6 +47,7 @@ def keep(settings: Settings, key: str, outputs: Mapping[str, Path], printed: byt
         return
     store = Path(settings.store)
     entry = entry_path(store, key)
+    masks = Masks(settings, key)
     descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".part")
     try:
         # A container's root writes here for an ordinary user.
@@ -52,14 +55,12 @@ def keep(settings: Settings, key: str, outputs: Mapping[str, Path], printed: byt
             os.fchown(descriptor, store.stat().st_uid, store.stat().st_gid)
         with (
             os.fdopen(descriptor, "wb") as file,
-            zipfile.ZipFile(
-                file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-            ) as archive,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         ):
             archive.comment = key.encode()
-            archive.writestr(_PRINTED, printed)
+            archive.writestr(_PRINTED, masks.hide(printed))
             for name, path in outputs.items():
-                archive.write(path, name)
+                archive.writestr(name, masks.hide(path.read_bytes()))
         Path(draft).replace(entry)
     finally:
         with contextlib.suppress(FileNotFoundError):
