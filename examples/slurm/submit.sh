@@ -13,7 +13,9 @@ job="$(dirname "$0")/job.sbatch"
 
 mkdir -p "$folder"/downloads/{environments,packages,repodata,wheels}
 run="$(mktemp -d "$folder/run-XXXXXX")"
+# In the name of a log, Slurm fills in patterns such as %j. It reads %% as %.
+logs="${run//%/%%}"
 
-array="$(sbatch --parsable --array="1-$count" --output="$run/part-%a.log" "$job" part "$run" "$@")"
+array="$(sbatch --parsable --array="1-$count" --output="$logs/part-%a.log" "$job" part "$run" "$@")"
 # afterany: also after a part that failed, timed out or lost its node.
-sbatch --parsable --dependency="afterany:${array%;*}" --output="$run/build.log" "$job" build "$run" "$@"
+sbatch --parsable --dependency="afterany:${array%;*}" --output="$logs/build.log" "$job" build "$run" "$@"

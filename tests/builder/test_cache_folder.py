@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from projects import MODULE, cache_with_downloads
 
 from wheelforge.builder.runs import new_run
 from wheelforge.cli import main
@@ -83,3 +84,15 @@ def test_uv_stays_out_of_the_users_wheels(folder):
     write(folder, ["wheels/a-1.0-py3-none-any.whl"])
     assert run_uv(["venv", "--no-project", "--python", sys.executable, str(folder / "venv")]).returncode == 0
     assert [path.name for path in (folder / "wheels").iterdir()] == ["a-1.0-py3-none-any.whl"]
+
+
+@pytest.mark.toolchain
+def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path):
+    tiny.write("module.cpp", MODULE + "const char* file = __FILE__;\n")
+    tiny.setup(before='subprocess.check_call("cd $PWD && $CC --version && ls $CUDA_HOME", shell=True)')
+    tiny.build("-o", tmp_path / "usual").passed()
+    tiny.cache = cache_with_downloads(tmp_path / "my cache")
+    (tiny.cache / "environments").unlink()
+    tiny.build().passed()
+    (wheel,) = tiny.wheels
+    assert wheel.read_bytes() == (tmp_path / "usual" / wheel.name).read_bytes()

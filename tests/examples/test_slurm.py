@@ -104,7 +104,7 @@ def test_an_array_with_a_lost_part_gives_the_wheel_of_one_build(slurm, tiny, tmp
     for name in "ab":
         tiny.write(f"{name}.cu", KERNEL.replace("fill", name))
     tiny.setup(before=COMPILE_TWO_MORE)
-    shared = tmp_path / "shared folder"
+    shared = tmp_path / "shared folder %j 100%"
     shared.mkdir()
     (shared / "downloads").symlink_to(cache_folder())
     last = slurm(ROOT / "examples/slurm/submit.sh", "3", shared, "--json", cwd=tiny.folder)

@@ -1,6 +1,7 @@
 """The variables and folders that a build runs with, in either engine."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from wheelforge.builder.fake_gpus.install import fake_gpu_variables, gpu_list, i
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.plan.cell import BuildSpec
 from wheelforge.support.folders import cache_folder
+from wheelforge.support.plain_paths import plain_root
 from wheelforge.toolchain.cuda_home import GPUS_VARIABLE, write_script
 from wheelforge.toolchain.packages import search_variables
 from wheelforge.toolchain.venv import site_packages
@@ -83,6 +85,7 @@ def _launcher_settings(job: Job, toolchain: Toolchain, venv: Path, copy: Path) -
         "share": job.share,
         "profile": job.profile,
         "long_files": job.long_files,
+        "passed": list(job.secrets),
         **target_control.launcher_settings(job.cell),
     }
 
@@ -102,6 +105,10 @@ def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str
     names[str(toolchain.python)] = "/python"
     for include in toolchain.python.glob("include/python3*"):
         names[str(include)] = "/python/include"
+    # The toolchain may be reached through a link, which some programs resolve.
+    for folder, name in list(names.items()):
+        if Path(folder).is_relative_to(plain_root()):
+            names.setdefault(os.path.realpath(folder), name)
     return names
 
 

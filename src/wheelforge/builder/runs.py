@@ -16,10 +16,11 @@ from wheelforge.builder import cache_entries
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock, lock_for
+from wheelforge.support.plain_paths import plain_folder, plain_root
 from wheelforge.toolchain.image import LABEL, engine_errors
 
 RUN_VARIABLE = "WHEELFORGE_RUN"
-"""In the environment of every process that a run starts; its value is the run's id."""
+"""In the environment of every process that a run starts: the name of the run's folder, or of its share."""
 RUN_LABEL = f"{LABEL}.run"
 USED_DOCKER = "used-docker"
 
@@ -42,6 +43,23 @@ def new_run() -> Iterator[Path]:
             raise
         finally:
             _clear(folder)
+
+
+def new_share(run: Path, number: int) -> Path:
+    """Make a folder for one matrix of a farm, which is cleared with the run."""
+    share = run / f"{run.name}-{number}"
+    share.mkdir()
+    return share
+
+
+def plain_scratch(run: Path) -> Path:
+    """Make a folder whose path needs no quotes, which is cleared with the run."""
+    return plain_folder(f"run-{_id_of(run.name)}")
+
+
+def _id_of(name: str) -> str:
+    """The run's id, from the name of its folder or of a share."""
+    return name.partition("-")[0]
 
 
 def no_new_runs() -> contextlib.AbstractContextManager[object]:
@@ -72,11 +90,12 @@ def remove_containers(label: str) -> None:
 
 def _clear(folder: Path) -> None:
     _end_processes(folder)
-    if (folder / USED_DOCKER).exists():
+    for marker in (*folder.glob(USED_DOCKER), *folder.glob(f"*/{USED_DOCKER}")):
         try:
-            remove_containers(f"{RUN_LABEL}={folder.name}")
+            remove_containers(f"{RUN_LABEL}={marker.parent.name}")
         except UnavailableError:
             return  # The folder stays, so that a later run tries again.
+    shutil.rmtree(plain_root() / f"run-{folder.name}", ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
     Path(lock_for(folder).lock_file).unlink(missing_ok=True)
 
@@ -87,7 +106,7 @@ def _end_processes(folder: Path) -> None:
         found = []
         for candidate in psutil.process_iter(["environ"]):
             environment = candidate.info["environ"] or {}
-            if environment.get(RUN_VARIABLE) == folder.name and candidate.pid != os.getpid():
+            if _id_of(environment.get(RUN_VARIABLE, "")) == folder.name and candidate.pid != os.getpid():
                 found.append(candidate)
         if not found:
             return

@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from wheelforge.support.digest import digest
+from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock
+from wheelforge.support.plain_paths import is_plain, plain_link
 
 _LISTING = ".wheelforge-complete"
 """Written last, with the size of each file. Its mtime is the time of the folder's last use."""
@@ -18,7 +21,22 @@ def ensure_folder(
     """Have `fill` make the folder, unless it is complete. `again` is called if it was damaged."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Installed programs record their real path, and part of the cache may be a symlink to another disk.
-    folder = folder.parent.resolve() / folder.name
+    return _ensure(folder.parent.resolve() / folder.name, fill, again)
+
+
+def ensure_programs(
+    key: str, fill: Callable[[Path], object], *, again: Callable[[], None] | None = None
+) -> Path:
+    """`ensure_folder` for a part of the toolchain. The path that it gives needs no quotes."""
+    parent = (cache_folder() / "environments").resolve()
+    parent.mkdir(parents=True, exist_ok=True)
+    if not is_plain(parent):
+        parent = plain_link(parent)
+        key = digest(key, str(parent))  # What is installed under one path does not work under another.
+    return _ensure(parent / key[:16], fill, again)
+
+
+def _ensure(folder: Path, fill: Callable[[Path], object], again: Callable[[], None] | None) -> Path:
     with file_lock(folder):
         listing = folder / _LISTING
         if _is_complete(folder):

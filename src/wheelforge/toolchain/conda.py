@@ -19,7 +19,7 @@ from wheelforge.support.digest import digest
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
-from wheelforge.support.store import ensure_folder
+from wheelforge.support.store import ensure_folder, ensure_programs
 from wheelforge.toolchain import mirror
 from wheelforge.toolchain.bytecode import compile_standard_library
 
@@ -129,8 +129,8 @@ def install(pins: Pins, what: str, report: Report | None = None) -> Path:
         _link(pins, prefix, _Reporter(what, tell))
         compile_standard_library(prefix)
 
-    return ensure_folder(
-        cache_folder() / "environments" / digest(sorted(pins.values()))[:16],
+    return ensure_programs(
+        digest(sorted(pins.values())),
         fill,
         again=lambda: tell(f"{what} is damaged in the cache: installing it again", 0, 0),
     )

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
-from wheelforge.support.folders import cache_folder
-from wheelforge.support.store import ensure_folder
+from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain import layout
 from wheelforge.toolchain.conda import host_platform
 from wheelforge.toolchain.specs import triplet
@@ -105,7 +104,7 @@ def ensure_cuda_home(
         write_script(cuda_home / "bin" / "__nvcc_device_query", f'printf %s "${GPUS_VARIABLE}"')
 
     key = digest(compilers, tools, repair, excluded, code)
-    return ensure_folder(cache_folder() / "environments" / key[:16], fill)
+    return ensure_programs(key, fill)
 
 
 def _from_conda(cuda_home: Path, compilers: CondaCompilers, launch: str) -> None:

@@ -16,10 +16,10 @@ from packaging.utils import canonicalize_name
 
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError
-from wheelforge.support.folders import cache_folder, uv_cache_folder
+from wheelforge.support.folders import uv_cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
-from wheelforge.support.store import ensure_folder
+from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain.bytecode import compile_bytecode
 from wheelforge.toolchain.conda import host_platform
 from wheelforge.toolchain.requirements import url_of
@@ -144,7 +144,7 @@ def shared_venv(
         if contents
         else digest(python, sorted(requires), pins)
     )
-    return ensure_folder(cache_folder() / "environments" / key[:16], fill)
+    return ensure_programs(key, fill)
 
 
 def tell_headers_apart(site: Path) -> None:

@@ -261,7 +261,7 @@ def _write_start(job: Job, task: Task) -> str:
 
 def _mount(path: Path, writable: bool = False) -> str:
     """At the same place as on the host: conda's prefixes and virtual environments know their own path."""
-    return f"--volume={path}:{path}:{'rw' if writable else 'ro'}"
+    return f"--volume={path.resolve()}:{path}:{'rw' if writable else 'ro'}"
 
 
 def _quoted(words: Sequence[str]) -> str:

@@ -14,10 +14,12 @@ from wheelforge.builder.environment import (
     write_overlay,
 )
 from wheelforge.builder.job import Job, Toolchain
+from wheelforge.builder.runs import plain_scratch
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, evaluate_environment, fill_argument
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, InputError
+from wheelforge.support.plain_paths import is_plain
 from wheelforge.support.shell import shell_command
 from wheelforge.toolchain.cuda_home import ImageCompilers
 
@@ -48,7 +50,7 @@ class LocalEngine:
     def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
         settings = job.project.settings
         log_unused_settings(job)
-        with tempfile.TemporaryDirectory(dir=job.folder, ignore_cleanup_errors=True) as name:
+        with _scratch_folder(job) as name:
             scratch = Path(name)
             root, package = _copy_project(job, scratch)
             places = {"project": root, "package": package}
@@ -72,7 +74,7 @@ class LocalEngine:
             job.execute(command, env, root, "the repair", BuildError)
 
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
-        with tempfile.TemporaryDirectory(dir=job.folder, ignore_cleanup_errors=True) as name:
+        with _scratch_folder(job) as name:
             scratch = Path(name)
             _, package = _copy_project(job, scratch)
             if task.building:
@@ -85,6 +87,11 @@ class LocalEngine:
                 task.hand_over(job, task.command(package), env, cwd)
             else:
                 job.execute(task.command(package), env, cwd, task.what, task.failure)
+
+
+def _scratch_folder(job: Job) -> tempfile.TemporaryDirectory[str]:
+    parent = job.folder if is_plain(job.folder.resolve()) else plain_scratch(job.run)
+    return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
 
 
 def _copy_project(job: Job, scratch: Path) -> tuple[Path, Path]:
