@@ -3,7 +3,9 @@
 import json
 import struct
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from binary_samples import cubin, entry, fatbin, ptx, shared_library
 from release_wheels import make_wheel, write_manifest
@@ -19,7 +21,7 @@ TWO_CUDAS = "cuda: [12.6, 13.0]\nsm: [{sm: 70, when: {cuda: 12}}, 80, 90]\n"
 TWO_TORCHES = "cuda: [12.6, 13.0]\ntorch: [2.9.1, 2.11.0]\nsm: [{sm: 70, when: {cuda: 12}}, 90]\n"
 
 
-def device_code(cell, lacking=None, padding=b""):
+def device_code(cell, lacking=None, padding=b"", compressed=()):
     """A library with the kernels `k` and `other`. `lacking` is an SM number without the second, or "all"."""
     targets = cell.targets
     entries = []
@@ -30,14 +32,20 @@ def device_code(cell, lacking=None, padding=b""):
         else:
             has_one = lacking in (target.sm, "all") or any(each.ptx for each in targets)
             names = ("k",) if has_one else ("k", "other")
+            compression = "zstd" if target.sm in compressed else None
             image = bytearray(cubin(names, target.sm))
             image[20] = cell.cuda.major * 10 + cell.cuda.minor  # e_version names the toolkit.
-            entries.append(entry(bytes(image), sm=target.sm))
+            entries.append(entry(bytes(image), sm=target.sm, compression=compression))
     library = bytearray(shared_library(fatbin(*entries), data=padding))
     # pyelftools wants the entry size of .dynsym, which is the second section after the null one.
     [section_headers] = struct.unpack_from("<Q", library, 40)
     struct.pack_into("<Q", library, section_headers + 2 * 64 + 56, 24)
     return bytes(library)
+
+
+def passing_tests(*arguments):
+    built = arguments[-1]
+    return replace(built, manifest=built.manifest.model_copy(update={"untested": []}))
 
 
 class Project:
@@ -73,10 +81,15 @@ class Project:
         source = source_digest(self.plan, OUT)
         write_manifest(wheel, cell, *more_cells, source=source, bundle=list(cell.bundle))
 
+    def merge(self, *options):
+        """As on a machine where the tests pass. No Python could load these libraries."""
+        with mock.patch("wheelforge.release.merge._tested", passing_tests):
+            return self.run("merge", OUT, *options)
+
     def merged(self, **code):
         for cell in self.plan.cells:
             self.leave_wheel(cell, **code)
-        exit_code, result = self.run("merge", OUT)
+        exit_code, result = self.merge()
         assert exit_code == 0, result
         return Path(result["bundles"][0]["wheel"])
 

@@ -87,6 +87,22 @@ def test_the_root_example_loads_the_right_build_on_each_machine(tmp_path):
     assert "cu126: CUDA 12.6, sm_70 sm_90" in loaded("86", "13000")
 
 
+def test_an_old_driver_gets_the_build_that_nvcc_did_not_compress(tiny, tmp_path):
+    tiny.setup(
+        top='nvcc_flags = ["--compress-mode=size"] * (b"12.9" in subprocess.check_output(["nvcc", "-V"]))'
+    )
+    tiny.write(
+        "matrix.yaml", "cuda: [12.6, 12.9]\npython: 3.11\nsm: [80, 90]\nbundle: [cuda]\nlayout: split\n"
+    )
+    tiny.build().passed()
+    shutil.unpack_archive(tiny.wheels[0], tmp_path / "site", "zip")
+    python = unlocked_environment(["python=3.11"]) / "bin/python"
+    env = {"PYTHONPATH": str(tmp_path / "site"), "LD_LIBRARY_PATH": str(fake_driver(tmp_path / "driver"))}
+    command = [python, "-c", "import tiny, _wheelforge_tiny as loader; print(loader.build(), end='')"]
+    for cuda, build in (("12020", b"cu126"), ("12040", b"cu129")):
+        assert subprocess.check_output(command, env=env | {"FAKE_GPUS": "90", "FAKE_CUDA": cuda}) == build
+
+
 def test_a_variant_is_built_tested_and_reused(tiny):
     tiny.write("matrix.yaml", f"{MATRIX}cuda: 13.0\nlabel: variant\ntest: python -c 'import tiny'\n")
     assert tiny.build().passed().cell["wheel"].endswith("x86_64-cu130.whl")

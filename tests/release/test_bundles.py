@@ -79,6 +79,16 @@ def test_a_bundle_passes_only_once_every_cell_is_merged(project):
     assert problems(project, "--only", first.id) == []
 
 
+def test_a_bundle_that_cannot_be_tested_here_is_merged_and_does_not_verify(project):
+    for cell in project.plan.cells:
+        project.leave_wheel(cell)
+    exit_code, result = project.run("merge", OUT, "--engine", "docker")
+    assert (exit_code, result["bundles"][0]["tested"]) == (0, False)
+    assert problems(project) == ["untested", "untested"]
+    assert project.merge()[1]["bundles"][0]["tested"]
+    assert problems(project) == []
+
+
 def test_a_second_merge_keeps_the_wheel_and_gives_the_same_bytes(project):
     wheel = project.merged()
     before = wheel.stat().st_ino, wheel.read_bytes()
@@ -156,8 +166,8 @@ def test_abi3_cells_give_one_bundle_for_all_pythons(project, first_options, seco
     cells = project.plan.cells
     project.leave_wheel(*cells[:2])
     project.leave_wheel(*cells[2:])
-    assert project.run("merge", OUT, *first_options)[0] == 0
-    assert project.run("merge", OUT, *second_options)[0] == 0
+    assert project.merge(*first_options)[0] == 0
+    assert project.merge(*second_options)[0] == 0
     [wheel] = OUT.rglob("*.whl")
     assert wheel.name == "mylib-1.0-cp311-abi3-manylinux_2_28_x86_64.whl"
     assert problems(project) == []
@@ -182,6 +192,25 @@ def test_abi3_cells_give_one_bundle_for_all_pythons(project, first_options, seco
 def test_the_check_judges_the_build_that_the_loader_would_pick(project, options, builds, errors):
     wheel = unchecked_bundle(project, cu126={"lacking": 90})
     assert checked(project, wheel, *options.split()) == (builds, errors)
+
+
+def test_a_build_with_compressed_code_is_passed_over_on_a_driver_that_cannot_read_it(project):
+    project.write_matrix("cuda: [12.6, 12.9]\nsm: [80, {sm: 89, when: {cuda: 12.9}}, 90]\nbundle: [cuda]\n")
+    plain, compressed = project.plan.cells
+    project.leave_wheel(plain)
+    project.leave_wheel(compressed, compressed=[89, 90])
+    wheel = project.merge()[1]["bundles"][0]["wheel"]
+    assert checked(project, wheel, "--gpu", "H100", "--driver", "535") == ({"9.0": ["cu126"]}, [])
+    assert checked(project, wheel, "--gpu", "H100", "--driver", "550") == ({"9.0": ["cu129"]}, [])
+    assert checked(project, wheel, "--gpu", "A100", "--driver", "535") == ({"8.0": ["cu129"]}, [])
+
+
+def test_the_workflow_tests_arm_bundles_on_an_arm_runner(project):
+    project.write_matrix(f"{CUDA}platform: [x86_64, aarch64]\n")
+    Path(".git").mkdir()
+    assert main(["ci", "init"]) == 0
+    jobs = yaml.safe_load(Path(".github/workflows/wheels.yml").read_text())["jobs"]
+    assert (jobs["verify"]["needs"], jobs["merge-arm"]["runs-on"]) == ("merge-arm", "ubuntu-24.04-arm")
 
 
 def test_a_minimum_driver_stands_for_the_later_ones_too(project):
@@ -331,7 +360,7 @@ def test_pypi_is_told_which_build_to_drop(project):
     project.write_matrix(CUDA.replace("12.6,", "12.6, 12.9,"))
     for cell in project.plan.cells:
         project.leave_wheel(cell, padding=random.Random(cell.id).randbytes(400_000))
-    project.run("merge", OUT)
+    project.merge()
     [problem] = project.run("verify", OUT, "--for", "pypi", "--file-limit", "1")[1]["problems"]
     assert "Drop cu126 from the matrix, and it fits" in problem["message"]
     assert "and it loses no GPU or driver" in problem["message"]
@@ -350,15 +379,18 @@ def test_a_gpu_test_forces_each_build_in_turn(project, monkeypatch):
     monkeypatch.setattr(driver, "query", lambda: driver.Driver((driver.Device(90, "H100"),), (13, 0)))
     log = Path.cwd().with_suffix(".log")
     project.write_matrix(
-        f"{CUDA}test: python -c 'import mylib.built as b; print(b.BUILD)' >> {log}\n", PYTHON
+        f"{CUDA}imports: [mylib]\ntest: python -c 'import mylib.built as b; print(b.BUILD)' >> {log}\n"
     )
-    project.merged()
+    for cell in project.plan.cells:
+        project.leave_wheel(cell)
+    assert project.run("merge", OUT, "--no-test")[0] == 0
+    assert problems(project) == ["untested", "untested"]
     assert project.run("test", OUT)[0] == 0
     assert log.read_text().split() == ["cu126", "cu130"]
 
     # The workflow's gate gets the cells' own wheels again, beside the tested bundle.
     for cell in project.plan.cells:
         project.leave_wheel(cell)
-    assert project.run("merge", OUT)[0] == 0
+    assert project.run("merge", OUT, "--no-test")[0] == 0
     assert problems(project, "--require-test") == []
     assert not UNMERGED.exists()

@@ -1,16 +1,19 @@
 """Bundles of real shared libraries, imported beside a stand-in driver and a stand-in torch."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+from dataclasses import replace
 
 import pytest
 from packaging.requirements import Requirement
 from shared_libraries import cc, extension, fake_driver, library, linking
 from wheel_trees import TAG, make_tree
 
-from wheelforge.cuda import Toolkit, parse_targets
+from wheelforge.cuda import Target, Toolkit, parse_targets
 from wheelforge.support.errors import BuildError, InputError
 from wheelforge.toolchain.conda import unlocked_environment
 from wheelforge.wheel.archive import pack, unpack
@@ -131,6 +134,24 @@ import pkg._C, pkg.late
 by_ctypes = ctypes.CDLL(pkg.HERE + "/lib/libkernels.so").kernel()
 print(*{by_ctypes, top.value, pkg._C.value, pkg.binding.value, pkg.late.value, pkg.version.value})
 """
+
+
+CFFI = "import cffi; ffi = cffi.FFI(); ffi.cdef('int kernel(void);')"
+GENERATE = "ffi.set_source('made', None); ffi.emit_python_code(text := io.StringIO()); exec(text.getvalue())"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"{CFFI}; import pkg; library = ffi.dlopen(pkg.HERE + '/libearly.so')",
+        f"import pkg; {CFFI}; library = ffi.dlopen(pkg.HERE + '/libearly.so')",
+        f"import pkg, io; {CFFI}; {GENERATE}; library = ffi.dlopen(pkg.HERE + '/libearly.so')",
+        "import ctypes, glob, pkg; library = ctypes.CDLL(sorted(glob.glob(pkg.HERE + '/libearly.so*'))[-1])",
+    ],
+)
+def test_cffi_and_a_search_by_pattern_get_the_chosen_build(wheel, python, code):
+    code = f"import sys; sys.path.append({sysconfig.get_path('platlib')!r}); {code}; print(library.kernel())"
+    assert [python(code, "90", cuda).split()[-1] for cuda in (12040, 13000)] == ["126", "130"]
 
 
 def test_each_way_of_loading_gets_the_same_build(python):
@@ -333,6 +354,88 @@ def test_the_metadata_allows_exactly_the_bundled_torch_versions(torch_machine):
     assert list(Requirement(line).specifier.filter(releases)) == ["2.9.1", "2.9.1+cu126", "2.11.0+cu130"]
     assert str(torch_specifier(["2.11.0", "2.11.0"])) == "==2.11.0"
     assert list(torch_specifier(["2.16.0", "3.1.0"]).filter(["2.17.0", "3.0.0", "3.1.0"])) == ["3.1.0"]
+
+
+@pytest.mark.parametrize("torch", [None, "2.9.1"])
+def test_a_build_that_needs_a_newer_driver_is_passed_over(tmp_path, driver, torch):
+    wheels = []
+    for cuda in ("12.6", "12.9"):
+        tree = make_tree(tmp_path / cuda, {"pkg/__init__.py": "", "pkg/_C.py": f"value = {cuda}"})
+        wheels.append(cell_wheel(tree, cuda, torch=torch))
+    wheels[1] = replace(wheels[1], build=replace(wheels[1].build, drivers={Target(90): Toolkit(12, 4)}))
+    machine = Machine(bundle_of(tmp_path, wheels), driver)
+    make_tree(
+        machine.site, {"torch/__init__.py": "__version__ = '2.9.1'", "torch/version.py": "cuda = '12.8'"}
+    )
+    assert [machine.run(VALUE, "90", cuda) for cuda in (12020, 12040)] == ["12.6", "12.9"]
+    assert machine.run(VALUE, "", 12020) == "12.6"
+
+
+PKGUTIL = '__path__ = __import__("pkgutil").extend_path(__path__, __name__)\n'
+OPEN = "import ctypes, os\nvalue = ctypes.CDLL(os.path.dirname(__file__) + '/lib{}.so').kernel()\n"
+
+
+@pytest.mark.parametrize("shared", [PKGUTIL, "", '"""Of a and b."""\n__version__ = 1\n'])
+def test_distributions_may_share_a_package(tmp_path, driver, shared):
+    site = tmp_path / "site"
+    for name in ("a", "b"):
+        wheels = []
+        for cuda, number in (("12.6", 126), ("13.0", 130)):
+            files = {"acme/__init__.py": shared, f"acme/{name}/__init__.py": OPEN.format(name)}
+            files[f"acme/{name}_flat.py"] = OPEN.format(name)
+            tree = make_tree(tmp_path / name / cuda, files, name=f"acme-{name}")
+            library(tree / f"acme/lib{name}.so", number)
+            shutil.copy(tree / f"acme/lib{name}.so", tree / "acme" / name)
+            extension(tree / f"acme/_{name}.abi3.so", number)
+            wheels.append(cell_wheel(tree, cuda))
+        machine = Machine(bundle_of(tmp_path / name, wheels), driver)
+        shutil.copytree(machine.site, site, dirs_exist_ok=True)
+    machine.site = site
+    modules = ("a", "a_flat", "_a", "b", "b_flat", "_b")
+
+    def values():
+        return [machine.run(f"import acme.{name} as it; print(it.value)", "90", 12040) for name in modules]
+
+    assert values() == ["126"] * 6
+    (site / "acme/__init__.py").write_text(shared)  # As a distribution that is no bundle does.
+    assert values() == ["126"] * 6
+
+
+FROZEN = """
+import threading, time
+threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+import pkg, top
+print(pkg._C.value, pkg.by_ctypes, pkg.version.value, pkg.OWN_HOOK, top.value)
+"""
+
+
+def test_a_program_that_pyinstaller_froze(tmp_path, driver):
+    init = f"from . import _C, version\n{OPEN.format('k')}by_ctypes = value\n"
+    files = {
+        "pkg/__init__.py": init + "OWN_HOOK = __import__('pkg.hidden').hidden.value\n",
+        "pkg/hidden.py": "value = 'hooked'\n",
+        "pkg/helper.py": "ZERO = 0\n",
+        "hooks/__init__.py": "def folders(): return __path__\n",
+        "hooks/hook-pkg.py": "hiddenimports = ['pkg.hidden']\n",
+        "my_lib-1.0.dist-info/entry_points.txt": "[pyinstaller40]\nhook-dirs = hooks:folders\n",
+    }
+    wheels = []
+    for cuda, number in (("12.6", 126), ("13.0", 130)):
+        version = f"from .helper import ZERO\nvalue = ZERO + {number}\n"
+        tree = make_tree(tmp_path / cuda, {**files, "pkg/version.py": version})
+        library(kernels := tree / "pkg/libk.so", number)
+        extension(tree / "pkg/_C.abi3.so", "kernel()", *linking(kernels, "$ORIGIN"))
+        extension(tree / "top.abi3.so", number)
+        wheels.append(cell_wheel(tree, cuda))
+    site = Machine(bundle_of(tmp_path, wheels), driver).site
+    (tmp_path / "program.py").write_text(FROZEN)
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(site), "HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "PyInstaller", "program.py"], cwd=tmp_path, env=env, check=True)
+    shutil.rmtree(site)
+    for cuda, number in (("12040", "126"), ("13000", "130")):
+        env = {"LD_LIBRARY_PATH": str(driver), "FAKE_GPUS": "90", "FAKE_CUDA": cuda}
+        output = subprocess.check_output([tmp_path / "dist/program/program"], env=env, text=True)
+        assert output.split() == [number, number, number, "hooked", number]
 
 
 def test_the_split_layout_and_a_bundle_combine(tmp_path, driver):

@@ -9,6 +9,8 @@ from wheelforge.artifacts.folder import BuiltWheel
 from wheelforge.artifacts.manifest import Manifest
 from wheelforge.artifacts.publish import publish
 from wheelforge.artifacts.variant import make_variant
+from wheelforge.binary.readers.native import read_inventory
+from wheelforge.check.bundle.drivers import drivers_by_target
 from wheelforge.check.expectations import expectations_for_bundle
 from wheelforge.check.files import check_file
 from wheelforge.plan.bundle import Bundle, bundles_of
@@ -71,7 +73,7 @@ def _with_cells_of(wheel: BuiltWheel, other: BuiltWheel) -> BuiltWheel:
 
 
 def make_bundle(planned: Merge, scratch: Path) -> BuiltWheel:
-    """A wheel that has passed the check, in `scratch`."""
+    """A wheel that has passed the check and awaits its tests, in `scratch`."""
     bundle = planned.bundles[0]
     label = bundle.cells[0].release_label
     wheels = [_cell_wheel(cell, built) for cell, built in zip(bundle.cells, planned.wheels, strict=True)]
@@ -95,7 +97,8 @@ def publish_bundle(built: BuiltWheel, folder: Path, plan: Plan) -> BuiltWheel:
 
 def _cell_wheel(cell: Cell, built: BuiltWheel) -> CellWheel:
     torch = cell.torch and built.manifest.toolchain.get("torch", cell.torch).partition("+")[0]
-    build = Build(cell.build_name, cell.cuda, torch, cell.targets, cell.stand_ins)
+    drivers = drivers_by_target(read_inventory(built.wheel), cell.cuda, cell.targets)
+    build = Build(cell.build_name, cell.cuda, torch, cell.targets, cell.stand_ins, drivers=drivers)
     return CellWheel(built.wheel, cell.local_label, build)
 
 
@@ -120,6 +123,7 @@ def _manifest(wheel: Path, planned: Merge) -> Manifest:
         "kernels": {},
         "bundle": list(planned.cells[0].bundle),
         "builds": builds,
+        "untested": [cell.id for cell in planned.cells],
     }
     return builds[-1].model_copy(update=fields)
 

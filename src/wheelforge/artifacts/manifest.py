@@ -49,6 +49,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
     """The axes along which it is merged, or is yet to be."""
     builds: list["Manifest"] = []
     """Of a bundle: the manifests of the wheels that were merged."""
+    untested: list[str] = pydantic.Field(default=[], exclude_if=lambda cells: not cells)
+    """Of a bundle: the cells whose imports and tests have yet to run on the merged wheel."""
 
     @property
     def is_unmerged(self) -> bool:

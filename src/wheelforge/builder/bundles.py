@@ -6,7 +6,8 @@ run was not asked for, so that a later run or `wheelforge merge` can finish the 
 
 import functools
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 
 from wheelforge.artifacts.bundle import (
     Merge,
@@ -19,17 +20,19 @@ from wheelforge.artifacts.bundle import (
 from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
 from wheelforge.artifacts.publish import finished_folder, withdraw
 from wheelforge.builder.freshness import Freshness
-from wheelforge.builder.install_test import run_bundle_test
+from wheelforge.builder.install_test import import_and_test
 from wheelforge.builder.pipeline import CellResult
 from wheelforge.builder.provision import Provision
 from wheelforge.builder.session import Session
 from wheelforge.builder.siblings import refuse_siblings_name
 from wheelforge.plan.bundle import Bundle, bundles_of
-from wheelforge.plan.cell import Cell
+from wheelforge.plan.cell import Cell, Plan
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import WheelforgeError
 from wheelforge.support.locks import file_lock
+from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
+from wheelforge.toolchain.conda import host_platform
 
 
 def merge_bundles(session: Session, results: Sequence[CellResult]) -> None:
@@ -41,6 +44,32 @@ def merge_bundles(session: Session, results: Sequence[CellResult]) -> None:
         turn.parent.mkdir(parents=True, exist_ok=True)
         with file_lock(turn):
             _Bundler(session, attempted).run()
+
+
+def cells_to_test(plan: Plan, built: BuiltWheel) -> list[Cell]:
+    """List the bundle's untested cells that this machine's CPU can run."""
+    untested = [cell for cell in plan.cells if cell.id in built.manifest.untested]
+    return [cell for cell in untested if cell.platform == host_platform()]
+
+
+def run_bundle_tests(session: Session, built: BuiltWheel) -> BuiltWheel:
+    """Run the imports and tests of those cells on the merged wheel. Its new manifest says so."""
+    untested = list(built.manifest.untested)
+    for cell in cells_to_test(session.plan, built):
+        job = session.job(cell)
+        if cell.timeout:
+            job.deadline = min(job.deadline or float("inf"), time.monotonic() + cell.timeout)
+        job.write(f"==> testing the merged wheel {built.wheel.name}")
+        try:
+            provision = Provision(job, session.lock, session.engine)
+            import_and_test(job, provision, session.engine, built.wheel.absolute())
+        except WheelforgeError as error:
+            message = f"with the build {cell.build_name} of the merged wheel, {error}\nlog: {job.log}"
+            raise type(error)(redact(message, job.secrets.values())) from None
+        finally:
+            shutil.rmtree(session.folder / cell.id, ignore_errors=True)
+        untested.remove(cell.id)
+    return BuiltWheel(built.wheel, built.manifest.model_copy(update={"untested": untested}))
 
 
 class _Bundler:
@@ -57,6 +86,9 @@ class _Bundler:
         if not session.options.use_cache:
             finished = [built for built in finished if not self._was_rebuilt(built)]
         withdraw(session.wheelhouse, lambda built: self._is_ours(built) and built not in finished, self._note)
+        for built in finished:
+            if built.manifest.untested:
+                self._finish_tests(built)
         for planned in possible_merges(self._bundles, lambda cell: self._wheel_of(cell.id)):
             ids = {cell.id for cell in planned.cells}
             is_there = any(ids <= built.manifest.cells.keys() for built in finished)
@@ -123,32 +155,29 @@ class _Bundler:
         scratch = session.folder / planned.id
         self._note(f"{planned.id}: merging {listed(planned.bundles[0].builds, 12)}")
         try:
-            built = make_bundle(planned, scratch)
-            for cell in planned.cells:
-                self._test(cell, built)
+            built = run_bundle_tests(session, make_bundle(planned, scratch))
             refuse_siblings_name(session.plan, session.wheelhouse / built.wheel.name)
             owner = {"origin": session.owner.origin, "matrix": session.plan.name}
             built = BuiltWheel(built.wheel, built.manifest.model_copy(update=owner))
             return [publish_bundle(built, session.wheelhouse, session.plan)]
         except WheelforgeError as error:
-            self._note(f"\nerror: {planned.id}: {error}\n")
-            for cell in planned.cells:
-                if cell.id in self._results:
-                    self._results[cell.id].fail(error)
-                    self._results[cell.id].wheel = None
+            self._fail(planned.id, [cell.id for cell in planned.cells], error)
             return []
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def _test(self, cell: Cell, built: BuiltWheel) -> None:
-        session = self._session
-        job = session.job(cell)
+    def _finish_tests(self, built: BuiltWheel) -> None:
+        """Test a bundle that `wheelforge merge` left untested."""
         try:
-            run_bundle_test(job, Provision(job, session.lock, session.engine), session.engine, built.wheel)
+            publish_bundle(run_bundle_tests(self._session, built), built.wheel.parent, self._session.plan)
         except WheelforgeError as error:
-            raise type(error)(f"with the build {cell.build_name}, {error}\nlog: {job.log}") from None
-        finally:
-            shutil.rmtree(session.folder / cell.id, ignore_errors=True)
+            self._fail(built.wheel.name, built.manifest.cells, error)
+
+    def _fail(self, name: str, cell_ids: Iterable[str], error: WheelforgeError) -> None:
+        self._note(f"\nerror: {name}: {error}\n")
+        for cell_id in self._results.keys() & set(cell_ids):
+            self._results[cell_id].fail(error)
+            self._results[cell_id].wheel = None
 
     def _wait_or_give_up(self, bundle: Bundle) -> list[str]:
         """For a bundle without a wheel: the cells whose wheels are to wait for those of another run."""

@@ -2,16 +2,18 @@
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelforge.builder.diagnostics.explain import explain
+from wheelforge.builder.diagnostics.ignored_files import ignored_file_in, ignored_import
 from wheelforge.builder.diagnostics.known_failures import (
     AUDIT_CAUSES,
     IMPORT_CAUSES,
+    LOADER_CAUSES,
     SKIP_IMPORT,
     TEST_CAUSES,
     Cause,
@@ -20,35 +22,55 @@ from wheelforge.builder.engines.engine import Engine, Task, cibuildwheel_variabl
 from wheelforge.builder.environment import matrix_environment
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.builder.provision import Provision, torch_index
-from wheelforge.cuda import driver
+from wheelforge.cuda import Gpu, driver
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.support.shell import shell_command
-from wheelforge.testing.import_test import import_commands
+from wheelforge.testing.forcing import Forced, forced_for, refuse_other_builds
+from wheelforge.testing.import_test import import_command
 from wheelforge.testing.steps import install_for_test, requirements_of, test_command, test_names
 from wheelforge.toolchain import pypi
 from wheelforge.toolchain.lock import PypiEntry
 from wheelforge.wheel.contents import read_wheel
+from wheelforge.wheel.split.split_map import Group, chosen_index
 from wheelforge.wheel.variants import installable_copy
 
 
 def run_install_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+    """Audit and test a cell's own wheel."""
+    _audit(job, provision.toolchain(), engine, built)
+    _refuse_unpinned(job, built, provision.test_entry())
+    import_and_test(job, provision, engine, built)
+
+
+def import_and_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+    """Install the wheel in a new environment, and run the imports and tests with each group of the cell.
+
+    Of a bundle, they load the cell's build.
+    """
     cell = job.cell
     settings = job.project.settings
     toolchain = provision.toolchain()
     entry = provision.test_entry()
-    _audit(job, toolchain, engine, built)
     job.phase("importing")
-    _refuse_unpinned(job, built, entry)
     wheel, venv = _new_test_folder(job.folder / "install-test", built, toolchain.python)
-    runner = _Runner(job, toolchain, engine, venv, _driver_stub(toolchain, engine))
+    gpus = _visible_gpus(engine)
+    # A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in.
+    stub = {} if gpus else {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")}
+    runners = []
+    for forced in forced_for(cell, wheel).each_group():
+        prefix = [*forced.prefix, *_hiding_unserved(forced, gpus)]
+        runners.append((forced, _Runner(job, toolchain, engine, venv, stub, prefix, forced.group)))
 
     def install(requires: Sequence[str]) -> None:
         pypi.install(venv, requires, entry.pins, torch_index(cell, entry))
 
     # The wheel's own requirements come alone at first, so that the test's cannot hide a missing one.
-    install([str(wheel)])
-    for command in import_commands(cell, wheel):
-        runner.run_import(command)
+    install(requirements_of(cell, wheel))
+    refuse_other_builds(venv, cell, wheel)
+    for forced, runner in runners:
+        runner.run_import(import_command(cell, wheel, forced))
+    if cell.imports is None and (fault := ignored_import(wheel, job.source)):
+        raise CheckError(f"the import test failed: {fault}")
     if not (cell.test or settings.test_command):
         return
     job.phase("testing")
@@ -59,9 +81,17 @@ def run_install_test(job: Job, provision: Provision, engine: Engine, built: Path
         wheel,
         settings.test_extras,
     )
+    for _, runner in runners:
+        _run_tests(runner, provision, wheel)
+
+
+def _run_tests(runner: "_Runner", provision: Provision, wheel: Path) -> None:
+    job = runner.job
+    cell = job.cell
+    settings = job.project.settings
     # A `$(command)` in the project's `environment` counts on the build's programs and packages.
     runs_commands = any("$(" in line or "`" in line for line in settings.environment)
-    tools = (provision.build_venv(), toolchain.cuda_home) if runs_commands else ()
+    tools = (provision.build_venv(), runner.toolchain.cuda_home) if runs_commands else ()
     if cell.test:
         folder = provision.matrix_folder
         reads = [folder] if test_names(cell, "matrix_dir") else []
@@ -72,22 +102,17 @@ def run_install_test(job: Job, provision: Provision, engine: Engine, built: Path
         )
 
 
-def run_bundle_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
-    """Import the cell's build from the merged wheel. The cell's own wheel has passed all else."""
-    toolchain = provision.toolchain()
-    entry = provision.test_entry()
-    job.write(f"==> importing {built.name}")
-    wheel, venv = _new_test_folder(job.folder / "bundle-test", built, toolchain.python)
-    pypi.install(venv, requirements_of(job.cell, wheel), entry.pins, torch_index(job.cell, entry))
-    runner = _Runner(job, toolchain, engine, venv, _driver_stub(toolchain, engine))
-    for command in import_commands(job.cell, wheel):
-        runner.run_import(command)
+def _visible_gpus(engine: Engine) -> list[Gpu]:
+    """A container gets none."""
+    return [Gpu(device.sm) for device in driver.query().devices] if engine.name == "local" else []
 
 
-def _driver_stub(toolchain: Toolchain, engine: Engine) -> dict[str, str]:
-    """A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in."""
-    has_driver = engine.name == "local" and driver.query().devices
-    return {} if has_driver else {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")}
+def _hiding_unserved(forced: Forced, gpus: Sequence[Gpu]) -> list[str]:
+    """Return the words that hide the GPUs from a group with no code for them, so that its GPU tests skip."""
+    if not (gpus and forced.split and forced.group):
+        return []
+    is_served = chosen_index([forced.group.targets], gpus[0], forced.split.stand_ins) is not None
+    return [] if is_served else ["env", "CUDA_VISIBLE_DEVICES="]
 
 
 def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Path, Path]:
@@ -108,6 +133,9 @@ class _Runner:
     venv: Path
     stub: Mapping[str, str]
     """The variable that leads to the stub of the driver library, where one is needed."""
+    prefix: Sequence[str] = ()
+    """The words before a test, which force a build."""
+    group: Group | None = None
 
     def run_import(self, command: Sequence[str]) -> None:
         task = Task(lambda _: command, "the import test", CheckError, self.stub, self.venv)
@@ -121,7 +149,8 @@ class _Runner:
         reads: Sequence[Path] = (),
     ) -> None:
         def with_environment(project: Path) -> list[str]:
-            return ["sh", "-c", self._environment_script(project, tools), "sh", *command(project)]
+            script = self._environment_script(project, tools)
+            return ["sh", "-c", script, "sh", *self.prefix, *command(project)]
 
         env = {**self.stub, **cibuildwheel_variables(self.job), "VIRTUAL_ENV": str(self.venv)}
         self.run(
@@ -152,8 +181,11 @@ class _Runner:
             # The engine explains a failure as a build's, but the same words have another way out here.
             with self.job.log.open(encoding="utf-8") as log:
                 log.seek(start)
-                explanation = explain(log, 1, causes)
-            message = f"{task.what} failed:\n{explanation}"
+                explanation = explain(log, 1, [*LOADER_CAUSES, *causes] if self.prefix else causes)
+            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.job.source):
+                explanation = replace(explanation, cause=ignored)
+            group = f" with the group {self.group.name}" if self.group else ""
+            message = f"{task.what} failed{group}:\n{explanation}"
             if otherwise and explanation.cause is None:
                 message += f"\n{otherwise}"
             raise CheckError(message) from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Literal
 
-from wheelforge.ci.jobs import most_groups
+from wheelforge.ci.jobs import RUNNERS, most_groups
 from wheelforge.support.errors import InputError
 
 SOURCE_VARIABLE = "WHEELFORGE_SOURCE"
@@ -31,6 +31,7 @@ class Workflow:
     gpu_cells: str = "*"
     is_farm: bool = False
     has_bundles: bool = False
+    has_arm_bundles: bool = False
     parts: int | None = None
     """How many jobs compile each group of cells, before the one that builds it."""
 
@@ -41,7 +42,8 @@ class _Template(string.Template):
 
 def render_workflow(workflow: Workflow) -> str:
     tested = bool(workflow.gpu_runner)
-    before_verify = "gpu-test" if tested else "build"
+    gathered = "merge-arm" if workflow.has_arm_bundles else "build"
+    before_verify = "gpu-test" if tested else gathered
     runner_options = ""
     for platform, label in workflow.runners.items():
         runner_options += f" --runner {platform}={_checked_label(label)}"
@@ -63,14 +65,19 @@ def render_workflow(workflow: Workflow) -> str:
         "before_verify": before_verify,
         "if_planned": _condition(workflow, "plan"),
         "if_built": _condition(workflow, "build"),
+        "gathered": gathered,
+        "if_gathered": _condition(workflow, gathered),
+        "arm_runner": _yaml_string(workflow.runners.get("aarch64", RUNNERS["aarch64"])),
         "if_ready_to_verify": _condition(workflow, before_verify),
         "if_verified": _condition(workflow, "verify", "github.ref_type == 'tag'"),
         "if_released": _condition(workflow, "release"),
         "require_test": ' --require-test "$GPU_CELLS"' if tested else "",
     }
-    jobs = ["plan", "compile", "build", "gpu-test", "verify", workflow.publish]
+    jobs = ["plan", "compile", "build", "merge-arm", "gpu-test", "verify", workflow.publish]
     if not workflow.parts:
         jobs.remove("compile")
+    if not workflow.has_arm_bundles:
+        jobs.remove("merge-arm")
     if not tested:
         jobs.remove("gpu-test")
     template = _Template("".join(map(_template, jobs)))

@@ -18,6 +18,8 @@ from wheelforge.project.sources.source_tree import copy_files
 from wheelforge.project.sources.tree import read_source
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
+from wheelforge.testing.forcing import forced_for, refuse_other_builds
+from wheelforge.testing.import_test import import_command
 from wheelforge.testing.sandbox import Interpreter, Sandbox, find_interpreters
 from wheelforge.testing.steps import install_for_test, test_command, test_names
 from wheelforge.toolchain.libraries import index_for_torch
@@ -152,11 +154,18 @@ def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: Machine, log
             wheel = installable_copy(wheel, Path(scratch))
         sandbox.create(wheel)
         install_for_test(lambda requires: sandbox.install([*requires, *index]), sandbox.venv, cell, wheel)
+        refuse_other_builds(sandbox.venv, cell, wheel)
+        forced = forced_for(cell, wheel)
         # A machine with a GPU often has no network to fetch the project from.
         project = _project_folder(plan, wheels, Path(scratch)) if test_names(cell, "project") else Path()
         deadline = time.monotonic() + cell.timeout if cell.timeout else None
         try:
-            code = sandbox.run(test_command(cell, project, wheel, plan.path.parent), deadline)
+            # The record may stand in for the test of a bundle after its merge, which includes the imports.
+            for each in forced.each_group() if forced.build else ():
+                if code := sandbox.run(import_command(cell, wheel, each), deadline):
+                    return f"the import test exited with {code}"
+            command = test_command(cell, project, wheel, plan.path.parent)
+            code = sandbox.run([*forced.prefix, *command], deadline)
         except TimeoutError:
             return f"the test outlasted the matrix's timeout of {cell.timeout} s"
     return f"the test exited with {code}" if code else None

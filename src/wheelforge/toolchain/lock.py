@@ -50,6 +50,7 @@ class _Contents(pydantic.BaseModel):
     pypi: dict[str, PypiEntry] = {}
 
 
+LockMode = Literal["extend", "frozen", "refresh", "private"]
 Entry = TypeVar("Entry", CondaEntry, PypiEntry)
 
 
@@ -89,10 +90,10 @@ class Lock:
     """Hands out entries, and solves those that are absent or were solved for other requirements.
 
     `extend` saves each new entry at once, `frozen` refuses to solve, and `refresh` starts empty
-    and leaves the file alone until `save`.
+    and leaves the file alone until `save`. `private` starts from the file, and never changes it.
     """
 
-    def __init__(self, path: Path, mode: Literal["extend", "frozen", "refresh"] = "extend") -> None:
+    def __init__(self, path: Path, mode: LockMode = "extend") -> None:
         self.path = path
         self._mode = mode
         if mode == "refresh":

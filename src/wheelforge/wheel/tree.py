@@ -33,6 +33,11 @@ def installed_path(member: str) -> PurePosixPath:
     return PurePosixPath(re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member))
 
 
+def declares_namespace(source: bytes) -> bool:
+    """Whether an `__init__.py` makes its package a namespace, in pkgutil's way or in pkg_resources'."""
+    return bool(re.search(rb"^[^#\n]*\b(extend_path|declare_namespace)\(", source, re.MULTILINE))
+
+
 def find_dist_info(folder: Path) -> Path:
     found = list(folder.glob("*.dist-info"))
     if len(found) != 1:

@@ -283,6 +283,13 @@ IMPORT_CAUSES = (
         r"\g<name> is neither in the wheel nor supplied by its requirements.",
     ),
 )
+LOADER_CAUSES = (
+    Cause(
+        (r": invalid ELF header", r" was opened, which is of another build"),
+        "Native code opens a library that differs between builds, past the wheel's loader. Link that "
+        "library, or open it with ctypes or cffi. Otherwise take out `bundle` and the split layout.",
+    ),
+)
 AUDIT_CAUSES = (
     Cause(
         (r"sh: (?:line )?[0-9]+: (?P<name>\S+): (?:command )?not found",),

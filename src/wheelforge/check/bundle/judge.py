@@ -168,11 +168,7 @@ def _worst_of(results: Sequence[GpuResult]) -> GpuResult:
 
 def _oldest_driver(bundle: BundleMap, gpu: Gpu) -> int | None:
     """With which a build runs on this GPU."""
-    drivers = []
-    for build in bundle.builds:
-        if code := build.code_for(gpu, build.cuda):
-            drivers.append(build.cuda.sass_driver if code == "native" else build.cuda.release.ptx_driver)
-    return min(drivers, default=None)
+    return min(filter(None, (build.oldest_driver(gpu) for build in bundle.builds)), default=None)
 
 
 def _nothing_fits(bundle: BundleMap, gpu: Gpu, driver: int | None, needed: int | None) -> Finding:

@@ -1,7 +1,7 @@
 
   gpu-test:
     name: Test on a GPU
-%{if_built}    needs: [plan, build]
+%{if_gathered}    needs: [plan, %gathered]
     runs-on: [%gpu_runner]
     permissions:
       contents: read
@@ -21,7 +21,7 @@
           path: wheelhouse
           merge-multiple: true
       - name: Merge the cells of each bundle, if there is one
-        run: wheelforge merge wheelhouse -m "$MATRIX_FILE"
+        run: wheelforge merge wheelhouse -m "$MATRIX_FILE" --no-test
       - run: wheelforge test wheelhouse -m "$MATRIX_FILE" --only "$GPU_CELLS"
       - uses: actions/upload-artifact@v7 # zizmor: ignore[unpinned-uses]
         with:

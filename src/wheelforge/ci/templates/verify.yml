@@ -14,7 +14,7 @@
           pattern: "{built-*,tested}"
           path: wheelhouse
           merge-multiple: true
-      - name: Merge the cells of each bundle, if there is one
+      - name: Merge and test each bundle, if there is one
         run: wheelforge merge wheelhouse -m "$MATRIX_FILE"
       - name: Hold the wheels against the matrix
         env:

@@ -161,6 +161,7 @@ def _workflow(arguments: argparse.Namespace, farm: Farm, root: Path) -> Workflow
         gpu_cells=arguments.gpu_cells or "*",
         is_farm=farm.folder is not None,
         has_bundles=any(chosen.cell.bundle for chosen in farm.cells),
+        has_arm_bundles=any(each.cell.bundle and each.platform == "aarch64" for each in farm.cells),
         parts=arguments.parts,
     )
 

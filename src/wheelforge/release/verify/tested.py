@@ -35,7 +35,10 @@ def record_problems(
     required_cells: Collection[str],
     required_gpus: Collection[Gpu],
 ) -> Iterator[Problem]:
-    """`required_cells` need a test on any GPU; every cell needs one on each required GPU it promises."""
+    """`required_cells` need a test on any GPU; every cell needs one on each required GPU it promises.
+
+    A cell of a bundle also needs one if its merged wheel has had no other test.
+    """
     promised = {}
     for chosen in verification.farm.cells:
         promised[chosen.id] = {promise.gpu for promise in chosen.cell.gpus}
@@ -55,6 +58,10 @@ def record_problems(
             if not record.passed:
                 message = f"its test failed on {record.gpu} ({record.gpu_name})"
                 yield Problem("test-failed", message, wheel.path, (chosen.cell.id,), matrix)
+        if chosen.cell.id in wheel.valid_manifest().untested and not cell_records:
+            machine = f"a machine for {chosen.cell.platform}"
+            message = f"it has not been tested since its merge: run `wheelforge merge` again, on {machine}"
+            yield Problem("untested", message, wheel.path, (chosen.cell.id,), matrix)
         gpus = promised[cell_id].intersection(required_gpus)
         for where in _untested(cell_records, gpus, needs_any=cell_id in required_cells):
             message = f"no record shows this very file tested on {where}: run `wheelforge test` there"

@@ -1,5 +1,7 @@
 """`import_wheel NAME...`: import each module, and load each library, which is named by its path.
 
+A module that is marked with `?` may lack a package of another distribution.
+
 A wheel may hold alternatives, such as `_ops_cpu.so` and `_ops_cuda.so`, that clash in one process. So each
 library is loaded in a process of its own: before the packages are imported, or failing that, after.
 """
@@ -61,12 +63,22 @@ def loads(library: str, *, alone: bool) -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
+def import_optional(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] == module.partition(".")[0]:
+            raise
+
+
 def main(names: list[str]) -> None:
     if names[:1] == ["torch"]:
         importlib.import_module("torch")
     loaded = {name for name in names if name.startswith("./") and loads(name[2:], alone=True)}
     for name in names:
-        if not name.startswith("./"):
+        if name.startswith("?"):
+            import_optional(name[1:])
+        elif not name.startswith("./"):
             importlib.import_module(name)
         elif name not in loaded and not loads(name[2:], alone=False):
             raise ImportError(f"cannot load {name[2:]}")

@@ -4,6 +4,7 @@
 """
 
 import sys
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -12,10 +13,15 @@ class Finder:
     def __init__(self, *packages: str) -> None:
         self._packages = packages
 
-    def find_spec(self, name: str, *unused: object) -> "ModuleSpec | None":
-        if name not in self._packages:
+    def find_spec(self, name: str, path: "Sequence[str] | None", *unused: object) -> "ModuleSpec | None":
+        parts = name.split(".")
+        if parts[0] not in self._packages:
             return None
-        spec = PathFinder.find_spec(name, [str(Path(__file__).parent)])
+        folder = str(Path(__file__).parent.joinpath(*parts[:-1]))
+        # Below the top, only a namespace package has several folders, and so searches the source tree.
+        if path is not None and (len(path) < 2 or folder not in path):
+            return None
+        spec = PathFinder.find_spec(name, [folder])
         return spec if spec and spec.origin else None
 
 

@@ -34,6 +34,8 @@ class Build:
     files: Mapping[str, str] = field(default_factory=dict)
     """From a file's path in the cell's own wheel to the member that holds this build's copy."""
     split: SplitMap | None = None
+    drivers: Mapping[Target, Toolkit] = field(default_factory=dict)
+    """The oldest CUDA that the driver must know, for the targets that need more than their major version."""
 
     @property
     def extra(self) -> str:
@@ -58,7 +60,17 @@ class Build:
         """`native`, `jit` or None, as the loader sees it. `driver` is the newest CUDA that it knows."""
         return choice.code_for(self.to_document(), gpu.sm, (driver.major, driver.minor))
 
+    def oldest_driver(self, gpu: Gpu) -> int | None:
+        """The first driver with which it runs on this GPU."""
+        if self.code_for(gpu, Toolkit(self.cuda.major, 0)) == "native":
+            return self.cuda.sass_driver
+        for cuda in sorted({self.cuda, *self.drivers.values()}):
+            if self.code_for(gpu, cuda):
+                return cuda.release.ptx_driver
+        return None
+
     def to_document(self) -> dict[str, object]:
+        drivers = {str(target): str(cuda) for target, cuda in self.drivers.items()}
         return {
             "name": self.name,
             "cuda": str(self.cuda),
@@ -68,6 +80,7 @@ class Build:
             "libraries": dict(sorted(self.libraries.items())),
             "files": dict(sorted(self.files.items())),
             "split": self.split.to_document() if self.split else None,
+            **({"drivers": drivers} if drivers else {}),
         }
 
 
@@ -205,6 +218,7 @@ def _build_from_json(entry: Any) -> Build:
         libraries={soname: str(folder) for soname, folder in entry["libraries"].items()},
         files={path: str(copy) for path, copy in entry["files"].items()},
         split=split_map_from(entry["split"]) if entry["split"] else None,
+        drivers={parse_target(name): Toolkit.parse(cuda) for name, cuda in entry.get("drivers", {}).items()},
     )
     is_release = build.torch is None or re.fullmatch(r"[0-9]+\.[0-9]+[\w.]*", build.torch)
     is_well_formed = re.fullmatch(_BUILD_NAME, build.name) and is_release and entry["cuda"] == str(build.cuda)

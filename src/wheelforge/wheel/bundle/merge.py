@@ -27,7 +27,7 @@ from wheelforge.wheel.merging import (
 )
 from wheelforge.wheel.relabel import relabel, remove_label
 from wheelforge.wheel.runtime.formats import BUNDLE_FILE
-from wheelforge.wheel.runtime.hooks import add_hooks, add_loader, loader_package, python_stub
+from wheelforge.wheel.runtime.hooks import add_entry_point, add_hooks, add_loader, loader_package, python_stub
 from wheelforge.wheel.split.split_map import read_split_map
 from wheelforge.wheel.tree import (
     find_dist_info,
@@ -59,19 +59,19 @@ def merge(wheels: Sequence[CellWheel], scratch: Path, *, local: str = "", name_s
     builds = [replace(build, libraries=_nvidia_libraries(build, elf_files[build.name])) for build in builds]
 
     metadata = merged_metadata(builds, [read_headers(tree, "METADATA") for tree in trees.values()])
-    for tree in trees.values():
-        (find_dist_info(tree) / "METADATA").write_bytes(bytes(metadata))
-    merge_dist_info(trees, out, _LAYOUT)
     project, _ = name_and_version(metadata)
     package = loader_package(project)
+    for tree in trees.values():
+        (find_dist_info(tree) / "METADATA").write_bytes(bytes(metadata))
+        add_entry_point(tree, package)
+    merge_dist_info(trees, out, _LAYOUT)
 
     libraries = Libraries(elf_files)
     builds = [replace(build, files=libraries.copies(build.name)) for build in builds]
     placeholders = BundleMap(project, tuple(builds)).placeholders
     _refuse_what_cannot_vary(builds, elf_files, placeholders)
     extensions = _extensions(elf_files, placeholders)
-    for tree in trees.values():
-        add_hooks(tree, package, extensions)
+    add_hooks(trees.values(), package, extensions)
     sources = _store_other_files(builds, trees, out, package)
     libraries.store_copies(out)
     add_loader(out, package, placeholders)

@@ -34,7 +34,7 @@ def _for_torch(bundle_map: Any, builds: list[Any]) -> Any:
         version, cuda = installed
         release = choice.numbers(version)
         if cuda and (fitting := choice.builds_for_torch(builds, release, choice.numbers(cuda))):
-            return fitting[0]
+            return _first_for_driver(bundle_map["project"], fitting)
         found = f"torch {version} for CUDA {cuda}" if cuda else f"torch {version} without CUDA"
         # The smallest change is another build of the same release.
         builds = [build for build in builds if choice.numbers(build["torch"])[:2] == release[:2]] or builds
@@ -42,6 +42,14 @@ def _for_torch(bundle_map: Any, builds: list[Any]) -> Any:
     tag = "cu" + newest["cuda"].replace(".", "")
     command = f"pip install torch=={newest['torch']}+{tag} --index-url https://download.pytorch.org/whl/{tag}"
     raise _nothing_fits(bundle_map, found, f"Install one of those builds of torch, such as: {command}")
+
+
+def _first_for_driver(project: str, builds: list[Any]) -> Any:
+    """Pass over builds that need a newer driver. Starting it takes time, so it is asked only if need be."""
+    if len(builds) == 1 or not builds[0].get("drivers"):
+        return builds[0]
+    driver = machine.driver_cuda(project)
+    return next((build for build in builds if choice.loads_all(build, driver)), builds[0])
 
 
 def _for_driver(bundle_map: Any, builds: list[Any]) -> Any:
@@ -72,15 +80,14 @@ def _for_driver(bundle_map: Any, builds: list[Any]) -> Any:
 
 def _preference(build: Any, driver: tuple[int, int]) -> tuple[bool, tuple[int, ...]]:
     """Without a GPU any build will do. One may be hidden for now, so those that the driver supports lead."""
-    cuda = choice.numbers(build["cuda"])
-    return cuda[0] <= driver[0], cuda
+    return choice.loads_all(build, driver), choice.numbers(build["cuda"])
 
 
 def _way_to_run(builds: list[Any], gpus: list[int]) -> str:
     drivers = []
     for build in builds:
-        cuda = choice.numbers(build["cuda"])
-        for driver in ((cuda[0], 0), cuda):
+        needs = [choice.driver_for(build, target) for target in build["targets"]]
+        for driver in {*needs, choice.numbers(build["cuda"])}:
             if choice.builds_for_gpus([build], gpus, driver):
                 drivers.append(driver)
     if drivers:

@@ -52,14 +52,25 @@ def best_group(groups: Sequence[Sequence[str]], gpus: Sequence[int], stand_ins: 
 def code_for(build: Any, gpu: int, driver: tuple[int, ...]) -> str | None:
     """`native` or `jit`, if a bundle's build runs on this GPU. `driver` is the newest CUDA that it knows."""
     cuda = numbers(build["cuda"])
-    found = rank(build["targets"], gpu, build["stand_ins"])
-    if found == NO_CODE or cuda[0] > driver[0]:
+    targets = [target for target in build["targets"] if driver_for(build, target) <= driver]
+    found = rank(targets, gpu, build["stand_ins"])
+    if found == NO_CODE:
         return None
     is_sass, _, _ = found
     if is_sass:
         return "native"
-    # Machine code runs on any driver of its major version, but no driver compiles PTX newer than itself.
+    # No driver compiles PTX that is newer than itself.
     return "jit" if cuda <= driver else None
+
+
+def driver_for(build: Any, target: str) -> tuple[int, ...]:
+    """The oldest CUDA that a driver must know to load this target of a build, by what its libraries hold."""
+    return numbers(build.get("drivers", {}).get(target, build["cuda"].partition(".")[0] + ".0"))
+
+
+def loads_all(build: Any, driver: tuple[int, ...]) -> bool:
+    """Whether the driver is new enough for the machine code of each target."""
+    return all(driver_for(build, target) <= driver for target in build["targets"])
 
 
 def builds_for_gpus(builds: Sequence[Any], gpus: Sequence[int], driver: tuple[int, ...]) -> list[Any]:

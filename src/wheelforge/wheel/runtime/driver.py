@@ -25,7 +25,8 @@ def probe() -> tuple[tuple[int, int], list[int]]:
     if answer is None:
         # Forking takes a millisecond and a new Python many, but another thread may hold a lock at the fork.
         is_only_thread = len(sys._current_frames()) == 1
-        output = _ask_forked_child() if is_only_thread else _ask_new_python()
+        has_python = sys.executable and not getattr(sys, "frozen", False)
+        output = _ask_new_python() if has_python and not is_only_thread else _ask_forked_child()
         words = output.strip().rpartition(b"\n")[2].split()
         if not words or not all(word.isdigit() for word in words):
             raise OSError("the process that asked the driver gave no answer")
@@ -74,8 +75,6 @@ def _end(child: int) -> None:
 def _ask_new_python() -> bytes:
     import subprocess
 
-    if getattr(sys, "frozen", False) or not sys.executable:
-        raise OSError("this program has no Python to start")
     command = [sys.executable, "-S", __file__]
     try:
         done = subprocess.run(

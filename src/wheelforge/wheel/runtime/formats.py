@@ -11,6 +11,9 @@ MAP_FILE = "split.json"
 MAP_VERSION = 1
 BUNDLE_FILE = "bundle.json"
 BUNDLE_VERSION = 1
+# The entry point by which PyInstaller finds a distribution's hooks.
+HOOK_GROUP = "pyinstaller40"
+HOOK_NAME = "hook-dirs"
 
 
 def checksum(bundle_map: dict[str, object]) -> int:

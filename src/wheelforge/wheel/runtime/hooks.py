@@ -1,22 +1,29 @@
 """Putting the loader into a wheel, and making its modules start it before they can open a library."""
 
+import configparser
 import io
+import re
 import tokenize
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path, PurePosixPath
 
 from wheelforge.support.errors import BuildError
 from wheelforge.wheel.name import escape
-from wheelforge.wheel.runtime.formats import LOADER_FILES, PACKAGE_PREFIX
-from wheelforge.wheel.tree import installed_path, list_files
+from wheelforge.wheel.runtime.formats import HOOK_GROUP, HOOK_NAME, LOADER_FILES, PACKAGE_PREFIX
+from wheelforge.wheel.tree import declares_namespace, find_dist_info, installed_path, list_files
 
 _MARK = "# Added by wheelforge: picks this machine's libraries."
 _PLACEHOLDER = """\
 A placeholder. This wheel holds several builds of the library, beside this file.
-Import the package, then import this file or open it with ctypes: {package} loads the right copy.
+Import the package, then import this file or open it with ctypes or cffi: {package} loads the right copy.
 """
 _IGNORED_TOKENS = (tokenize.COMMENT, tokenize.NL)
+_NAMESPACE_WORDS = {
+    *("import", "from", "try", "except", "ImportError", "pass", "__import__", "__name__", "__path__"),
+    *("pkgutil", "extend_path", "pkg_resources", "declare_namespace"),
+}
+_IMPORT_LINE = re.compile(r"^[ \t]*(?:from|import)\b(?! _wheelforge_)([^#\n]*)", re.MULTILINE)
 
 
 def loader_package(project: str) -> str:
@@ -31,61 +38,114 @@ def add_loader(tree: Path, package: str, libraries: Iterable[str]) -> None:
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(_PLACEHOLDER.format(package=package), encoding="utf-8")
     (tree / package).mkdir()
-    for name in LOADER_FILES:
+    for name in (*LOADER_FILES, "freezing.py"):
         source = resources.files("wheelforge.wheel.runtime") / name.replace("__init__", "loader")
         (tree / package / name).write_bytes(source.read_bytes())
+    hook = f"from {package}.freezing import hook\n"
+    (tree / package / f"hook-{package}.py").write_text(hook, encoding="utf-8")
+
+
+def add_entry_point(tree: Path, package: str) -> None:
+    """Lead PyInstaller to the loader's hook. It takes one such entry, so the project's own is renamed."""
+    path = find_dist_info(tree) / "entry_points.txt"
+    entries = configparser.ConfigParser(delimiters=("=",), interpolation=None, strict=False)
+    entries.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        entries.read(path, encoding="utf-8")
+    except (configparser.Error, UnicodeError) as error:
+        raise BuildError(f"the wheel's entry_points.txt cannot be read: {error}") from None
+    ours = f"{package}.freezing:hook_dirs"
+    present = entries.get(HOOK_GROUP, HOOK_NAME, fallback=ours)
+    of_project = {} if present == ours else {HOOK_NAME + package: present}
+    entries.read_dict({HOOK_GROUP: {HOOK_NAME: ours, **of_project}})
+    with path.open("w", encoding="utf-8") as file:
+        entries.write(file)
 
 
 def python_stub(package: str, name: str) -> str:
     """What stands in the place of a Python file that differs between builds."""
-    return f'{_MARK}\n__import__("{package}").run({name!r}, globals())\n'
+    return f"{_MARK}\n{_calling(package, f'run({name!r}, globals())')}\n"
 
 
-def add_hooks(tree: Path, package: str, extensions: Collection[str]) -> None:
-    """Edit the outermost Python files, and write a stub for each extension module that has none above it."""
+def _calling(package: str, call: str) -> str:
+    """Write one line that calls the loader. Tools that freeze a program see only an import statement."""
+    return f'import {package}; vars().pop("{package}").{call}'
+
+
+def add_hooks(trees: Collection[Path], package: str, extensions: Collection[str]) -> None:
+    """Make each way to a library start the loader, from a file that no other distribution has.
+
+    Every package starts it. So does every module that lies in no package of the wheel's own: a Python file
+    by an added line, and an extension module by a stub. `trees` are the builds, which get the same hooks.
+    """
     # A `.pth` file would need no edit, but is ignored under `pip install --target` and costs every start.
-    installed = {installed_path(name): tree / name for name in list_files(tree)}
-    packages = _python_packages(installed)
-    import_loader = f'__import__("{package}")'
+    builds = {tree: {installed_path(name): tree / name for name in list_files(tree)} for tree in trees}
+    own = _own_packages(builds.values())
+    for tree, files in builds.items():
+        for path, file in files.items():
+            if path.name == "__init__.py" and _is_importable(path.parent):
+                if not _is_bare_namespace(file):
+                    _add_line(file, path, package, is_needed=_is_exposed(path.parent, own))
+            elif path.suffix == ".py" and _is_exposed(path.with_suffix(""), own):
+                _add_line(file, path, package, is_needed=path.with_name("__init__.py") not in files)
 
-    for path, file in installed.items():
-        module = path.parent if path.name == "__init__.py" else path.with_suffix("")
-        if path.suffix == ".py" and _is_outermost(module, packages):
-            if _MARK.encode() in file.read_bytes():  # A split wheel has its hooks when it joins a bundle.
-                continue
-            statement = f"{import_loader}.install()  {_MARK}"
-            try:
-                file.write_bytes(with_first_statement(file.read_bytes(), statement))
-            except (SyntaxError, UnicodeError, tokenize.TokenError) as error:
-                raise BuildError(f"{path}: cannot add the loader to this file ({error})") from error
-
-    for name in extensions:
-        path = PurePosixPath(name)
-        module = path.with_name(path.name.partition(".")[0])
-        if _is_outermost(module, packages) and module not in packages:
-            # A package, because the import system prefers only that to the placeholder beside it.
-            (tree / module).mkdir(parents=True, exist_ok=True)
-            stub = f"{_MARK}\n{import_loader}.become(__name__, {name!r})\n"
-            (tree / module / "__init__.py").write_text(stub, encoding="utf-8")
+        for name in extensions:
+            path = PurePosixPath(name)
+            module = path.with_name(path.name.partition(".")[0])
+            if _is_exposed(module, own) and module / "__init__.py" not in files:
+                # A package, because the import system prefers only that to the placeholder beside it.
+                (tree / module).mkdir(parents=True, exist_ok=True)
+                stub = f"{_MARK}\n{_calling(package, f'become(__name__, {name!r})')}\n"
+                (tree / module / "__init__.py").write_text(stub, encoding="utf-8")
 
 
-def _python_packages(files: Iterable[PurePosixPath]) -> set[PurePosixPath]:
-    """The folders whose `__init__.py` runs on import. A compiled `__init__` takes precedence over it."""
-    with_source = set()
-    compiled = set()
-    for path in files:
-        if path.name == "__init__.py":
-            with_source.add(path.parent)
-        elif path.match("__init__*.so"):
-            compiled.add(path.parent)
-    return with_source - compiled
+def _add_line(file: Path, path: PurePosixPath, package: str, *, is_needed: bool) -> None:
+    """Start the loader from this file. One that is not needed may be no Python at all, but a template."""
+    source = file.read_bytes()
+    if _MARK.encode() in source:  # A split wheel has its hooks when it joins a bundle.
+        return
+    try:
+        file.write_bytes(with_first_statement(source, f"{_calling(package, 'install()')}  {_MARK}"))
+    except (SyntaxError, UnicodeError, tokenize.TokenError) as error:
+        if is_needed:
+            raise BuildError(f"{path}: cannot add the loader to this file ({error})") from error
 
 
-def _is_outermost(module: PurePosixPath, packages: Collection[PurePosixPath]) -> bool:
+def _is_bare_namespace(file: Path) -> bool:
+    """Whether it only declares a namespace. Such a file must be the same in each distribution."""
+    source = file.read_bytes()
+    code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", source.decode(errors="replace"))
+    return declares_namespace(source) and _NAMESPACE_WORDS.issuperset(re.findall(r"\w+", code))
+
+
+def _own_packages(builds: Iterable[Mapping[PurePosixPath, Path]]) -> set[PurePosixPath]:
+    """Find the folders whose `__init__.py` runs on import, and is this wheel's alone, in each build."""
+    own = set()
+    others = set()
+    for files in builds:
+        for path, file in files.items():
+            if path.name == "__init__.py" and _belongs_to_wheel(file):
+                own.add(path.parent)
+            elif path.name == "__init__.py" or path.match("__init__*.so"):  # A compiled one runs instead.
+                others.add(path.parent)
+    return own - others
+
+
+def _belongs_to_wheel(init: Path) -> bool:
+    """Whether an `__init__.py` imports a module beside it. Several distributions could ship any other."""
+    source = init.read_bytes()
+    imported = re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(source.decode(errors="replace"))))
+    neighbours = {path.name.partition(".")[0] for path in init.parent.iterdir()}
+    return not neighbours.isdisjoint(imported) and not declares_namespace(source)
+
+
+def _is_importable(module: PurePosixPath) -> bool:
+    return all(map(str.isidentifier, module.parts))
+
+
+def _is_exposed(module: PurePosixPath, packages: Collection[PurePosixPath]) -> bool:
     """Whether the module can be imported without any of the packages running first."""
-    if not all(map(str.isidentifier, module.parts)):
-        return False
-    return not any(folder in packages for folder in module.parents[:-1])
+    return _is_importable(module) and not any(folder in packages for folder in module.parents[:-1])
 
 
 def with_first_statement(source: bytes, statement: str) -> bytes:

@@ -1,11 +1,12 @@
 """Loads those libraries of this wheel that suit the machine. Put here by wheelforge.
 
 A bundle holds a library once for each build, and a split wheel once for each group of GPUs. Under the
-library's own name lies a placeholder. `install` makes imports and ctypes open the right copy in its stead.
+library's own name lies a placeholder. After `install`, imports, ctypes and cffi open the right copy, whether
+they are given the placeholder or any of the copies.
 """
 
 # pathlib is slow to import.
-# ruff: noqa: PTH100, PTH110, PTH118, PTH120, PTH123
+# ruff: noqa: PTH100, PTH110, PTH112, PTH118, PTH120, PTH123
 
 from __future__ import annotations
 
@@ -25,37 +26,63 @@ if TYPE_CHECKING:
 
 VARIABLE = machine.GPU_VARIABLE
 
+_CFFI = "_cffi_backend"
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 @functools.cache
 def install() -> None:
-    """Redirect the two ways in which Python opens a library. The choice is made at the first such load."""
-    placeholders = {os.path.realpath(_installed(name)): name for name in _placeholders()}
+    """Redirect the ways in which Python opens a library. The choice is made at the first such load."""
+    _map()  # Damage shows at once.
     create_module = importlib.machinery.ExtensionFileLoader.create_module
     open_library = ctypes.CDLL.__init__
 
     def create_chosen_module(self: Any, spec: Any) -> Any:
-        if spec.origin and (name := placeholders.get(os.path.realpath(spec.origin))):
+        if spec.origin and (name := _libraries().get(os.path.realpath(spec.origin))):
             spec.origin = _chosen_copy(name)
-        return create_module(self, spec)
+        module = create_module(self, spec)
+        if spec.name == _CFFI:
+            _redirect_cffi(module)
+        return module
 
     def open_chosen_library(self: Any, name: Any, *arguments: Any, **options: Any) -> None:
-        path = os.fsdecode(name) if name else ""
-        # A bare name is not a path: the system searches for it.
-        if os.sep in path and (placeholder := placeholders.get(os.path.realpath(path))):
-            try:
-                name = _chosen_copy(placeholder)
-            except ImportError as error:
-                raise OSError(str(error)) from None
-        open_library(self, name, *arguments, **options)
+        open_library(self, _redirected(name), *arguments, **options)
 
     importlib.machinery.ExtensionFileLoader.create_module = create_chosen_module  # type: ignore[method-assign]
     ctypes.CDLL.__init__ = open_chosen_library  # type: ignore[method-assign]
+    _redirect_cffi(sys.modules.get(_CFFI))
+
+
+def _redirect_cffi(backend: Any) -> None:
+    """Wrap cffi's two ways to dlopen: that of `cffi.FFI`, and that of the modules which cffi generates."""
+    if not hasattr(backend, "load_library"):
+        return
+    load_library = backend.load_library
+
+    def load_chosen_library(name: Any, *arguments: Any) -> Any:
+        return load_library(_redirected(name), *arguments)
+
+    class FFI(backend.FFI):  # type: ignore[misc]
+        def dlopen(self, name: Any, *arguments: Any) -> Any:
+            return super().dlopen(_redirected(name), *arguments)
+
+    backend.load_library = load_chosen_library
+    backend.FFI = FFI
+
+
+def _redirected(library: Any) -> Any:
+    """Return what to give dlopen in place of this: the chosen copy, if it is one of our libraries."""
+    path = os.fsdecode(library) if isinstance(library, (str, bytes, os.PathLike)) else ""
+    # A bare name is not a path: the system searches for it.
+    name = _libraries().get(os.path.realpath(path)) if os.sep in path else None
+    try:
+        return _chosen_copy(name) if name else library
+    except ImportError as error:
+        raise OSError(str(error)) from None
 
 
 def become(module_name: str, library: str) -> None:
-    """Replace the calling stub by an extension module that has no package to call `install` for it."""
+    """Replace the calling stub by an extension module that no package calls `install` for."""
     import importlib.util
 
     install()
@@ -90,12 +117,29 @@ def _installed(name: str) -> str:
     return os.path.join(machine.SITE_PACKAGES, name)
 
 
-def _placeholders() -> set[str]:
-    names = set()
+def originals() -> dict[str, str]:
+    """For each placeholder and each copy, the path that the project gave the file."""
+    names: dict[str, str] = {}
     for each in _map()["builds"]:
-        names.update(each["files"])
-        names.update(_split_libraries(each))
+        layers = each["split"]["groups"] if each["split"] else []
+        # The groups come first, since a build's copy may be of a group's copy.
+        for layer in [*layers, each]:
+            for name, copy in layer["files"].items():
+                names[copy] = names.setdefault(name, name)
     return names
+
+
+@functools.cache
+def _libraries() -> dict[str, str]:
+    """For each real path at which a project may find one of the libraries, that library's own path."""
+    names = originals()
+    for name in set(names.values()):
+        # A search for an extension module may find the stub package that stands before it.
+        folder, file = os.path.split(name)
+        stub = os.path.join(folder, file.partition(".")[0])
+        if name.endswith(".so") and os.path.isdir(_installed(stub)):
+            names[stub] = names[os.path.join(stub, "__init__.py")] = name
+    return {os.path.realpath(_installed(path)): name for path, name in names.items()}
 
 
 def _split_libraries(build: Any) -> set[str]:

@@ -14,7 +14,7 @@ from wheelforge.support.errors import InputError
 from wheelforge.wheel.linkage import Linkage, file_name, read_linkage, relink
 from wheelforge.wheel.merging import Layout, copy_file, identical, merge_dist_info, refuse_unloadable
 from wheelforge.wheel.runtime.formats import MAP_FILE
-from wheelforge.wheel.runtime.hooks import add_hooks, add_loader, loader_package
+from wheelforge.wheel.runtime.hooks import add_entry_point, add_hooks, add_loader, loader_package
 from wheelforge.wheel.split.split_map import Group, SplitMap, chosen_index
 from wheelforge.wheel.tree import (
     find_dist_info,
@@ -66,7 +66,8 @@ def merge(
                 extensions.add(name)
     project, _ = name_and_version(read_headers(out, "METADATA"))
     package = loader_package(project)
-    add_hooks(out, package, extensions)
+    add_hooks([out], package, extensions)
+    add_entry_point(out, package)
     add_loader(out, package, split)
     split_map = SplitMap(project, tuple(map_groups), stand_ins)
     (out / package / MAP_FILE).write_text(split_map.to_json(), encoding="utf-8")

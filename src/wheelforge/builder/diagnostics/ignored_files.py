@@ -1,0 +1,102 @@
+"""Files that a wheel needs and lacks because git ignores them: a build sees what a clean checkout has."""
+
+import ast
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from wheelforge.project.sources.source_tree import SourceTree
+from wheelforge.support import process
+from wheelforge.wheel.contents import open_wheel, read_text_member
+from wheelforge.wheel.tree import installed_path
+
+_MISSING = re.compile(
+    r"No module named '(?P<module>[\w.]+)'"
+    r"|cannot import name '(?P<name>\w+)' from (?:partially initialized module )?'(?P<package>[\w.]+)'"
+    r"|No such file or directory: '[^']*/site-packages/(?P<file>[^']+)'"
+)
+
+
+def ignored_file_in(log: str, source: SourceTree) -> str | None:
+    """Explain a failed import or test, if what it missed is a file of the project that git ignores."""
+    for found in _MISSING.finditer(log):
+        module = (found["module"] or f"{found['package']}.{found['name']}").replace(".", "/")
+        wanted = [found["file"]] if found["file"] else [f"{module}.py", module]
+        for path in _left_out(source):
+            if any(_could_be(path, name) for name in wanted) and (advice := _advice(path, source)):
+                return advice
+    return None
+
+
+def ignored_import(wheel: Path, source: SourceTree) -> str | None:
+    """Name a module of the wheel that always imports an ignored file. The import test runs only some."""
+    left_out = [path for path in _left_out(source) if path.suffix == ".py"]
+    if not left_out:
+        return None
+    with open_wheel(wheel) as archive:
+        members = {installed_path(name): name for name in archive.namelist()}
+        provided = {path.with_name(path.name.partition(".")[0] or path.name) for path in members}
+        provided.update(path.parent for path in members)
+        for importer, member in members.items():
+            text = read_text_member(archive, member) if importer.suffix == ".py" else b""
+            named = [path for path in left_out if os.fsencode(path.stem) in text]
+            for module in _top_level_imports(text, importer) if named else ():
+                # A module at the top may come from another distribution.
+                if module in provided or not module.parent.parts or module.parent not in provided:
+                    continue
+                for path in named:
+                    if _could_be(path, f"{module}.py") and (advice := _advice(path, source)):
+                        return f"{importer} imports {'.'.join(module.parts)}, which the wheel lacks\n{advice}"
+    return None
+
+
+def _top_level_imports(text: bytes, importer: PurePosixPath) -> Iterator[PurePosixPath]:
+    """Yield the paths, without a suffix, that a file's unguarded import statements could mean."""
+    names = []
+    try:
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                relative = "." * node.level + (node.module or "")
+                module = importlib.util.resolve_name(relative, ".".join(importer.parent.parts))
+                names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    except (SyntaxError, ValueError, ImportError, RecursionError):
+        return  # It is a template, or for a newer Python.
+    for name in names:
+        yield PurePosixPath(*name.split("."))
+
+
+def _left_out(source: SourceTree) -> list[Path]:
+    """List what lies beside the project's Python files, and is not staged."""
+    source = source.unpatched or source
+    folders = {os.path.dirname(name) for name in source.files if name.endswith(".py")}  # noqa: PTH120
+    found = []
+    for folder in sorted(folders):
+        paths = sorted((source.root / folder).glob("*"))
+        found += [path for path in paths if f"{folder}/{path.name}".lstrip("/") not in source.files]
+    return found
+
+
+def _could_be(path: Path, member: str) -> bool:
+    """Only the last folder is compared, since a project may keep its package anywhere."""
+    ending = PurePosixPath(member).parts[-2:]
+    return path.parts[-len(ending) :] == ending
+
+
+def _advice(path: Path, source: SourceTree) -> str | None:
+    """None unless git ignores the file."""
+    tree = source.unpatched or source
+    if tree.repository is None:
+        return None
+    done = process.capture(
+        ["git", "check-ignore", "--quiet", "--", path.name], env=os.environ, cwd=path.parent
+    )
+    if done.returncode:
+        return None
+    return (
+        f"{path.relative_to(tree.root)} is ignored by git, so the build does not see it, as in a clean "
+        "checkout. Have the build generate it, or add it with `git add --force`."
+    )

@@ -1,0 +1,82 @@
+"""Making a bundle or a split wheel load each of its builds in turn, whichever suits the machine."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelforge.cuda import Gpu
+from wheelforge.plan.cell import Cell
+from wheelforge.support.errors import CheckError
+from wheelforge.toolchain.venv import site_packages
+from wheelforge.wheel.bundle.bundle_map import Build, read_bundle_map
+from wheelforge.wheel.runtime import builds, machine
+from wheelforge.wheel.split.split_map import Group, SplitMap, read_split_map
+
+_ONE_BUILD = Path(__file__).with_name("scripts") / "one_build.py"
+_VARIABLES = [builds.VARIABLE, machine.GPU_VARIABLE]
+
+
+@dataclass(frozen=True)
+class Forced:
+    """What a wheel is made to load. For a plain wheel, all is None."""
+
+    build: Build | None
+    split: SplitMap | None
+    group: Group | None = None
+    """None leaves the choice among the split's groups to the machine."""
+
+    @property
+    def values(self) -> list[str]:
+        """Of the loader's two variables."""
+        gpu: Gpu | str = ""
+        if self.group:
+            gpu = self.group.gpus[0] if self.group.gpus else self.group.targets[0].gpu
+        return [self.build.name if self.build else "", str(gpu)]
+
+    @property
+    def prefix(self) -> list[str]:
+        """The words to put before a command."""
+        words = [f"{name}={value}" for name, value in zip(_VARIABLES, self.values, strict=True) if value]
+        return ["env", *words] if words else []
+
+    @property
+    def copies(self) -> set[str]:
+        """The copies that the loader may open."""
+        files = dict(self.build.files) if self.build else {}
+        of_groups = set()
+        for group in self.split.groups if self.split else ():
+            for name in group.files.values():
+                copy = files.pop(name, name)
+                if self.group in (None, group):
+                    of_groups.add(copy)
+        return of_groups.union(files.values())
+
+    def each_group(self) -> list["Forced"]:
+        groups = self.split.groups if self.split else ()
+        return [Forced(self.build, self.split, group) for group in groups] or [self]
+
+
+def forced_for(cell: Cell, wheel: Path) -> Forced:
+    """Find the cell's build in the wheel."""
+    bundle = read_bundle_map(wheel)
+    if bundle is None:
+        return Forced(None, read_split_map(wheel))
+    build = bundle.named(cell.build_name)
+    if build is None:
+        raise CheckError(f"{wheel.name} lacks the build {cell.build_name}")
+    return Forced(build, build.split)
+
+
+def refuse_other_builds(venv: Path, cell: Cell, wheel: Path) -> None:
+    """Make each Python of this environment fail if it has opened a copy that the loader would not."""
+    own = forced_for(cell, wheel)
+    copies = own.copies
+    if bundle := read_bundle_map(wheel):
+        for build in bundle.builds:
+            copies |= Forced(build, build.split).copies
+    if not copies:
+        return
+    others = {" ".join(each.values): sorted(copies - each.copies) for each in (own, *own.each_group())}
+    site = site_packages(venv)
+    shutil.copyfile(_ONE_BUILD, site / "_one_build.py")
+    (site / "_one_build.pth").write_text(f"import _one_build; _one_build.watch({_VARIABLES!a}, {others!a})\n")
