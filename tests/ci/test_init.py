@@ -42,7 +42,7 @@ def lint(folder, *more):
 @pytest.mark.parametrize("publish", ["github", "pypi"])
 def test_a_farms_workflow_passes_the_linters(repository, publish):
     Path("farm").mkdir()
-    Path("farm/a.yaml").write_text(MATRIX)
+    Path("farm/a.yaml").write_text(f"{MATRIX}platform: [x86_64, aarch64]\nbundle: [cuda]\n")
     assert main(["ci", "init", "-m", "farm", "--publish", publish, "--parts", "2"]) == 0
     assert lint(repository) == ""
     assert yaml.safe_load(WORKFLOW.read_text())["env"]["MATRIX_FILE"] == "farm"
