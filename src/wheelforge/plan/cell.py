@@ -94,6 +94,8 @@ class BuildSpec:
     """What the build is given: target variables, `env`, modules and overrides, placeholders filled in."""
     cmake_defines: Mapping[str, str] = field(default_factory=dict)
     nvcc_flags: tuple[str, ...] = ()
+    config_settings: tuple[str, ...] = ()
+    """In place of the cell's, where placeholders give this group others. See `Cell.config_settings_of`."""
 
 
 @dataclass(frozen=True)
@@ -145,9 +147,12 @@ class Cell:
     build_overrides: tuple[str, ...] = ()
     """Requirements that replace the project's build requirements. No two have the same name and marker."""
     config_settings: tuple[str, ...] = ()
-    """For the build backend, each as `KEY=VALUE`."""
+    """For the build backend, each as `KEY=VALUE`, with placeholders filled in."""
     bundle: tuple[str, ...] = ()
     """The axes along which cells are merged into one wheel: `cuda`, `torch` or both."""
+
+    def config_settings_of(self, spec: BuildSpec) -> tuple[str, ...]:
+        return spec.config_settings or self.config_settings
 
     @property
     def python_version(self) -> PythonVersion:

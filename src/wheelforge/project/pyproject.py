@@ -20,7 +20,7 @@ from cibuildwheel.util.resources import read_python_configs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelforge.plan.cell import Cell
+from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.support.errors import InputError
 
 _MATRIX_CHOOSES = "the matrix chooses what is built"
@@ -45,7 +45,7 @@ class Settings:
     before_all: str
     before_build: str
     frontend_arguments: tuple[str, ...]
-    """The arguments for `python -m build`: ours, the project's own, and the matrix's."""
+    """The arguments for `python -m build`: ours and the project's own."""
     build_arguments: tuple[str, ...]
     """Those, with the flags for the project's `config-settings` and `build-verbosity`."""
     repair_command: str
@@ -128,6 +128,11 @@ def evaluate_environment(
         raise InputError(f"cibuildwheel's `environment` cannot be evaluated: {error}") from None
 
 
+def config_arguments(cell: Cell, spec: BuildSpec) -> list[str]:
+    """The arguments for `python -m build` that pass on the matrix's `config-settings`."""
+    return [f"--config-setting={setting}" for setting in cell.config_settings_of(spec)]
+
+
 def fill_argument(argument: str, **places: Path) -> str:
     """Fill the placeholders of an argument that no shell reads."""
     return prepare_command(argument, **places)
@@ -187,8 +192,7 @@ def _settings(build_options: BuildOptions, set_by_project: set[str], cell: Cell)
     if cell.build_overrides:
         # `build` would insist on the requirements that they replace.
         own_arguments = (*own_arguments, "--skip-dependency-check")
-    from_matrix = [f"--config-setting={setting}" for setting in cell.config_settings]
-    frontend = BuildFrontendConfig("build", ("--no-isolation", *own_arguments, *from_matrix))
+    frontend = BuildFrontendConfig("build", ("--no-isolation", *own_arguments))
     build_arguments = get_build_frontend_extra_flags(
         frontend, build_options.build_verbosity, build_options.config_settings
     )

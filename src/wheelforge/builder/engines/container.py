@@ -30,7 +30,7 @@ from wheelforge.builder.environment import (
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.builder.runs import RUN_LABEL, USED_DOCKER, remove_containers
 from wheelforge.plan.cell import BuildSpec, Cell
-from wheelforge.project.pyproject import Project, cibuildwheel_command, python_home
+from wheelforge.project.pyproject import Project, cibuildwheel_command, config_arguments, python_home
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, InputError, UnavailableError, WheelforgeError
 from wheelforge.toolchain.cuda_home import ImageCompilers, write_script
@@ -85,10 +85,11 @@ class DockerEngine:
             "--volume=/tmp",
             *job.project.settings.container_arguments,
         ]
+        frontend = [*job.project.settings.frontend_arguments, *config_arguments(job.cell, spec)]
         env = _docker_environment() | {
             "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {_quoted(arguments)}",
             f"CIBW_MANYLINUX_{job.cell.platform.upper()}_IMAGE": self._image(job),
-            "CIBW_BUILD_FRONTEND": f"build; args: {_quoted(job.project.settings.frontend_arguments)}",
+            "CIBW_BUILD_FRONTEND": f"build; args: {_quoted(frontend)}",
             "CIBW_ENVIRONMENT": " ".join(assignments),
             "CIBW_INHERIT": "environment: append; enable: none",
             "CIBW_ENABLE": "",

@@ -16,7 +16,7 @@ from wheelforge.builder.environment import (
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.builder.runs import plain_scratch
 from wheelforge.plan.cell import BuildSpec, Cell
-from wheelforge.project.pyproject import Project, evaluate_environment, fill_argument
+from wheelforge.project.pyproject import Project, config_arguments, evaluate_environment, fill_argument
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, InputError
 from wheelforge.support.plain_paths import is_plain
@@ -58,7 +58,8 @@ class LocalEngine:
             if settings.before_build:
                 command = shell_command(settings.before_build, **places)
                 job.execute(command, env, root, "before-build", BuildError)
-            flags = [fill_argument(argument, **places) for argument in settings.build_arguments]
+            arguments = [*settings.build_arguments, *config_arguments(job.cell, spec)]
+            flags = [fill_argument(argument, **places) for argument in arguments]
             build = ["python", "-m", "build", str(package), "--wheel", f"--outdir={scratch / 'built'}"]
             build += flags
             job.execute(build, env, root, "the build", BuildError)

@@ -9,7 +9,7 @@ from wheelforge.matrix.resolve.budget import SizeBudget
 from wheelforge.matrix.resolve.modules import MODULE_VARIABLES, ModuleBuild, module_variable
 from wheelforge.matrix.resolve.targets import tags_of
 from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import Inputs, Matrix
+from wheelforge.matrix.syntax.model import Inputs, Matrix, Settings
 from wheelforge.matrix.syntax.placeholders import Scope
 from wheelforge.plan.cell import BuildSpec
 
@@ -27,7 +27,7 @@ def make_build_spec(
     point: Point,
     group: Targets,
     tags: Tags,
-    settings: Inputs,
+    settings: Settings,
     modules: Sequence[ModuleBuild],
     budget: SizeBudget,
 ) -> BuildSpec:
@@ -41,7 +41,7 @@ def make_build_spec(
         env["WHEELFORGE_TORCH_GENCODE_FIX"] = gencode_fix
 
     # Later layers win. In a module's layer, placeholders stand for the module's targets.
-    layers = [(settings, group_scope)]
+    layers: list[tuple[Inputs, Scope]] = [(settings, group_scope)]
     for module in modules:
         own_entries = module.section.sm or module.section.supports
         module_tags = tags_of(own_entries, matrix, point) if own_entries else tags
@@ -57,7 +57,12 @@ def make_build_spec(
         defines |= budget.fill_all(scope, _without_spans(inputs.cmake_defines))
         for flag in flatten(inputs.nvcc_flags):
             flags.append(budget.fill(scope, flag))
-    return BuildSpec(group, env, defines, tuple(flags))
+    return BuildSpec(group, env, defines, tuple(flags), fill_config_settings(settings, group_scope, budget))
+
+
+def fill_config_settings(settings: Settings, scope: Scope, budget: SizeBudget) -> tuple[str, ...]:
+    """Unknown placeholders stay, since backends have their own, as in `build-dir=build/{wheel_tag}`."""
+    return tuple(budget.fill(scope, setting.value) for setting in settings.config_settings)
 
 
 def _module_variables(module: ModuleBuild) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """One point of the matrix becomes one cell."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
@@ -12,7 +13,7 @@ from wheelforge.cuda.spelling import Tags
 from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.budget import SizeBudget
-from wheelforge.matrix.resolve.build_specs import make_build_spec
+from wheelforge.matrix.resolve.build_specs import fill_config_settings, make_build_spec
 from wheelforge.matrix.resolve.bundle import bundled_axes
 from wheelforge.matrix.resolve.cpus import check_jetsons
 from wheelforge.matrix.resolve.drivers import check_compression, check_gpus_have_driver, check_min_driver
@@ -58,6 +59,10 @@ class CellResolver:
         build_specs, modules = self._builds(point, settings, words, tags, module_resolver)
         torch_lists, _ = spelling.torch((targets,))
         scope = Scope(point, targets, tags, torch_lists[targets])
+        config_settings = fill_config_settings(settings, scope, self._budget)
+        if config_settings and all(spec.config_settings == config_settings for spec in build_specs):
+            # Held by the cell alone, which is how the digests in stored manifests have them.
+            build_specs = tuple(replace(spec, config_settings=()) for spec in build_specs)
         cell = Cell(
             cuda=point.cuda,
             python=point.python,
@@ -91,7 +96,7 @@ class CellResolver:
             may_fail=distinct(settings.may_fail),
             force_targets=bool(value_of(settings.force_targets)),
             packages=distinct(settings.packages),
-            config_settings=tuple(setting.value for setting in settings.config_settings),
+            config_settings=config_settings,
             build_overrides=self._build_overrides(scope, settings.build_overrides),
         )
         if min_driver := _min_driver(settings):
