@@ -29,15 +29,21 @@ _NOT_OBJECTS = shutil.ignore_patterns("info", "multi-pack-index*", "tmp_*", ".tm
 def copy_repository(repository: Repository, copy: Path) -> None:
     """Add each repository's `.git` to the staged files."""
     top = repository.root if "." in repository.states else None
-    # Submodules come first, since their parent is told of them.
-    for folder in sorted(repository.states, key=lambda name: -len(Path(name).parts)):
-        state = repository.states[folder]
-        original = Git(repository.root / folder, top)
-        staged = Git(copy / folder, copy, _NO_SETTINGS)
+    git_folders: dict[Path, Path] = {}
+    for name in sorted(repository.states, key=Path):
+        state = repository.states[name]
+        original = Git(repository.root / name, top)
+        staged = Git(copy / name, copy, _NO_SETTINGS)
         _create(staged.folder, state)
         _link_objects(original, staged.folder / ".git/objects")
         _write_index(staged, state)
-        _keep_submodules(original, staged)
+        _keep_submodules(repository, original, staged)
+        parent = next((folder for folder in staged.folder.parents if folder in git_folders), None)
+        git_folder = staged.folder / ".git"
+        if parent and (original.folder / ".git").is_file():
+            git_folder = git_folders[parent] / "modules" / staged.folder.relative_to(parent)
+            _move_git_folder(staged.folder, git_folder)
+        git_folders[staged.folder] = git_folder
 
 
 def hide_differences(repository: Repository, copy: Path) -> None:
@@ -104,6 +110,13 @@ def _link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+def _move_git_folder(folder: Path, target: Path) -> None:
+    """Leave a one-line `.git`, as git does in a submodule. Meson would pack a whole folder into the wheel."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    (folder / ".git").rename(target)
+    (folder / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(target, folder)}\n"))
+
+
 def _write_index(staged: Git, state: State) -> None:
     staged.run("read-tree", "HEAD")
     if state.changed:
@@ -111,10 +124,10 @@ def _write_index(staged: Git, state: State) -> None:
         staged.run("update-index", "-z", "--index-info", stdin=_join_nul(state.index_entries))
 
 
-def _keep_submodules(original: Git, staged: Git) -> None:
+def _keep_submodules(repository: Repository, original: Git, staged: Git) -> None:
     """Many a setup.py runs `git submodule update --init`, which must leave the staged files alone."""
     for name, path in submodules(original.folder).items():
-        if (staged.folder / path / ".git").exists():
+        if os.path.relpath(original.folder / path, repository.root) in repository.states:
             staged.run("config", f"submodule.{name}.active", "true")
             staged.run("config", f"submodule.{name}.update", "none")
     # git leaves an empty folder for a submodule that is not checked out.
