@@ -1,9 +1,10 @@
 """Time `wheelforge build` against plain cibuildwheel, side by side, both in Docker.
 
-    python benchmarks/build_speed.py [matrix] [torch] [tree] [pythons] [aten] [farm]
+    python benchmarks/build_speed.py [matrix] [recording] [torch] [tree] [pythons] [aten] [farm]
 
 The last three build a torch extension for five Pythons. They take long, and run only when they are named.
 `tree` needs no Docker: it takes the CPU time of a run with nothing to do, on a small tree and a large one.
+Nor does `recording`: it holds a local build against one that cannot be traced.
 Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
 """
 
@@ -77,6 +78,23 @@ def matrix(folder):
     theirs = timed(plain.build, project.folder, cells[-1:])
     one = timed(ours, project, "built", "--only", cells[-1].cell.id)
     yield "One cold cell", theirs, one, "at most 1.15× the time", one / theirs <= 1.15
+
+
+def recording(folder):
+    """The baseline is the same cold build where ptrace is refused, so that nothing is recorded."""
+    for source in (ROOT / "benchmarks" / "sorting", ROOT / "examples" / "torch_extension"):
+        project, cells = prepared(source, folder / source.name)
+        traced = project.program
+        untraced = (sys.executable, ROOT / "tests" / "no_ptrace.py", *traced)
+        times = {traced: [], untraced: []}
+        # In this order, a machine that slows down or speeds up favours neither.
+        for number, program in enumerate([untraced, traced, traced, untraced] * 2):
+            project.program = program
+            times[program].append(timed(ours, project, "built", "--only", cells[-1].cell.id, engine="local"))
+            forget_builds(project, folder / source.name / str(number))
+        without, recorded = statistics.median(times[untraced]), statistics.median(times[traced])
+        name = f"{source.name}: one cold cell, recorded"
+        yield name, without, recorded, "at most 1.05× the time", recorded / without <= 1.05
 
 
 def torch(folder):
@@ -168,10 +186,10 @@ def idle_cpu_time(project):
 
 
 def main():
-    parts = {part.__name__: part for part in (matrix, torch, tree, pythons, aten, farm)}
+    parts = {part.__name__: part for part in (matrix, recording, torch, tree, pythons, aten, farm)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    names = parser.parse_args().parts or ["matrix", "torch", "tree"]
+    names = parser.parse_args().parts or ["matrix", "recording", "torch", "tree"]
     if not set(names) <= set(parts):
         parser.error(f"a part is one of {', '.join(parts)}")
     print(f"On {len(os.sched_getaffinity(0))} cores\n")

@@ -1,5 +1,4 @@
 import os
-import time
 
 import pytest
 
@@ -9,56 +8,75 @@ from wheelforge.artifacts import host_inputs
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path / "cache"))
-    folder = tmp_path / "host"
-    (folder / "include/deep").mkdir(parents=True)
-    (folder / "include/deep/loop").symlink_to("..")
-    (folder / "a.h").write_text("1")
-    (folder / "b.h").write_text("2")
-    (folder / "link.h").symlink_to("a.h")
-    time.sleep(0.05)
-    return folder
+    (host := tmp_path / "host").mkdir()
+    (host / "file").write_text("one")
+    (host / "link").symlink_to("file")
+    return host
 
 
-def same_size_and_time(host):
-    before = (host / "b.h").stat()
-    (host / "b.h").write_text("3")
-    os.utime(host / "b.h", ns=(before.st_atime_ns, before.st_mtime_ns))
+def same_size_and_time(path):
+    status = path.stat()
+    path.write_text("two")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def relink(host):
-    (host / "link.h").unlink()
-    (host / "link.h").symlink_to("b.h")
+def relink(path):
+    path.unlink()
+    path.symlink_to("other")
 
 
-CHANGES = [
-    ("b.h", same_size_and_time),
-    ("b.h", lambda host: (host / "b.h").unlink()),
-    ("link.h", relink),
-    ("include", lambda host: (host / "include/deep/new.h").touch()),
-    ("absent", lambda host: (host / "absent").mkdir()),
-]
-
-
-@pytest.mark.parametrize(("name", "change"), CHANGES)
-def test_a_later_change_is_named(host, name, change):
-    paths = [host / each for each in ("b.h", "link.h", "include", "absent")]
-    recorded = host_inputs.record(paths, host_inputs.now())
-    (host / "b.h").touch()
+@pytest.mark.parametrize(
+    ("name", "use", "edit", "fails_verify"),
+    [
+        ("file", "read", same_size_and_time, True),
+        ("file", "read", lambda path: os.utime(path, (1, 1)), False),
+        ("file", "read", lambda path: path.unlink(), False),
+        ("file", "look", lambda path: path.write_text("longer"), True),
+        ("file", "look", lambda path: path.chmod(0o755), False),
+        ("new", "look", lambda path: path.touch(), True),
+        ("", "list", lambda path: (path / "new").touch(), True),
+        ("link", "look", lambda path: (relink(path), path.with_name("other").touch()), True),
+    ],
+)
+def test_an_edit_that_the_build_could_see_is_a_change(host, name, use, edit, fails_verify):
+    path = host / name
+    recorded = host_inputs.describe({str(path): use})
     assert host_inputs.changed(recorded) == []
-    change(host)
-    assert host_inputs.changed(recorded) == [str(host / name)]
+    edit(path)
+    assert host_inputs.changed(recorded) == [str(path)]
+    assert bool(host_inputs.edited(recorded, host_inputs.this_machine())) == fails_verify
 
 
-@pytest.mark.parametrize(("name", "change"), CHANGES)
-def test_a_change_during_the_build_is_never_current(host, name, change):
-    started = host_inputs.now()
-    change(host)
-    assert host_inputs.changed(host_inputs.record([host / name], started)) == [str(host / name)]
+def test_a_new_name_in_a_folder_that_was_not_listed_is_no_change(host):
+    recorded = host_inputs.describe({str(host): "look"})
+    (host / "new").touch()
+    assert host_inputs.changed(recorded) == []
 
 
-def test_our_own_output_in_a_searched_folder_is_no_change(host):
-    ours = [host / "wheelhouse"]
-    recorded = host_inputs.record([host], host_inputs.now(), ours)
-    ours[0].mkdir()
-    (ours[0] / "a.whl").touch()
-    assert host_inputs.changed(recorded, ours) == []
+def test_another_machine_has_its_own_system_and_further_files(host):
+    shell = os.path.realpath("/bin/sh")
+    file = str(host / "file")
+    recorded = {shell: "file 0", file: "file 0", str(host): "names 0", "/etc/passwd": "file 0"}
+    assert host_inputs.edited(recorded, "elsewhere") == [file]
+    assert host_inputs.edited(recorded, host_inputs.this_machine()) == [shell, file, str(host)]
+
+
+def test_the_states_of_an_older_manifest_are_still_compared(host):
+    (state,) = host_inputs.describe({str(host / "file"): "read"}).values()
+    recorded = {str(host / "file"): " ".join(state.split()[:2]), str(host): "folder 0"}
+    assert host_inputs.edited(recorded, "") == []
+    (host / "file").write_text("two")
+    assert host_inputs.edited(recorded, "") == [str(host / "file")]
+
+
+@pytest.mark.parametrize("ending", ["", "/"])
+def test_a_masked_path_is_still_compared(host, monkeypatch, ending):
+    secret = f"{host}{ending}"
+    monkeypatch.setenv("SDK", secret)
+    path = str(host / "file")
+    name = host_inputs.masked(path, {"SDK": secret, "SHORT": "e"})
+    assert name == "<$SDK>/file"
+    recorded = {name: host_inputs.describe({path: "read"})[path]}
+    assert host_inputs.changed(recorded) == []
+    (host / "file").write_text("two")
+    assert host_inputs.changed(recorded) == [name]

@@ -1,10 +1,17 @@
 """Real builds: a finished wheel is reused only while building again would give the same one."""
 
+import functools
+import http.server
+import json
+import os
 import shutil
+import subprocess
+import threading
 import time
+import zipfile
 
 import pytest
-from projects import ENGINES, MODULE, Project, commit_all, git, member
+from projects import ENGINES, MATRIX, MODULE, Project, commit_all, git, member
 
 pytestmark = pytest.mark.toolchain
 REMAKE = """
@@ -59,3 +66,85 @@ def test_a_header_of_the_host_is_an_input(tiny, tmp_path):
     shutil.rmtree(tiny.wheelhouse)  # The cache holds the wheel too.
     tiny.build().passed()
     assert b"shadowing word" in member(tiny.wheels[0], ".so")
+
+
+def packs(tiny, expression):
+    """Let setup.py put the value of an expression into the wheel."""
+    tiny.setup(top=f'open("tiny/value.py", "w").write(repr({expression}))')
+
+
+def mount(tiny, engine, *arguments):
+    if engine == "docker":
+        table = f'container-engine = {{name = "docker", create-args = {json.dumps(arguments)}}}'
+        tiny.write("pyproject.toml", f"[tool.cibuildwheel]\n{table}\n")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_file_that_setup_py_reads_is_an_input_and_its_secret_folder_is_masked(tiny, tmp_path, engine):
+    (host := tmp_path / "s3cret-sdk").mkdir()
+    (host / "value").write_text("first")
+    tiny.env["SDK"] = str(host)
+    tiny.write("matrix.yaml", MATRIX + "pass-env: [SDK]\n")
+    mount(tiny, engine, f"--mount=type=bind,src={host},dst={host}")
+    # Docker asks the backend for its requirements without the mount.
+    packs(tiny, '"bdist_wheel" in sys.argv and open(os.environ["SDK"] + "/value").read()')
+    tiny.build(engine=engine).passed()
+    assert "s3cret" not in next(tiny.wheelhouse.glob("*.json")).read_text()
+    (host / "unread").touch()
+    assert tiny.build(engine=engine).passed().cell["status"] == "reused"
+    tiny.run("verify", "wheelhouse").passed()
+
+    (host / "value").write_text("other")
+    assert "<$SDK>/value" in tiny.run("verify", "wheelhouse").out
+    assert tiny.build(engine=engine).passed().cell["stale"] == "<$SDK>/value changed"
+    assert member(tiny.wheels[0], "value.py") == b"'other'"
+
+
+def test_a_library_that_only_the_repair_reads_is_an_input(tiny, tmp_path):
+    def library(name, text, *flags):
+        command = ["cc", "-shared", "-nostdlib", "-fPIC", "-xc", "-", "-o", name, f"-Wl,-soname,{name}"]
+        subprocess.run([*command, *flags], cwd=tmp_path, input=text, text=True, check=True)
+
+    inner = 'const char* inner(void) { return "%s word"; }'
+    library("libinner.so", inner % "first")
+    library(
+        "libouter.so", "void inner(void); void outer(void) { inner(); }", "-L.", "-linner", "-Wl,-R$ORIGIN"
+    )
+    link = [f"-Wl,--no-as-needed,-rpath,{tmp_path}", str(tmp_path / "libouter.so")]
+    tiny.setup(top=f"extension['extra_link_args'] = {link!r}")
+    tiny.build().passed()
+    library("libinner.so", inner % "other")
+    tiny.build().passed()
+    with zipfile.ZipFile(tiny.wheels[0]) as wheel:
+        (name,) = [name for name in wheel.namelist() if "libinner" in name]
+        assert b"other word" in wheel.read(name)
+
+
+def test_a_download_is_made_again_in_each_run(tiny, tmp_path):
+    (served := tmp_path / "served").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/value"
+        packs(tiny, f"__import__('urllib.request').request.urlopen({url!r}).read()")
+        for value in (b"first", b"other"):
+            (served / "value").write_bytes(value)
+            run = tiny.build().passed()
+            assert value in member(tiny.wheels[0], "value.py")
+        server.shutdown()
+    assert run.cell["stale"] == "the build used the network"
+    assert run.cell["compiler_steps"]["compiled"] == 0
+    tiny.run("verify", "wheelhouse").passed()
+
+
+@pytest.mark.docker
+def test_a_wheel_from_a_docker_volume_is_not_reused(tiny):
+    volume = f"wheelforge-test-{os.getpid()}"
+    mount(tiny, "docker", f"--volume={volume}:/data")
+    packs(tiny, "os.path.exists('/data/switch')")
+    try:
+        assert (
+            "each run: the build used the Docker volume at /data" in tiny.build(engine="docker").passed().err
+        )
+    finally:
+        subprocess.run(["docker", "volume", "rm", "--force", volume], check=True)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from matrices import plan
 
-from wheelforge.artifacts.folder import BuiltWheel
+from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
 from wheelforge.artifacts.manifest import Manifest
 from wheelforge.artifacts.publish import finished_folder, publish
 from wheelforge.builder.freshness import Freshness
@@ -24,6 +24,7 @@ def session(tmp_path, monkeypatch):
         folder=tmp_path,
         output=tmp_path / "wheelhouse",
         earlier=[],
+        compiled=set(),
         source=SimpleNamespace(digest="source", order_digest="order"),
         lock=SimpleNamespace(digest=lambda cell: "pins"),
         context=lambda job: "context",
@@ -131,3 +132,12 @@ def test_only_an_abi3_wheel_serves_another_python_and_it_is_still_to_be_tested(s
     built = build(session, tags)
     assert freshness(session, 1).serves(built) == serves
     assert not freshness(session, 1).was_tested(built)
+
+
+def test_a_wheel_with_unrecorded_inputs_serves_only_the_run_that_compiled_it(session):
+    build(session, unrecorded="the build used the network")
+    (built,) = session.earlier = built_wheels_in(session.output)
+    assert freshness(session).find() is None
+    assert freshness(session).why_stale() == "the build used the network"
+    session.compiled.add(built.manifest.sha256)
+    assert freshness(session).find() == built

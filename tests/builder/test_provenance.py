@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 from projects import member
 
-from wheelforge.builder.engines.bind_mounts import bind_mounts, on_host
 from wheelforge.builder.journal import read_journal
 from wheelforge.builder.provenance import swallowed_failures
 
@@ -55,14 +54,6 @@ def test_a_second_try_or_the_matrix_excuses_a_failure(tmp_path):
 def test_a_pattern_may_name_the_end_of_a_path(tmp_path, pattern, matches):
     failed = ("failed", {"sources": ["/project/csrc/ops.cu"]})
     assert failures(tmp_path, failed, may_fail=[pattern]) == ([] if matches else ["csrc/ops.cu"])
-
-
-def test_a_mounted_header_is_followed_to_the_host():
-    mounts = bind_mounts(
-        ["-v", "/a:/in:ro", "--mount=type=bind,src=/b,dst=/in/b", "--volume=named:/c", "--rm"]
-    )
-    paths = map(Path, ["/in/x.h", "/in/b/y.h", "/c/z.h", "/usr/include/stdio.h"])
-    assert on_host(paths, mounts) == [Path("/a/x.h"), Path("/b/y.h")]
 
 
 @pytest.mark.toolchain

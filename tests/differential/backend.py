@@ -30,6 +30,8 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(Path(wheel_directory, name), "w") as wheel:
         wheel.write("_C.so", "tiny/_C.so")
         wheel.writestr("tiny/__init__.py", "")
+        for path in sorted(Path("data").iterdir()):
+            wheel.write(path, f"tiny/{path}")
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {release}\n")
         wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
         members = [*wheel.namelist(), f"{info}/RECORD"]

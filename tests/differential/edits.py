@@ -55,8 +55,8 @@ PREPARED_BY = {
     "commit": ("location",),
     "rename-source": ("private-kernel",),
 }
-# Any project gets these. A change of Python is where device code is shared, so it is the most frequent.
-EVERYDAY = ("python",) * 6 + ("kernel", "host-code", "readme", "targets", "undo", "revert")
+# Any project gets these.
+EVERYDAY = ("python",) * 3 + ("kernel", "host-code", "readme", "targets", "undo", "revert")
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def generate(seed, length):
     script = []
     for kind in kinds[:length]:
         # A change in the tree gets the edit past the finished wheels, to the compiler cache.
-        is_outside = kind in FEATURES and FEATURES[kind].reads_outside
+        feature = FEATURES.get(kind)
+        is_outside = feature and feature.reads_outside and (feature.cuda or feature.host)
         script.append((kind, "readme") if is_outside and rng.random() < 0.6 else (kind,))
     start = State(
         features={},

@@ -1,7 +1,8 @@
 """What a generated project can hold. Each feature has a number, and an edit adds one to it.
 
 In every text, `@N@` stands for that number and `@OUTSIDE@` for a folder beside the project. The name of a
-file starts with `project/` or `outside/`.
+file starts with `project/` or `outside/`. One that ends in `.so` is compiled from its text, whose first line
+is a comment with the flags.
 """
 
 from dataclasses import dataclass, field
@@ -21,6 +22,10 @@ class Feature:
     flags: str = ""
     """For both compilers."""
     nvcc_flags: str = ""
+    link_flags: str = ""
+    command: str = ""
+    """For the shell, before the compilers. What it writes into `data/` goes into the wheel."""
+    needs_repair: bool = False
     env: dict = field(default_factory=dict)
     """The matrix's `env`."""
     start: dict = field(default_factory=dict)
@@ -149,6 +154,12 @@ ONLY_PRIVATE_SYMBOLS = """\
 static __global__ void lone(int* out) { *out = @N@; }
 static const void* volatile lone_address __attribute__((used)) = (const void*)lone;
 """
+WORDS = '.section .rodata\n.include "words.inc"\n'
+OUTER_LIBRARY = """\
+// -Wl,-soname,libouter.so,-rpath,@OUTSIDE@/lib -L. -linner
+int inner(void);
+int outer(void) { return inner(); }
+"""
 
 FEATURES = {
     "kernel": Feature(cuda="__global__ void ratio(float* out) { *out = out[1] / out[2] * out[3] + @N@; }\n"),
@@ -177,6 +188,52 @@ FEATURES = {
     "incbin": Feature(
         host='__asm__(".pushsection .rodata\\n.incbin \\"blob.bin\\"\\n.popsection");\n',
         files={"project/blob.bin": "blob @N@"},
+    ),
+    # Files outside the project that no compiler reads
+    "script-input": Feature(
+        files={"outside/table.txt": "@N@"},
+        command="python -c \"print(open('@OUTSIDE@/table.txt').read())\" > data/table",
+    ),
+    "script-probe": Feature(
+        files_when_odd={"outside/probed/switch": ""},
+        command="(test -e @OUTSIDE@/probed/switch && echo on || echo off) > data/switch",
+    ),
+    "script-listing": Feature(
+        files={"outside/plugins/plugin-@N@": ""}, command="ls @OUTSIDE@/plugins > data/plugins"
+    ),
+    "outside-script": Feature(
+        files={"outside/generate.sh": "echo @N@\n"}, command="sh @OUTSIDE@/generate.sh > data/generated"
+    ),
+    "through-link": Feature(
+        files={"outside/linked/value": "@N@"},
+        command="ln -s @OUTSIDE@/linked link && cp link/value data/linked && rm link",
+    ),
+    "ar-member": Feature(
+        files={"outside/member.txt": "@N@"},
+        command="ar rcD members.a @OUTSIDE@/member.txt && ar p members.a > data/members",
+    ),
+    "assembler-incbin": Feature(
+        host='__asm__(".pushsection .rodata\\n.incbin \\"@OUTSIDE@/blob.bin\\"\\n.popsection");\n',
+        files={"outside/blob.bin": "blob @N@"},
+    ),
+    "assembler-include": Feature(
+        files={"outside/asm/words.inc": ".long @N@\n", "project/words.s": WORDS},
+        command="as -I @OUTSIDE@/asm words.s -o words.o",
+        link_flags="words.o -Wl,-z,noexecstack",
+    ),
+    "linker-script": Feature(
+        files={"outside/symbols.ld": "scripted = @N@;\n"}, link_flags="@OUTSIDE@/symbols.ld"
+    ),
+    "linker-options": Feature(
+        files={"outside/ld.options": "--defsym=optioned=@N@\n"}, link_flags="-Wl,@@OUTSIDE@/ld.options"
+    ),
+    "repair-library": Feature(
+        files={
+            "outside/lib/libinner.so": "// -Wl,-soname,libinner.so\n" + function("inner", "@N@"),
+            "outside/lib/libouter.so": OUTER_LIBRARY,
+        },
+        link_flags="-Wl,--no-as-needed,-rpath,@OUTSIDE@/lib -L@OUTSIDE@/lib -louter",
+        needs_repair=True,
     ),
     # Flags and variables
     "macro-flag": used_by_both("given", flags="-DGIVEN=@N@"),

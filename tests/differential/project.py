@@ -16,7 +16,8 @@ backend-path = ["."]
 [project]
 name = "tiny"
 dynamic = ["version"]
-
+"""
+WITHOUT_REPAIR = """
 [tool.cibuildwheel]
 repair-wheel-command = ""  # The backend's tag is true already, and auditwheel is a fifth of a build.
 """
@@ -82,8 +83,9 @@ class State:
 def render(state, outside):
     """The text of each file, by a name that starts with `project/` or `outside/`."""
     cuda, host = _sources(state)
+    needs_repair = any(FEATURES[name].needs_repair for name in state.features)
     files = {
-        "project/pyproject.toml": PYPROJECT,
+        "project/pyproject.toml": PYPROJECT if needs_repair else PYPROJECT + WITHOUT_REPAIR,
         "project/backend.py": Path(__file__).with_name("backend.py").read_text(),
         "project/matrix.yaml": _matrix(state),
         "project/build.json": json.dumps(_commands(state), indent=1),
@@ -155,7 +157,7 @@ def _commands(state):
     host = f"{compiler} {shared} {' '.join(code_flags)} -c {state.host_file}"
     nvcc = f"nvcc {shared} -Xcompiler={','.join(code_flags)} {' '.join(_nvcc_flags(state))} -c"
 
-    commands = []
+    commands = ["mkdir data", *_joined(state, "command", "\n").splitlines()]
     if "generator-input" in state.features:
         commands.append("make generated.h")
     if "host-probe" in state.features:
@@ -173,7 +175,7 @@ def _commands(state):
         objects += " linked.o"
     # The link compiles under LTO, and its debug data would name the build's folder.
     link_flags = '-flto -frandom-seed=1 -ffile-prefix-map="$PWD"=.' if state.host_lto else ""
-    libraries = "-lcudart_static -lrt -lpthread -ldl"
+    libraries = f"-lcudart_static -lrt -lpthread -ldl {_joined(state, 'link_flags', ' ')}"
     commands.append(f"g++ -shared -fPIC {link_flags} host.o {objects} {libraries} -o _C.so")
     return commands
 

@@ -21,6 +21,8 @@ RISKIEST = [
     "python,python-trait+specialisation+host-template+device-variable",
     # What a key can miss.
     "pragma-target,usr-include-header,python",
+    # What only the kernel sees.
+    "script-probe,ar-member,repair-library",
 ]
 
 

@@ -41,7 +41,12 @@ class Workspace:
 
     def _write(self, path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        if path.suffix == ".so":
+            flags = text.splitlines()[0].split()[1:]
+            command = ["cc", "-shared", "-nostdlib", "-fPIC", "-xc", "-", "-o", path.name, *flags]
+            subprocess.run(command, cwd=path.parent, input=text, text=True, check=True)
+        else:
+            path.write_text(text)
         if self._keeps_times:
             _set_time(path, FIRST_COMMIT_TIME)
 

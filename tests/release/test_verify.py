@@ -268,7 +268,7 @@ def test_a_file_outside_the_project_that_differs_here_makes_a_wheel_stale(make, 
     outside = tmp_path_factory.mktemp("include")
     (header := outside / "width.h").write_text("#define WIDTH 1")
     release = make(ONE_CELL)
-    recorded = host_inputs.record([outside, header], host_inputs.now() + 10**10)
+    recorded = host_inputs.describe({str(outside): "list", str(header): "read"})
     amend_manifest(release.wheels[FIRST], host_inputs=recorded)
     assert release.problems() == []
     header.write_text("#define WIDTH 2")

@@ -1,123 +1,123 @@
-"""What a build read of this machine outside the project and the toolchain, and whether that has changed."""
+"""The state of this machine's files that a build used, and whether it has changed since.
 
+| State | Of |
+|---|---|
+| `file HASH MODE TIME` | A file that was read |
+| `status SIZE MODE TIME` | A file that was only looked at |
+| `names HASH` | A folder that was listed |
+| `link HASH`, `folder`, `device`, `absent`, `unreadable` | Any other path |
+"""
+
+import contextlib
 import os
+import platform
+import re
 import stat
-import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
-from wheelforge.support.digest import digest, file_digest
+from wheelforge.support.digest import digest
 from wheelforge.support.file_digests import FileDigests
 
+Use = Literal["look", "read", "list"]
+
 ABSENT = "absent"
-UNREADABLE = "unreadable"
 UNSETTLED = "changed during the build"
-"""Nobody knows which state the compiler saw, so this matches none."""
+"""Nobody knows which state the build saw, so this matches none."""
 
-_SECOND_NS = 10**9
-# The kernel stamps files by a clock that can be one tick behind.
-_TICK_NS = 20 * 10**6
-_NEVER_INCLUDED = (".git", "__pycache__")
-
-
-def now() -> int:
-    """The moment to give `record` as a build's start."""
-    return time.time_ns() - _TICK_NS
+_USE_BY_STATE: dict[str, Use] = {"file": "read", "unreadable": "read", "names": "list"}
+_VARIABLE = re.compile(r"<\$(\w+)>")
+_MIN_SECRET_LENGTH = 4
+# Installing any package changes these, and no wheel is the worse for it.
+_CONFIGURATION = ("/etc/", "/run/", "/var/cache/", "/var/lib/")
+_SYSTEM = (*_CONFIGURATION, "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")
 
 
-def record(paths: Iterable[Path], started: int, ours: Collection[Path] = ()) -> dict[str, str]:
-    """For each path: the hash of a file's content or of a folder's listing, or that it is absent.
-
-    `ours` are the places that wheelforge itself writes, which are left out of listings.
-    """
-    recorded = {}
-    for path in sorted(set(paths)):
-        # In this order, an edit at any time since the start is either noticed here or differs later.
-        description = _describe(path, ours, None)
-        recorded[str(path)] = UNSETTLED if _was_edited(path, started, ours) else description
-    return recorded
+def this_machine() -> str:
+    """Return a hash that tells this machine from others."""
+    machine_id = b""
+    with contextlib.suppress(OSError):
+        machine_id = Path("/etc/machine-id").read_bytes()
+    return digest(platform.node(), machine_id.hex())[:16]
 
 
-def changed(recorded: Mapping[str, str], ours: Collection[Path] = ()) -> list[str]:
-    """The paths that are no longer as recorded."""
-    if not recorded:
-        return []
-    digests = FileDigests(digest(sorted(recorded)))
-    found = []
-    for path, before in recorded.items():
-        if _describe(Path(path), ours, digests) != before:
-            found.append(path)
+def describe(uses: Mapping[str, Use]) -> dict[str, str]:
+    """Return the present state of each path, as far as its use could see it."""
+    digests = FileDigests(digest(sorted(path for path, use in uses.items() if use == "read")))
+    states = {path: _state(Path(path), use, digests) for path, use in uses.items()}
     digests.save()
-    return found
+    return states
 
 
-def edited_files(recorded: Mapping[str, str]) -> list[str]:
-    """The files that exist here with other content than was recorded.
+def masked(path: str, secrets: Mapping[str, str]) -> str:
+    """Return the path with `<$NAME>` in place of the value of each secret variable."""
+    names = {os.path.normpath(value): name for name, value in secrets.items()}
+    values = sorted((value for value in names if len(value) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
+    if not values:
+        return path
+    return re.sub("|".join(map(re.escape, values)), lambda found: f"<${names[found[0]]}>", path)
 
-    This is for another machine than the build's, where absent files and other listings say nothing.
+
+def changed(recorded: Mapping[str, str]) -> list[str]:
+    """Return the paths that are no longer as recorded. Those whose content was read come first."""
+    present = _present_states(recorded)
+    paths = [path for path, state in recorded.items() if present[path] != state]
+    return sorted(paths, key=lambda path: not recorded[path].startswith("file "))
+
+
+def edited(recorded: Mapping[str, str], machine: str) -> list[str]:
+    """Return the paths that exist here with other content than `machine` built from. Times do not count.
+
+    Another machine has its own system and its own further files, so there only read files count.
     """
-    present = {}
+    is_same_machine = machine == this_machine()
+    compared = {}
     for path, state in recorded.items():
-        was_file = state.startswith("file ") or state == UNSETTLED
-        if was_file and os.access(path, os.R_OK) and Path(path).is_file():
-            present[path] = state
-    return changed(present)
+        real = _unmasked(path)
+        if real.startswith(_CONFIGURATION if is_same_machine else _SYSTEM) or not os.access(real, os.R_OK):
+            continue
+        if state == UNSETTLED and not Path(real).is_file():
+            continue
+        if is_same_machine or state.startswith(("file ", UNSETTLED)):
+            compared[path] = state
+    present = _present_states(compared)
+    return [path for path, state in compared.items() if present[path].split()[:2] != state.split()[:2]]
 
 
-def _describe(path: Path, ours: Collection[Path], digests: FileDigests | None) -> str:
+def _present_states(recorded: Mapping[str, str]) -> dict[str, str]:
+    if not recorded:
+        return {}
+    uses: dict[str, Use] = {}
+    for path, state in recorded.items():
+        uses[_unmasked(path)] = _USE_BY_STATE.get(state.partition(" ")[0], "look")
+    states = describe(uses)
+    return {path: states[_unmasked(path)] for path in recorded}
+
+
+def _unmasked(path: str) -> str:
+    return _VARIABLE.sub(lambda found: os.path.normpath(os.environ.get(found[1], found[0])), path)
+
+
+def _state(path: Path, use: Use, digests: FileDigests) -> str:
     try:
-        status = path.stat()
+        status = path.lstat()
+    except OSError:
+        return ABSENT
+    try:
+        if stat.S_ISLNK(status.st_mode):
+            return f"link {digest(str(path.readlink()), os.path.realpath(path))}"
         if stat.S_ISDIR(status.st_mode):
-            return f"folder {digest(list(_listing(path, ours)))}"
+            return f"names {digest(_listing(path))}" if use == "list" else "folder"
         if not stat.S_ISREG(status.st_mode):
             return "device"
-        content = digests.of(str(path), status) if digests else file_digest(path)
-        return f"file {content}"
-    except (FileNotFoundError, NotADirectoryError):
-        return ABSENT
+        content = f"file {digests.of(str(path), status)}" if use == "read" else f"status {status.st_size}"
     except OSError:
-        return UNREADABLE
+        return "unreadable"
+    return f"{content} {stat.S_IMODE(status.st_mode):o} {status.st_mtime_ns}"
 
 
-def _listing(top: Path, ours: Collection[Path]) -> Iterator[tuple[str, list[str]]]:
-    """Each folder at any depth with its files' names. Links are followed, as the compiler follows them."""
-    seen = {os.path.realpath(path) for path in ours}
-    for folder, subfolders, files in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if name not in _NEVER_INCLUDED)
-        yield folder, sorted(files)
-
-
-def _was_edited(path: Path, started: int, ours: Collection[Path]) -> bool:
-    """Whether the path, or a link on the way to it, changed after the build started."""
-    try:
-        statuses = []
-        for part in (path, *path.parents):
-            if part.is_symlink():
-                statuses.append(part.lstat())
-        if path.is_dir():
-            for folder, _ in _listing(path, ours):
-                statuses.append(Path(folder).stat())
-        elif path.is_file():
-            statuses.append(path.stat())
-        elif not path.exists():
-            # It may have been there when the compiler looked. A shared folder such as /tmp is always busy.
-            nearest_folder = next(parent for parent in path.parents if parent.exists()).stat()
-            is_shared = nearest_folder.st_mode & stat.S_ISVTX
-            if not is_shared:
-                statuses.append(nearest_folder)
-    except FileNotFoundError:
-        return True
-    except PermissionError:
-        return False
-    return any(_latest_change(status) >= started for status in statuses)
-
-
-def _latest_change(status: os.stat_result) -> int:
-    """Some file systems round times down to one or two seconds."""
-    is_rounded = status.st_ctime_ns % _SECOND_NS == 0
-    return status.st_ctime_ns + (2 * _SECOND_NS if is_rounded else 0)
+def _listing(folder: Path) -> list[tuple[str, bool, bool]]:
+    """Return what the kernel tells of a folder's entries: their names and kinds."""
+    with os.scandir(folder) as entries:
+        return sorted((each.name, each.is_dir(follow_symlinks=False), each.is_symlink()) for each in entries)

@@ -39,7 +39,11 @@ class Manifest(pydantic.BaseModel, frozen=True):
     file_order: str = ""
     """The hash of the files' order by age, if the project may compare their times."""
     host_inputs: dict[str, str] = {}
-    """What the build read or searched outside the project and the toolchain: see `host_inputs.record`."""
+    """The state of each path that the build used outside the project and the toolchain."""
+    machine: str = ""
+    """Tells the machine that has those paths from others."""
+    unrecorded: str = ""
+    """Why the build may have had further inputs. No later run reuses such a wheel."""
     engine: str
     toolchain: dict[str, str]
     """Versions by package name."""

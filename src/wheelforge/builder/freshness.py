@@ -56,6 +56,7 @@ class Freshness:
         return (
             built.manifest.settings == self.settings
             and self.is_current(built.manifest)
+            and (not built.manifest.unrecorded or built.manifest.sha256 in self._session.compiled)
             and has_tags(WheelName.parse(built.wheel.name), self._cell)
         )
 
@@ -103,6 +104,8 @@ class Freshness:
         if paths := self._session.host_changes(manifest.host_inputs):
             more = f" (and {len(paths) - 1} more of this machine's files)" if len(paths) > 1 else ""
             changed.append(paths[0] + more)
+        if not changed and manifest.unrecorded:
+            return manifest.unrecorded
         if not changed:
             return "its wheel is missing or damaged"
         return f"{' and '.join(changed)} changed"

@@ -84,6 +84,11 @@ class Job:
         return self.folder / "journal"
 
     @property
+    def trace(self) -> Path:
+        """Where the tracer logs what the build uses of this machine."""
+        return self.folder / "trace"
+
+    @property
     def answer(self) -> Path:
         """Where a task writes what it found."""
         return self.folder / "answer"

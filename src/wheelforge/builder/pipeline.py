@@ -31,12 +31,14 @@ from wheelforge.builder.profile.history import History, load_history, store_hist
 from wheelforge.builder.profile.time_left import showing_time_left
 from wheelforge.builder.provenance import ready_made_files, swallowed_failures
 from wheelforge.builder.provision import Provision
+from wheelforge.builder.recorder.inputs import Inputs, inputs_of
 from wheelforge.builder.session import Session
 from wheelforge.builder.target_control import forcing_log, refuse_missing_targets
 from wheelforge.check.expectations import expectations_for
 from wheelforge.check.files import check_file
 from wheelforge.check.result import FileResult
 from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.project.sources import lfs
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import BuildError, CheckError, WheelforgeError
 from wheelforge.support.text import listed
@@ -124,11 +126,10 @@ class CellBuild:
         job = self.job
         cell = job.cell
         self.start_clock()
-        started = host_inputs.now()
         wheels = []
         for number, spec in enumerate(cell.variants):
             wheels.append(self._build(spec, job.folder / f"wheel-{number}"))
-        host_files = self._record_host_inputs(started)
+        inputs = self._host_inputs()
         job.phase("labelling")
         versions = self.provision.versions()
         torch = self.provision.torch_requirement()
@@ -139,9 +140,12 @@ class CellBuild:
         refuse_placeholders(wheel, check.inventory)
         self._refuse_failed_check(wheel, check)
         self._refuse_ready_made_code(wheel, check)
+        lfs.require_no_pointer_in(wheel, job.source.lfs_pointers)
         if cell.label == "variant" and not cell.bundle:
             wheel = make_variant(wheel, cell, expectations_for(cell), job.folder, job.source.epoch)
-        return BuiltWheel(wheel, self._manifest(wheel, check, host_files))
+        manifest = self._manifest(wheel, check, inputs)
+        self.session.compiled.add(manifest.sha256)
+        return BuiltWheel(wheel, manifest)
 
     def test(self, built: BuiltWheel) -> None:
         if not self.freshness.was_tested(built):
@@ -272,16 +276,18 @@ class CellBuild:
     def _keep_rejected(self, wheel: Path) -> Path:
         return Path(shutil.copy(wheel, self.job.log.with_name(wheel.name + ".rejected")))
 
-    def _record_host_inputs(self, started: int) -> dict[str, str]:
-        recorded = host_inputs.record([], started, self.session.own_folders)
-        if edited := [path for path, state in recorded.items() if state == host_inputs.UNSETTLED]:
+    def _host_inputs(self) -> Inputs:
+        job = self.job
+        inputs = inputs_of(self.session.engine.trace(job), job.secrets)
+        if edited := [path for path, state in inputs.states.items() if state == host_inputs.UNSETTLED]:
             self.session.observer.note(
-                f"warning: {edited[0]} changed while {self.job.cell.id} was compiled: "
-                "the next run builds it again"
+                f"warning: {edited[0]} changed while {job.cell.id} was compiled: the next run builds it again"
             )
-        return recorded
+        elif inputs.unrecorded:
+            self.session.observer.note(f"{job.cell.id} is built again in each run: {inputs.unrecorded}")
+        return inputs
 
-    def _manifest(self, wheel: Path, check: FileResult, host_files: dict[str, str]) -> Manifest:
+    def _manifest(self, wheel: Path, check: FileResult, inputs: Inputs) -> Manifest:
         cell = self.job.cell
         return Manifest(
             wheel=wheel.name,
@@ -299,7 +305,9 @@ class CellBuild:
             lock=self.session.lock.digest(cell) or "",
             context=self.freshness.context,
             file_order=self.session.file_order(),
-            host_inputs=host_files,
+            host_inputs=inputs.states,
+            unrecorded=inputs.unrecorded,
+            machine=host_inputs.this_machine() if inputs.states else "",
             engine=self.session.engine.name,
             toolchain=self.provision.versions(),
             kernels=_kernels_by_target(check.inventory),

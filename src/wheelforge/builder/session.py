@@ -80,7 +80,8 @@ class Session:
         self.lock = lock or Lock(lock_path(plan.path), options.lock)
         self.resources = resources.available()
         self.engine = self._choose_engine()
-        self.own_folders = (self.wheelhouse, cache_folder())
+        self.compiled: set[str] = set()
+        """The SHA-256 of each wheel that this run has made."""
         self._copying = threading.Lock()
         self._compares_times = True
         self._host_changes: dict[str, list[str]] = {}
@@ -118,7 +119,7 @@ class Session:
         """Cells mostly read the same files of the host, so each record is looked at once in a run."""
         key = digest(recorded)
         if key not in self._host_changes:
-            self._host_changes[key] = host_inputs.changed(recorded, self.own_folders)
+            self._host_changes[key] = host_inputs.changed(recorded)
         return self._host_changes[key]
 
     def _earlier_wheels(self) -> list[BuiltWheel]:

@@ -126,6 +126,8 @@ def _from_conda(cuda_home: Path, compilers: CondaCompilers, launch: str) -> None
     flags = _portable_link_flags(cuda_home / "link", compilers)
     # nvcc and CMake take the include folder from conda's prefix, which lacks these headers.
     flags.append(f"-idirafter{cuda_home / layout.ADDED_HEADERS}")
+    # Otherwise gcc asks the kernel about each folder on the way to each header, and the tracer sees it all.
+    flags.append("-fno-canonical-system-headers")
     _gcc(cuda_home, ("gcc", "cc"), Path(gnu + "gcc"), flags, launch)
     _gcc(cuda_home, ("g++", "c++"), Path(gnu + "g++"), flags, launch)
 

@@ -19,6 +19,7 @@ from wheelforge.builder.engines.engine import (
     log_unused_settings,
 )
 from wheelforge.builder.engines.image_compilers import FIND_COMPILERS, parse_image_compilers
+from wheelforge.builder.engines.mounts import Mounts, lasting_mounts, on_host, read_by_docker
 from wheelforge.builder.engines.shared_cache import require_shared_cache
 from wheelforge.builder.environment import (
     APPENDED_VARIABLES,
@@ -28,11 +29,13 @@ from wheelforge.builder.environment import (
     write_overlay,
 )
 from wheelforge.builder.job import Job, Toolchain
+from wheelforge.builder.recorder.tracing import Access, Trace, read_trace, tracer_command
 from wheelforge.builder.runs import RUN_LABEL, USED_DOCKER, remove_containers
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, cibuildwheel_command, config_arguments, python_home
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, InputError, UnavailableError, WheelforgeError
+from wheelforge.support.redaction import redact
 from wheelforge.toolchain.cuda_home import ImageCompilers, write_script
 from wheelforge.toolchain.image import LABEL, engine_errors, user_image_id
 
@@ -63,6 +66,8 @@ class DockerEngine:
         self._client = client
         self._default_image = default_image
         self._one_image_at_a_time = threading.Lock()
+        self._openings: dict[Path, tuple[Mounts, list[Access]]] = {}
+        """By the log of each traced job: the project's mounts, and the files that `docker` reads for it."""
 
     def identity(self, cell: Cell, project: Project) -> str:
         if project.settings.container_engine != "docker":
@@ -79,8 +84,9 @@ class DockerEngine:
     def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
         log_unused_settings(job)
         assignments, carried = _carry_variables(matrix_environment(spec))
+        tracer = self._tracer(job, toolchain, venv)
         arguments = [
-            *self._arguments(job, toolchain, venv, carried, building=True),
+            *self._arguments(job, toolchain, venv, carried, building=True, tracer=tracer),
             # Compilers write much there, and a volume is faster than the container's own file system.
             "--volume=/tmp",
             *job.project.settings.container_arguments,
@@ -109,6 +115,14 @@ class DockerEngine:
         command = [*cibuildwheel_command(job.cell), f"--output-dir={output}", f"./{job.source.subfolder}"]
         self._execute(job, command, env, "the build", BuildError)
 
+    def trace(self, job: Job) -> Trace:
+        if job.trace not in self._openings:
+            return Trace()
+        mounts, read_outside = self._openings[job.trace]
+        trace = on_host(read_trace(job.trace), mounts)
+        trace.accesses += read_outside
+        return trace
+
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
         package = _PROJECT / job.source.subfolder
         job.answer.touch()
@@ -124,6 +138,29 @@ class DockerEngine:
             task.hand_over(job, command, _docker_environment())
         else:
             self._execute(job, command, _docker_environment(), task.what, task.failure)
+
+    def _tracer(self, job: Job, toolchain: Toolchain, venv: Path) -> list[str]:
+        """The tracer's command, if the container has a way out. Otherwise it can read nothing undeclared."""
+        own_arguments = job.project.settings.container_arguments
+        if not (own_arguments or job.cell.network):
+            return []
+        if job.trace not in self._openings:
+            self._openings[job.trace] = (self._mounts(job), read_by_docker(own_arguments))
+        mounts, _ = self._openings[job.trace]
+        return tracer_command(job, toolchain, venv, watched=list(mounts))
+
+    def _mounts(self, job: Job) -> Mounts:
+        """Ask Docker what the project's own arguments mount."""
+        arguments = [*self._isolation(job), *job.project.settings.container_arguments]
+        command = ["docker", "create", *arguments, self._image(job), "true"]
+        env = _docker_environment() | job.secrets
+        done = process.capture(command, env=env, cwd=job.snapshot(), secrets=job.secrets.values())
+        if done.returncode:
+            message = redact(done.stderr.strip(), job.secrets.values())
+            raise BuildError(
+                f"Docker refuses the `create_args` of cibuildwheel's `container-engine`: {message}"
+            )
+        return lasting_mounts(self._client, done.stdout.strip())
 
     def _execute(
         self,
@@ -182,7 +219,13 @@ class DockerEngine:
         return arguments
 
     def _arguments(
-        self, job: Job, toolchain: Toolchain, venv: Path, extra: Mapping[str, str], building: bool
+        self,
+        job: Job,
+        toolchain: Toolchain,
+        venv: Path,
+        extra: Mapping[str, str],
+        building: bool,
+        tracer: Sequence[str] = (),
     ) -> list[str]:
         """For `docker run` or `docker create`: the mounts, and an entrypoint that sets the environment."""
         folder = Path(tempfile.mkdtemp(dir=job.folder))
@@ -207,7 +250,9 @@ class DockerEngine:
             lines.append(_export("LD_LIBRARY_PATH", libraries) + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"')
         for name, value in {**env, **extra}.items():
             lines.append(_export(name, value))
-        write_script(folder / "enter", "set -e", *lines, 'exec "$@"')
+        if tracer:
+            mounts.append(_mount(job.trace, writable=True))
+        write_script(folder / "enter", "set -e", *lines, f'exec {shlex.join(tracer)} "$@"')
         passed = [f"--env={name}" for name in job.secrets]
         return [*self._isolation(job), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
 

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from wheelforge.builder.environment import APPENDED_VARIABLES
 from wheelforge.builder.job import Job, Toolchain
+from wheelforge.builder.recorder.tracing import Trace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project
 from wheelforge.support import process
@@ -53,6 +54,9 @@ class Engine(Protocol):
 
     def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
         """Leave one repaired wheel in the output folder."""
+
+    def trace(self, job: Job) -> Trace:
+        """Return what the job's builds have used of this machine."""
 
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
         """The task can read the job's folder, and write to the job's `answer` file."""

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelforge.builder.engines.engine import Task, cibuildwheel_variables, log_unused_settings
@@ -14,6 +14,7 @@ from wheelforge.builder.environment import (
     write_overlay,
 )
 from wheelforge.builder.job import Job, Toolchain
+from wheelforge.builder.recorder.tracing import Trace, read_trace, tracer_command
 from wheelforge.builder.runs import plain_scratch
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, config_arguments, evaluate_environment, fill_argument
@@ -54,15 +55,16 @@ class LocalEngine:
             scratch = Path(name)
             root, package = _copy_project(job, scratch)
             places = {"project": root, "package": package}
-            env = _build_variables(job, toolchain, venv, scratch, matrix_environment(spec))
+            tracer = tracer_command(job, toolchain, venv)
+            env = _build_variables(job, toolchain, venv, scratch, matrix_environment(spec), tracer)
             if settings.before_build:
                 command = shell_command(settings.before_build, **places)
-                job.execute(command, env, root, "before-build", BuildError)
+                job.execute([*tracer, *command], env, root, "before-build", BuildError)
             arguments = [*settings.build_arguments, *config_arguments(job.cell, spec)]
             flags = [fill_argument(argument, **places) for argument in arguments]
             build = ["python", "-m", "build", str(package), "--wheel", f"--outdir={scratch / 'built'}"]
             build += flags
-            job.execute(build, env, root, "the build", BuildError)
+            job.execute([*tracer, *build], env, root, "the build", BuildError)
             (wheel,) = (scratch / "built").glob("*.whl")
             if wheel.name.endswith("none-any.whl"):
                 raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
@@ -72,7 +74,10 @@ class LocalEngine:
                 return
             repair = settings.repair_command or "mv {wheel} {dest_dir}"
             command = shell_command(repair, wheel=wheel, dest_dir=output, **places)
-            job.execute(command, env, root, "the repair", BuildError)
+            job.execute([*tracer, *command], env, root, "the repair", BuildError)
+
+    def trace(self, job: Job) -> Trace:
+        return read_trace(job.trace)
 
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
         with _scratch_folder(job) as name:
@@ -113,7 +118,12 @@ def _base_variables(job: Job, scratch: Path) -> dict[str, str]:
 
 
 def _build_variables(
-    job: Job, toolchain: Toolchain, venv: Path, scratch: Path, from_matrix: Mapping[str, str]
+    job: Job,
+    toolchain: Toolchain,
+    venv: Path,
+    scratch: Path,
+    from_matrix: Mapping[str, str],
+    tracer: Sequence[str] = (),
 ) -> dict[str, str]:
     write_overlay(scratch / "python", toolchain.python, venv)
     env = _base_variables(job, scratch)
@@ -123,7 +133,7 @@ def _build_variables(
 
     def substitute(command: list[str], environment: Mapping[str, str]) -> str:
         done = process.capture(
-            command, env=environment, cwd=scratch / "project", secrets=job.secrets.values()
+            [*tracer, *command], env=environment, cwd=scratch / "project", secrets=job.secrets.values()
         )
         if done.returncode:
             raise BuildError(f"`{command[0]}` in cibuildwheel's `environment` failed: {done.stderr.strip()}")

@@ -44,7 +44,7 @@ def _of_one_build(
     changed = changed_inputs(manifest, source=source, cells=cells, lock=lock_digests.get(manifest.builder))
     if "source" in changed:
         yield "it was built from other source than this. Build it again, or verify from its commit"
-    if edited := host_inputs.edited_files(manifest.host_inputs):
+    if edited := host_inputs.edited(manifest.host_inputs, manifest.machine):
         yield f"it was built from other content than {listed(edited)} has here. Build it again"
     if "settings" in changed:
         yield "the matrix has changed for this cell since it was built. Build it again"

@@ -1,0 +1,1 @@
+"""Asking the kernel what a build reads of this machine, whichever program reads it."""

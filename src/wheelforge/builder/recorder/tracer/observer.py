@@ -1,0 +1,120 @@
+"""From a stopped process's system call to lines of the log."""
+
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+from . import ptrace
+from .calls import CALLS, FOREIGN, Operand
+from .log import Log
+
+_CALLS = list(CALLS.items())
+_PATH_MAX = 4096
+_AT_FDCWD = -100
+_SHEBANG = re.compile(rb"#![ \t]*([^\s\0]+)")
+_MAX_INTERPRETERS = 5
+
+
+class Observer:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._memories: dict[int, int] = {}
+
+    def before_call(self, pid: int) -> None:
+        index, arguments = ptrace.stopped_call(pid)
+        if index == FOREIGN:
+            self._log.add("unknown", "the build ran a 32-bit program, whose reads cannot be recorded")
+            return
+        name, call = _CALLS[index]
+        if call.address is not None:
+            self._note_address(pid, *arguments[call.address : call.address + 2])
+        elif not call.operands:
+            self._log.add("unknown", f"the build called {name}, after which its reads cannot be recorded")
+        for operand in call.operands:
+            self._note_operand(pid, operand, arguments)
+
+    def after_exec(self, pid: int) -> None:
+        """Log the program and its loader, which the kernel maps without a call."""
+        self.forget(pid)
+        for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
+            _, slash, path = line.partition(b" /")
+            if slash and not path.endswith(b" (deleted)"):
+                self._log.use(pid, "read", "/" + os.fsdecode(path))
+
+    def forget(self, pid: int) -> None:
+        if pid in self._memories:
+            os.close(self._memories.pop(pid))
+
+    def _note_operand(self, pid: int, operand: Operand, arguments: tuple[int, ...]) -> None:
+        path = ""
+        if operand.path is not None and arguments[operand.path]:
+            text = self._memory(pid, arguments[operand.path], _PATH_MAX)
+            path = os.fsdecode(text[: text.find(b"\0")])
+        if operand.use != "run" and self._log.is_pinned(path):
+            return
+        folder = _AT_FDCWD if operand.folder is None else _as_int32(arguments[operand.folder])
+        path = _absolute(pid, path, folder)
+        if operand.use == "run":
+            self._note_program(pid, path)
+            return
+        uses = [operand.use]
+        if operand.path is not None and operand.use.startswith("open"):
+            flags = arguments[operand.path + 1]
+            if operand.use == "open-how":
+                flags = int.from_bytes(self._memory(pid, flags, 8), sys.byteorder)
+            uses = _uses_of_open(flags)
+        for use in uses:
+            self._log.use(pid, use, path, operand.follows_link)
+
+    def _note_program(self, pid: int, path: str) -> None:
+        """Log a program, and the interpreter of a script, which the kernel opens without a call."""
+        for _ in range(_MAX_INTERPRETERS):
+            program = Path(self._log.use(pid, "read", path))
+            if not os.access(program, os.R_OK) or not program.is_file():
+                return
+            with program.open("rb") as file:
+                shebang = _SHEBANG.match(file.read(256))
+            if shebang is None:
+                return
+            path = _absolute(pid, os.fsdecode(shebang[1]))
+
+    def _note_address(self, pid: int, pointer: int, length: int) -> None:
+        if not pointer:
+            return
+        address = self._memory(pid, pointer, min(_as_int32(length), _PATH_MAX))
+        family = int.from_bytes(address[:2], sys.byteorder)
+        name = address[2:].partition(b"\0")[0]
+        if family == socket.AF_UNIX and name:
+            path = self._log.use(pid, "look", _absolute(pid, os.fsdecode(name)))
+            if os.access(path, os.F_OK) and self._log.is_watched(path):
+                self._log.add("socket", path)
+        elif family not in (socket.AF_UNSPEC, socket.AF_NETLINK):
+            self._log.add("unknown", "the build used the network")
+
+    def _memory(self, pid: int, address: int, size: int) -> bytes:
+        """Read a process's memory, up to the end of what is mapped there."""
+        if pid not in self._memories:
+            self._memories[pid] = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        return os.pread(self._memories[pid], size, address)
+
+
+def _absolute(pid: int, path: str, folder: int = _AT_FDCWD) -> str:
+    if path.startswith("/"):
+        return path
+    return f"/proc/{pid}/cwd/{path}" if folder == _AT_FDCWD else f"/proc/{pid}/fd/{folder}/{path}"
+
+
+def _as_int32(register: int) -> int:
+    return (register + 2**31) % 2**32 - 2**31
+
+
+def _uses_of_open(flags: int) -> list[str]:
+    if flags & os.O_PATH or flags & os.O_DIRECTORY:
+        return ["look"]
+    if flags & os.O_ACCMODE == os.O_RDONLY:
+        return ["read", "write"] if flags & os.O_CREAT else ["read"]
+    if flags & os.O_ACCMODE == os.O_RDWR or flags & os.O_EXCL:
+        return ["read", "write"]
+    return ["write"]
