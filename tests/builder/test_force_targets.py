@@ -95,6 +95,20 @@ def test_a_call_keeps_its_kind_of_output(call, command, expected):
     assert call(FORCED + "sm: [80, 90]", command).targets == expected.split()
 
 
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("-ptx -arch=compute_80", "compute_90"),
+        ("-ptx -arch=native", "compute_90"),
+        ("-optix-ir -arch=compute_80", "compute_90"),
+        ("-ltoir " + flags("lto_80"), "compute_90"),
+        ("-ptx -arch=compute_100a", "compute_100a"),
+    ],
+)
+def test_portable_code_stays_portable(call, command, expected):
+    assert call(FORCED + "sm: [90a, 100a]", command).arch == expected
+
+
 BY_FILE = "modules: {old: {files: 'pkg/legacy*.so', sm: [75]}}"
 BY_KERNEL = "modules: {old: {kernels: 'ops::legacy_*<*>', sm: [75]}}"
 

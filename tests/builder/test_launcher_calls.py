@@ -59,6 +59,7 @@ def test_another_compiler_cache_is_passed_over(nvcc, other_cache):
         "nvcc -arch=sm_80 -dlto -dc k.cu && nvcc -arch=sm_80 -dlto -dlink k.o -o made",
         "nvcc -G -g -c private.cu -o made",
         "nvcc -cubin -arch=sm_80 private.cu -o made",
+        "nvcc -ptx -lineinfo private.cu -o made",
         "nvcc -fatbin private.cu && mv private.fatbin made",
         "mkdir kept && nvcc -v --keep --keep-dir kept -c private.cu -o made && test -f kept/private.ptx",
         "gcc -g -flto -fPIC -c h.c -o h.o && gcc -g -flto -shared h.o -o made",

@@ -1,6 +1,7 @@
 """Reading the launcher's journal of a build. `launcher/journal.py` has its format."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +31,30 @@ class ForcedTargets:
     before: list[str]
     after: list[str]
     why_left: str | None
+
+
+@dataclass(frozen=True)
+class LostBranch:
+    """Lines of a function that have code for the project's own target, and none for a forced one."""
+
+    function: str
+    file: str
+    line: int
+    has_fallback: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What one source loses on a forced architecture, such as `86`, against one of the project's own."""
+
+    source: str
+    own: str
+    forced: str
+    emptied: Sequence[str] = ()
+    """The mangled names of the kernels that no longer do anything."""
+    branches: Sequence[LostBranch] = ()
+    error: str | None = None
+    """The compiler's, if the comparison could not be finished."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +111,7 @@ class Journal:
     device_code: set[str] = field(default_factory=set)
     """The fingerprint of each fatbin, cubin and PTX file that was made."""
     forced_targets: list[ForcedTargets] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     missing_targets: list[MissingTargets] = field(default_factory=list)
     history: list[str] = field(default_factory=list)
     """Each use of the cache and each call, in words and in order."""
@@ -122,6 +148,10 @@ def read_journal(path: Path, start: int = 0) -> Journal:
             journal.device_code.add(value)
         elif event == "forced":
             journal.forced_targets.append(ForcedTargets(**json.loads(value)))
+        elif event == "compared":
+            fields = json.loads(value)
+            branches = [LostBranch(**branch) for branch in fields.pop("branches", [])]
+            journal.comparisons.append(Comparison(**fields, branches=branches))
         elif event == "targets-missing":
             journal.missing_targets.append(MissingTargets(**json.loads(value)))
         elif event == "step":

@@ -20,6 +20,7 @@ from wheelforge.builder.compiler_cache.decisions import log_decisions
 from wheelforge.builder.diagnostics.explain import explain
 from wheelforge.builder.diagnostics.no_kernels import made_pure_wheel, switch_advice
 from wheelforge.builder.finish import finish
+from wheelforge.builder.forced_losses import report_losses
 from wheelforge.builder.freshness import Freshness
 from wheelforge.builder.install_test import run_install_test
 from wheelforge.builder.job import OutOfMemoryError
@@ -193,6 +194,8 @@ class CellBuild:
     def _build(self, spec: BuildSpec, output: Path) -> Path:
         self.run_engine(spec, output, "compiling")
         self.refuse_swallowed_failures()
+        comparisons = self.job.read_journal(self.journal_start).comparisons
+        report_losses(self.job, comparisons, self.session.observer.note)
         wheels = list(output.glob("*.whl"))
         if len(wheels) != 1:
             raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")

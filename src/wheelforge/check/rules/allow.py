@@ -24,7 +24,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 def _gaps(context: CheckContext) -> Iterator[tuple[Gpu, frozenset[str]]]:
     """All that an allowance could excuse: missing kernels and stubs, each with its GPU."""
     for outcome in context.judged_outcomes():
-        yield outcome.gpu, outcome.absent
+        # A kernel that `force-targets` emptied on every target is no stub, and needs an allowance too.
+        yield outcome.gpu, outcome.absent | outcome.hollow
     for part in context.own_parts:
         for target in required_targets(part, context.expectations):
             yield target.gpu, part.lacking(target)

@@ -9,8 +9,12 @@ from .options import source_files
 from .settings import Settings
 from .target_flags import TargetFlags, arch_of, gencode_flags, is_specific, number_of
 
-_WRITES_TEXT = {"-ptx", "--ptx", "-E", "--preprocess", "-M", "-MM"}
-_WRITES_CUBIN = {"-cubin", "--cubin"}
+# These write text or intermediate code, for one target.
+WRITES_PORTABLE_CODE = {
+    *("-ptx", "--ptx", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir", "-E", "--preprocess"),
+    *("-M", "--generate-dependencies", "-MM", "--generate-nonsystem-dependencies"),
+}
+WRITES_CUBIN = {"-cubin", "--cubin"}
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _DEVICE_LTO = {"-dlto", "--dlink-time-opt"}
 
@@ -19,7 +23,7 @@ def forced(flags: TargetFlags, wanted: Sequence[str], settings: Settings) -> lis
     """The call's new words, or None if it stays as it is."""
     words, own = flags.other_words, flags.targets
     # A cubin holds one target, and the project names the file after it.
-    if set(own) == set(wanted) or not _WRITES_CUBIN.isdisjoint(words):
+    if set(own) == set(wanted) or not WRITES_CUBIN.isdisjoint(words):
         return None
     if own and (module := claiming_module(settings.modules, words, own)):
         _note(settings, flags, own, f"module {module} claims it")
@@ -28,11 +32,24 @@ def forced(flags: TargetFlags, wanted: Sequence[str], settings: Settings) -> lis
     if targets is None:
         _note(settings, flags, own, "its code is for those GPUs alone")
         return None
-    if not _WRITES_TEXT.isdisjoint(words):
-        # Only one target is allowed. The oldest one's PTX runs on the others' GPUs too.
-        targets = [f"compute_{arch_of(min(targets, key=number_of))}"]
-    _note(settings, flags, targets)
-    return _with_targets(words, own, targets)
+    if WRITES_PORTABLE_CODE.isdisjoint(words):
+        _note(settings, flags, targets)
+        return with_targets(words, own, targets)
+    target = portable_target(own, targets)
+    _note(settings, flags, [target])
+    if any(each.startswith("lto_") for each in own) and _DEVICE_LTO.isdisjoint(words):
+        words = [*words, "-dlto"]
+    return [*words, f"-arch={target}"]
+
+
+def portable_target(own: Sequence[str], targets: Sequence[str]) -> str:
+    """Choose the one target whose intermediate code runs on the GPUs of all: the oldest, without a suffix.
+
+    Only a call that asked for `90a` itself keeps that suffix.
+    """
+    oldest = min(targets, key=number_of)
+    is_own = arch_of(oldest) in map(arch_of, own)
+    return f"compute_{arch_of(oldest) if is_own else number_of(oldest)}"
 
 
 def _replacement(own: Sequence[str], wanted: Sequence[str]) -> list[str] | None:
@@ -50,8 +67,8 @@ def _replacement(own: Sequence[str], wanted: Sequence[str]) -> list[str] | None:
     return list(dict.fromkeys([*others, *(t for t in kept if not t.startswith("compute_"))]))
 
 
-def _with_targets(words: Sequence[str], own: Sequence[str], targets: Sequence[str]) -> list[str]:
-    """A compile for link-time optimisation stays one."""
+def with_targets(words: Sequence[str], own: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """Add the flags for these targets. A compile for link-time optimisation stays one."""
     asks_by_option = not _DEVICE_LTO.isdisjoint(words) and not _COMPILES.isdisjoint(words)
     kinds = {target.partition("_")[0] for target in own}
     if not asks_by_option and "lto" not in kinds:

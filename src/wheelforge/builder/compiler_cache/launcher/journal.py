@@ -5,6 +5,7 @@
 | `reused`, `compiled`, `damaged` | The key of a cache entry |
 | `succeeded`, `failed` | A call's sources and output, as JSON |
 | `forced` | A call's sources, and its targets before and after `force-targets`, as JSON |
+| `compared` | What a source loses on a forced target against the project's own, as JSON |
 | `targets-missing` | A source whose kernels lack targets of the cell, as JSON |
 | `device-code` | The size and hash of a fatbin, cubin or PTX file that was made |
 | `step` | With `--profile`: what one step took and made, as JSON |

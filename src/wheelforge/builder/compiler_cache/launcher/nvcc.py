@@ -1,5 +1,6 @@
 """A call of nvcc: we ask it for its steps, and take them ourselves."""
 
+import json
 import os
 import shutil
 import sys
@@ -12,19 +13,20 @@ from .device_code import note_device_code, run_device_tool
 from .early_check import refuse_missing_targets
 from .host import refuse_native, run_gcc
 from .measuring import note_unused_bindings
-from .options import option_value, source_files
+from .options import option_value
 from .preprocessed import Preprocessed
-from .recipe import Recipe, Step, program_name, read_recipe
+from .recipe import KEEP_FOLDER_OPTIONS, DryRun, Recipe, Step, ask_nvcc, program_name, read_recipe
 from .settings import Settings
 from .steps import run_directly
-from .targets import FLAG_VARIABLES, with_cell_targets
+from .target_flags import TargetFlags
+from .targets import FLAG_VARIABLES, with_cell_targets, with_own_targets
 from .threads import count_targets, without_threads
 from .tools import Tool
 from .unit import UnitCompiler
 
-_LEFT_TO_NVCC = {"-dryrun", "--dryrun", "-time", "--time", "-fdevice-time-trace", "--fdevice-time-trace"}
+_DRY_RUN = {"-dryrun", "--dryrun"}
+_LEFT_TO_NVCC = {*_DRY_RUN, "-time", "--time", "-fdevice-time-trace", "--fdevice-time-trace"}
 _KEEPS_FILES = {"-keep", "--keep", "-save-temps", "--save-temps"}
-_KEEP_FOLDER_OPTIONS = ("-keep-dir", "--keep-dir")
 # CMake's probes read the compiler's own chatter, and have random names.
 _CMAKE_PROBE_FOLDERS = ("CMakeScratch", "CompilerId")
 
@@ -32,20 +34,35 @@ _CMAKE_PROBE_FOLDERS = ("CMakeScratch", "CompilerId")
 def run_nvcc(command: Sequence[str], settings: Settings) -> None:
     for name in FLAG_VARIABLES:
         os.environ[name] = " ".join(without_threads(os.environ.get(name, "").split(" ")))
-    command = [command[0], *with_cell_targets(without_threads(command[1:]), settings)]
+    own_words = with_own_targets(without_threads(command[1:]))
+    command = [command[0], *with_cell_targets(own_words, settings)]
     if any(part in word for word in (str(Path.cwd()), *command[1:]) for part in _CMAKE_PROBE_FOLDERS):
         run_directly(command, settings)
         return
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         command = _with_input_as_file(command, scratch)
+        dry_run = ask_nvcc(command, scratch)
+        reports = _compare_forced_targets(own_words, command, settings) if settings.force_targets else []
         recipe = None
-        if _LEFT_TO_NVCC.isdisjoint(_option_names(command)):
-            recipe = read_recipe(_without_keep_folder(command), scratch)
+        if dry_run and _LEFT_TO_NVCC.isdisjoint(_option_names(command)):
+            recipe = read_recipe(dry_run, scratch)
         if recipe is None:
-            _leave_to_nvcc(command, settings)
+            _leave_to_nvcc(command, dry_run, settings)
         else:
             _follow(recipe, command, scratch, settings.with_folder(scratch, "/scratch"))
+    # A call that has failed adds nothing to the wheel.
+    journal.note(settings, "compared", *reports)
+
+
+def _compare_forced_targets(
+    own_words: Sequence[str], command: Sequence[str], settings: Settings
+) -> list[str]:
+    from .comparison import compare_targets  # Other builds need not load it.
+
+    if not _DRY_RUN.isdisjoint(_option_names(command)):
+        return []
+    return [json.dumps(report) for report in compare_targets(TargetFlags(own_words), command, settings)]
 
 
 def _all_words(command: Sequence[str]) -> list[str]:
@@ -76,18 +93,7 @@ def _with_input_as_file(command: Sequence[str], scratch: Path) -> list[str]:
     return words
 
 
-def _without_keep_folder(command: Sequence[str]) -> list[str]:
-    kept = []
-    words = iter(command)
-    for word in words:
-        if word in _KEEP_FOLDER_OPTIONS:
-            next(words, None)
-        elif word.partition("=")[0] not in _KEEP_FOLDER_OPTIONS:
-            kept.append(word)
-    return kept
-
-
-def _leave_to_nvcc(command: Sequence[str], settings: Settings) -> None:
+def _leave_to_nvcc(command: Sequence[str], dry_run: DryRun | None, settings: Settings) -> None:
     host_words = []
     for word in _all_words(command):
         host_words += word.removeprefix("-Xcompiler=").removeprefix("--compiler-options=").split(",")
@@ -95,16 +101,18 @@ def _leave_to_nvcc(command: Sequence[str], settings: Settings) -> None:
     # nvcc hands each flag to a shell, after splitting it at commas.
     prefix_maps = [f'-Xcompiler="{flag}"' for flag in settings.prefix_maps()]
     run_directly([*command, *prefix_maps], settings, count_targets(command))
-    default_outputs = [Path(source).with_suffix(".o").name for source in source_files(command[1:])]
-    output = option_value(command, "-o", "--output-file")
-    for name in [output] if output else default_outputs:
-        note_device_code(settings, Path(name))
+    if dry_run is None or not _DRY_RUN.isdisjoint(_option_names(command)):
+        return
+    for step in dry_run.steps:
+        if output := option_value(step, "-o", "--create"):
+            note_device_code(settings, Path(output))
 
 
 def _follow(recipe: Recipe, command: Sequence[str], scratch: Path, settings: Settings) -> None:
     names = _option_names(command)
-    sys.stderr.buffer.write(recipe.warnings if names.isdisjoint({"-v", "--verbose"}) else recipe.listing)
-    os.environ.update(recipe.env)
+    dry_run = recipe.dry_run
+    sys.stderr.buffer.write(dry_run.warnings if names.isdisjoint({"-v", "--verbose"}) else dry_run.listing)
+    os.environ.update(dry_run.env)
     # Before hours are spent on the device code.
     for step in recipe.later_steps:
         refuse_native(step)
@@ -123,10 +131,10 @@ def _follow(recipe: Recipe, command: Sequence[str], scratch: Path, settings: Set
     sys.stderr.flush()
     for step in recipe.later_steps:
         _take_later_step(step, scratch, settings)
-    for dependency_file in filter(None, recipe.dependency_files):
+    for dependency_file in filter(None, dry_run.dependency_files):
         _write_dependencies(Path(dependency_file), command, files or _host_source_files(scratch, settings))
     if not _KEEPS_FILES.isdisjoint(names):
-        keep_folder = option_value(_all_words(command), *_KEEP_FOLDER_OPTIONS) or "."
+        keep_folder = option_value(_all_words(command), *KEEP_FOLDER_OPTIONS) or "."
         for file in scratch.iterdir():
             shutil.copy(file, keep_folder)
 

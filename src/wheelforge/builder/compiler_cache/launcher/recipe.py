@@ -11,6 +11,7 @@ from .options import option_value
 
 Step = list[str]
 
+KEEP_FOLDER_OPTIONS = ("-keep-dir", "--keep-dir")
 _VARIABLE_LINE = re.compile(r"#\$ (\w+)=(.*)")
 _DEPENDENCIES_LINE = re.compile(r"#\$ -- Filter Dependencies --(?: > (.*))?")
 _NAMES_NO_INPUT = ("-o", "--orig_src_file_name", "--orig_src_path_name")
@@ -35,42 +36,66 @@ class Unit:
         self.targets: list[Target] = []
 
 
-class Recipe:
-    def __init__(self) -> None:
-        self.listing = b""
+class DryRun:
+    """What nvcc says that it would do."""
+
+    def __init__(self, listing: bytes) -> None:
+        self.listing = listing
         """What nvcc prints with `--verbose`."""
         self.warnings = b""
         self.env: dict[str, str] = {}
+        self.steps: list[Step] = []
+        self.dependency_files: list[str | None] = []
+        for line in os.fsdecode(listing).splitlines():
+            if not line.startswith("#$ "):
+                self.warnings += os.fsencode(line + "\n")
+            elif variable := _VARIABLE_LINE.fullmatch(line):
+                self.env[variable[1]] = variable[2]
+            elif dependencies := _DEPENDENCIES_LINE.fullmatch(line.rstrip()):
+                self.dependency_files.append(dependencies[1] and dependencies[1].strip('"'))
+            else:
+                self.steps.append(_split(line.removeprefix("#$ "), self.env))
+
+
+class Recipe:
+    """The steps of a dry run, sorted so that the launcher can take them."""
+
+    def __init__(self, dry_run: DryRun) -> None:
+        self.dry_run = dry_run
         self.units: dict[str, Unit] = {}
         self.later_steps: list[Step] = []
         """What follows the units, in order: fatbinary, the host compiler and the linkers."""
-        self.dependency_files: list[str | None] = []
 
 
-def read_recipe(command: Sequence[str], scratch: Path) -> Recipe | None:
-    """None if nvcc has no steps to take, or takes some whose inputs are not known."""
-    dry_run = [*command, "--dryrun", "--keep", "--keep-dir", str(scratch)]
+def ask_nvcc(command: Sequence[str], scratch: Path) -> DryRun | None:
+    """Return the call's dry run, with its intermediate files in `scratch`. None if nvcc refuses the call."""
+    dry_run = [*_without_keep_folder(command), "--dryrun", "--keep", "--keep-dir", str(scratch)]
     done = subprocess.run(dry_run, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if done.returncode or done.stdout:
+    return None if done.returncode or done.stdout else DryRun(done.stderr)
+
+
+def read_recipe(dry_run: DryRun, scratch: Path) -> Recipe | None:
+    """Sort the steps. None unless each is understood, with all that it reads: nvcc must then take them."""
+    recipe = Recipe(dry_run)
+    if not all(dry_run.steps) or not _sort_steps(dry_run.steps, recipe, scratch):
         return None
-    recipe = Recipe()
-    recipe.listing = done.stderr
-    steps = []
-    for line in os.fsdecode(done.stderr).splitlines():
-        if not line.startswith("#$ "):
-            recipe.warnings += os.fsencode(line + "\n")
-        elif variable := _VARIABLE_LINE.fullmatch(line):
-            recipe.env[variable[1]] = variable[2]
-        elif dependencies := _DEPENDENCIES_LINE.fullmatch(line.rstrip()):
-            recipe.dependency_files.append(dependencies[1] and dependencies[1].strip('"'))
-        else:
-            steps.append(_split(line.removeprefix("#$ "), recipe.env))
-    if not steps or not all(steps) or not _sort_steps(steps, recipe):
+    if not recipe.units and not recipe.later_steps:
         return None
     # With -M, or -MD on several sources, the list of dependencies is left to nvcc.
-    if recipe.dependency_files and (len(recipe.dependency_files) > 1 or not recipe.dependency_files[0]):
+    if len(dry_run.dependency_files) > 1 or not all(dry_run.dependency_files):
         return None
     return recipe
+
+
+def _without_keep_folder(command: Sequence[str]) -> list[str]:
+    kept = []
+    words = iter(command)
+    for word in words:
+        if word in KEEP_FOLDER_OPTIONS:
+            next(words, None)
+        elif word.partition("=")[0] not in KEEP_FOLDER_OPTIONS:
+            kept.append(word)
+    return kept
 
 
 def program_name(step: Step) -> str:
@@ -90,13 +115,14 @@ def _split(line: str, env: dict[str, str]) -> Step:
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
-def _sort_steps(steps: list[Step], recipe: Recipe) -> bool:
+def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
     """Give each step to its unit, or leave it for later. False if they do not fit that pattern."""
     writer = {}
     for step in steps:
         if output := option_value(step, "-o"):
             # Two sources of one name in one call would share their intermediate files.
-            if output in writer:
+            # `-` is the standard output.
+            if output in writer or output == "-":
                 return False
             writer[output] = step
     in_units: list[Step] = []
@@ -104,7 +130,8 @@ def _sort_steps(steps: list[Step], recipe: Recipe) -> bool:
         if program_name(step) not in ("cudafe++", "cicc"):
             continue
         preprocess = next((writer[word] for word in step if word.endswith(".ii") and word in writer), None)
-        if preprocess is None:
+        # Keys hold the files in the scratch folder alone, and `-objtemp` puts them elsewhere.
+        if preprocess is None or Path(option_value(preprocess, "-o") or "").parent != scratch:
             return False
         unit = recipe.units.setdefault(option_value(step, "--orig_src_path_name") or "", Unit())
         tools = [step]
@@ -112,18 +139,20 @@ def _sort_steps(steps: list[Step], recipe: Recipe) -> bool:
             unit.host_preprocess, unit.cudafe = preprocess, step
         else:
             target = Target(preprocess, step)
-            ptx = option_value(step, "-o")
-            target.ptxas = [other for other in steps if program_name(other) == "ptxas" and ptx in other]
+            ptx = option_value(step, "-o") or ""
+            # After `-ptx`, ptxas may check the caller's file. That is a later step, and is not cached.
+            if Path(ptx).parent == scratch:
+                target.ptxas = [other for other in steps if program_name(other) == "ptxas" and ptx in other]
             unit.targets.append(target)
             tools += target.ptxas
-        if any(map(_reads_other_file, tools)):
+        if any(map(reads_other_file, tools)):
             return False
         in_units += [preprocess, *tools]
     recipe.later_steps = [step for step in steps if step not in in_units and program_name(step) != "rm"]
     return True
 
 
-def _reads_other_file(step: Step) -> bool:
+def reads_other_file(step: Step) -> bool:
     """Whether an option given with -Xptxas or the like names a file, which no key would cover."""
     if "-show-src" in step:  # cicc copies lines of the sources into the PTX.
         return True

@@ -41,6 +41,12 @@ class TargetFlags:
             found += [self.arch, f"compute_{arch}", f"compute_{number_of(self.arch)}"]
         return list(dict.fromkeys(found))
 
+    @property
+    def architectures(self) -> list[str]:
+        """Those that the source is compiled for: `80` for `arch=compute_80,code=sm_86`."""
+        named = [self.arch or "", *re.findall(r"arch=(\w+)", " ".join(self._gencodes))]
+        return list(dict.fromkeys(arch_of(name) for name in named if _TARGET.fullmatch(name)))
+
     def _read(self, words: Sequence[str]) -> None:
         remaining = iter(words)
         for word in remaining:

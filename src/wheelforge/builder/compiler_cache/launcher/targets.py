@@ -6,12 +6,12 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from .forcing import forced
+from .forcing import WRITES_CUBIN, WRITES_PORTABLE_CODE, forced, portable_target, with_targets
 from .settings import Settings
 from .target_flags import TargetFlags, gencode_flags
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-_ONE_TARGET_ONLY = frozenset({"-ptx", "--ptx", "-cubin", "--cubin", "-E", "-M", "-MM", "--version", "-V"})
+_ONE_TARGET_ONLY = frozenset({*WRITES_PORTABLE_CODE, *WRITES_CUBIN, "--version", "-V"})
 _TORCH_FLAG = re.compile(r"-gencode=arch=compute_\w+,code=(\w+)")
 
 
@@ -19,9 +19,14 @@ def cell_targets() -> list[str]:
     return os.environ.get("WHEELFORGE_TARGETS", "").split()
 
 
+def with_own_targets(words: Sequence[str]) -> list[str]:
+    """Move the targets in nvcc's variables into the call's words."""
+    return [*_take_targets_from(FLAG_VARIABLES[0]), *words, *_take_targets_from(FLAG_VARIABLES[1])]
+
+
 def with_cell_targets(words: Sequence[str], settings: Settings) -> list[str]:
-    """The call's new words. Targets in nvcc's variables move into them."""
-    words = [*_take_targets_from(FLAG_VARIABLES[0]), *words, *_take_targets_from(FLAG_VARIABLES[1])]
+    """The call's new words."""
+    words = with_own_targets(words)
     flags = TargetFlags(words)
     wanted = cell_targets()
     if not wanted:
@@ -32,9 +37,11 @@ def with_cell_targets(words: Sequence[str], settings: Settings) -> list[str]:
     identifies_compiler = any("CompilerId" in word for word in words)
     takes_one_target = identifies_compiler or not _ONE_TARGET_ONLY.isdisjoint(words)
     if not flags.are_given:
-        return words if takes_one_target else [*words, *gencode_flags(wanted)]
+        return words if takes_one_target else with_targets(words, [], wanted)
+    if flags.arch == "native" and not WRITES_PORTABLE_CODE.isdisjoint(words):
+        return [*flags.other_words, f"-arch={portable_target([], wanted)}"]
     if flags.arch == "native" or (identifies_compiler and settings.force_targets):
-        return [*flags.other_words, *gencode_flags(wanted[:1] if takes_one_target else wanted)]
+        return with_targets(flags.other_words, [], wanted[:1] if takes_one_target else wanted)
     words = _respelt(words, json.loads(os.environ.get("WHEELFORGE_TORCH_GENCODE_FIX", "{}")))
     if settings.force_targets:
         return forced(TargetFlags(words), wanted, settings) or words

@@ -70,7 +70,10 @@ class UnitCompiler:
         self._run_naming_step(cudafe, ["--gen_c_file_name"])
 
     def _compile_naming_target(self, target: Target) -> None:
-        self._run_naming_step(_without(target.cicc, _MAKES_ID), _CICC_OUTPUTS)
+        step = _without(target.cicc, _MAKES_ID)
+        if "--stub_file_name" not in step:  # As with `-ptx`.
+            step += host_outputs(self._scratch)
+        self._run_naming_step(step, _CICC_OUTPUTS)
         self._assemble(target)
 
     def _run_naming_step(self, step: Step, outputs: list[str]) -> None:
@@ -111,6 +114,14 @@ class UnitCompiler:
     def _side_by_side(self, work: Callable[[_Item], None], items: Iterable[_Item]) -> None:
         with ThreadPoolExecutor(self._settings.jobs) as pool:
             list(pool.map(work, items))
+
+
+def host_outputs(scratch: Path) -> Step:
+    """Return cicc's options for the host's part. Without them it ignores the module id's file."""
+    words = []
+    for name in ("gen_c", "stub", "gen_device"):
+        words += [f"--{name}_file_name", f"{scratch}/unused.{name}"]
+    return words
 
 
 def _without(step: Step, option: str) -> Step:
