@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from wheelforge.project.sources.git import Git
 from wheelforge.project.sources.source_tree import SourceTree
-from wheelforge.support import process
 from wheelforge.wheel.contents import open_wheel, read_text_member
 from wheelforge.wheel.tree import installed_path
 
@@ -75,8 +75,11 @@ def _left_out(source: SourceTree) -> list[Path]:
     folders = {os.path.dirname(name) for name in source.files if name.endswith(".py")}  # noqa: PTH120
     found = []
     for folder in sorted(folders):
-        paths = sorted((source.root / folder).glob("*"))
-        found += [path for path in paths if f"{folder}/{path.name}".lstrip("/") not in source.files]
+        for path in sorted((source.root / folder).glob("*")):
+            is_staged = f"{folder}/{path.name}".lstrip("/") in source.files
+            # Git says nothing of a path that leads through a link.
+            if not is_staged and path.parent.resolve() == source.root.resolve() / folder:
+                found.append(path)
     return found
 
 
@@ -91,10 +94,8 @@ def _advice(path: Path, source: SourceTree) -> str | None:
     tree = source.unpatched or source
     if tree.repository is None:
         return None
-    done = process.capture(
-        ["git", "check-ignore", "--quiet", "--", path.name], env=os.environ, cwd=path.parent
-    )
-    if done.returncode:
+    git = Git(path.parent, top=tree.repository.root)
+    if not git.run("check-ignore", "--", path.name, allowed_status=1):
         return None
     return (
         f"{path.relative_to(tree.root)} is ignored by git, so the build does not see it, as in a clean "
