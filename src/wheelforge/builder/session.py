@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from wheelforge.artifacts import host_inputs
 from wheelforge.artifacts.bundle import UNMERGED, is_merged_as_planned
@@ -32,14 +31,14 @@ from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.toolchain.conda import conda_subdir, host_platform
 from wheelforge.toolchain.image import dockerfile
-from wheelforge.toolchain.lock import Lock, lock_path
+from wheelforge.toolchain.lock import Lock, LockMode, lock_path
 
 
 @dataclass(frozen=True)
 class Options:
     output: Path = Path("wheelhouse")
     engine: str = "auto"
-    lock: Literal["extend", "frozen", "refresh"] = "extend"
+    lock: LockMode = "extend"
     use_cache: bool = True
     jobs: int | None = None
     time_limit: int | None = None
