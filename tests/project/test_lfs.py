@@ -7,6 +7,7 @@ import pytest
 from projects import MATRIX, Project, commit_all, git
 
 from wheelforge.matrix.load import load_plan
+from wheelforge.project.sources.lfs import require_no_pointer_in
 from wheelforge.project.sources.tree import copy_source, read_source
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.toolchain.lock import Lock
@@ -86,8 +87,6 @@ def test_a_pointer_that_git_lfs_does_not_manage_is_a_plain_file(upstream, tmp_pa
 
 
 def test_an_archives_pointer_must_not_reach_the_wheel(upstream, tmp_path):
-    from wheelforge.project.sources.lfs import require_no_pointer_in
-
     shutil.rmtree(tmp_path / "clone/.git")
     pointers = source(tmp_path / "clone").lfs_pointers
     with zipfile.ZipFile(tmp_path / "x.whl", "w") as wheel:
@@ -97,3 +96,13 @@ def test_an_archives_pointer_must_not_reach_the_wheel(upstream, tmp_path):
         wheel.writestr("pkg/_C.so", b"\x7fELF" + (tmp_path / "clone/pkg/weights.bin").read_bytes())
     with pytest.raises(InputError, match=r"pkg/_C\.so holds the Git LFS pointer pkg/weights\.bin"):
         require_no_pointer_in(tmp_path / "x.whl", pointers)
+
+
+def test_the_workflow_fetches_large_files_where_there_are_any(upstream):
+    """Elsewhere `lfs: true` would fail on a runner that lacks git-lfs."""
+    workflow = upstream.folder / ".github/workflows/wheels.yml"
+    upstream.run("ci", "init").passed()
+    assert "\n          lfs: true\n" in workflow.read_text()
+    git(upstream.folder, "rm", ".gitattributes")
+    upstream.run("ci", "init", "--force").passed()
+    assert "lfs:" not in workflow.read_text()

@@ -32,6 +32,8 @@ class Workflow:
     is_farm: bool = False
     has_bundles: bool = False
     has_arm_bundles: bool = False
+    uses_lfs: bool = False
+    """Only then does the checkout ask for large files: that fails on a runner without git-lfs."""
     parts: int | None = None
     """How many jobs compile each group of cells, before the one that builds it."""
 
@@ -54,6 +56,7 @@ def render_workflow(workflow: Workflow) -> str:
         "matrix": _yaml_string(workflow.matrix),
         "source": _yaml_string(workflow.source) if workflow.source else f"${{{{ vars.{SOURCE_VARIABLE} }}}}",
         "branch": _yaml_string(workflow.branch),
+        "lfs": "\n          lfs: true" if workflow.uses_lfs else "",
         "publish": workflow.publish,
         "locked": " --locked" if workflow.locked else "",
         "runners": runner_options,

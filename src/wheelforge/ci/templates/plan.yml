@@ -37,7 +37,7 @@ jobs:
         uses: actions/checkout@v7 # zizmor: ignore[unpinned-uses]
         with:
           fetch-depth: 0 # Version tools read the tags.
-          submodules: recursive
+          submodules: recursive%lfs
           persist-credentials: false
       - &python
         uses: actions/setup-python@v6 # zizmor: ignore[unpinned-uses]

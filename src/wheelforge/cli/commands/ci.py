@@ -16,6 +16,7 @@ from wheelforge.cli.options import add_matrix_file_option, add_matrix_options
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.plan.farm_select import select_in_farm
+from wheelforge.project.sources.lfs import uses_lfs
 from wheelforge.report import markdown
 from wheelforge.report.farm import failures_line
 from wheelforge.report.farm_plan import farm_text
@@ -162,6 +163,7 @@ def _workflow(arguments: argparse.Namespace, farm: Farm, root: Path) -> Workflow
         is_farm=farm.folder is not None,
         has_bundles=any(chosen.cell.bundle for chosen in farm.cells),
         has_arm_bundles=any(each.cell.bundle and each.platform == "aarch64" for each in farm.cells),
+        uses_lfs=uses_lfs(root),
         parts=arguments.parts,
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from wheelforge.project.sources.git import Git, Repository, find_root
-from wheelforge.support.errors import InputError
+from wheelforge.support.errors import InputError, WheelforgeError
 
 _POINTER = re.compile(rb"version https://\S+\r?\n(?:ext-.*\n)*(oid sha256:[0-9a-f]{64})\r?\nsize \d+\s*")
 _POINTER_SIZES = range(100, 1025)
@@ -77,7 +77,10 @@ def require_no_pointer_in(wheel: Path, pointers: Mapping[str, bytes]) -> None:
 def uses_lfs(root: Path) -> bool:
     """Whether the checkout or one of its submodules keeps files in Git LFS."""
     search = ("--recurse-submodules", "--files-with-matches", "filter=lfs", "--", "*.gitattributes")
-    return bool(Git(root).run("grep", *search, allowed_status=1))
+    try:
+        return bool(Git(root).run("grep", *search, allowed_status=1))
+    except WheelforgeError:
+        return False  # It is no checkout yet.
 
 
 def _wanted_files(git: Git) -> set[str]:
