@@ -96,6 +96,13 @@ def differential(session: nox.Session) -> None:
 
 
 @nox.session
+def staging(session: nox.Session) -> None:
+    """200 generated trees: the staged copy must build the wheel of the user's clean checkout."""
+    session.env["PYTHONPATH"] = "tests"
+    run_python(session, "-m", "staging", *session.posargs)
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """One script of benchmarks/, as in `nox -s benchmark -- build_speed`."""
     name, *words = session.posargs or ["build_speed"]

@@ -1,0 +1,1 @@
+"""The staged copy against the user's clean checkout, on generated trees."""
