@@ -106,7 +106,7 @@ def test_a_call_keeps_its_kind_of_output(call, command, expected):
     ],
 )
 def test_portable_code_stays_portable(call, command, expected):
-    assert call(FORCED + "sm: [90a, 100a]", command).arch == expected
+    assert call(FORCED + "sm: [90a, 100a]", command).targets[0] == expected
 
 
 BY_FILE = "modules: {old: {files: 'pkg/legacy*.so', sm: [75]}}"

@@ -21,9 +21,7 @@ COMPANIONS = {
 }
 FURTHER_CALLS = [
     "-c -objtemp -o k.o",
-    "-ptx -objtemp -o k.ptx",
     "-ptx -odir out",
-    "-ptx -arch=compute_120",
     "-optix-ir -o out/k",
     "-ptx -o -",
     "-c -fdevice-syntax-only",
@@ -60,20 +58,35 @@ def outcome(nvcc, words, plain=False):
     return nvcc.said.split()[-1], files
 
 
-def test_each_phase_ends_as_with_plain_nvcc(bench, tmp_path):
-    nvcc = Compiler(bench, tmp_path)
-    nvcc.write("k.cu", SOURCE)
+@pytest.fixture
+def nvcc(bench, tmp_path):
+    compiler = Compiler(bench, tmp_path)
+    compiler.write("k.cu", SOURCE)
+    return compiler
+
+
+def assert_as_with_plain_nvcc(nvcc, words):
+    expected = outcome(nvcc, words, plain=True)
+    assert expected[0] == "0", words
+    assert outcome(nvcc, words) == expected, words
+
+
+@pytest.mark.parametrize(
+    "words", ["-ptx -arch=compute_120", "-optix-ir", "-ltoir -dlto", "-ptx -objtemp -o k.ptx"]
+)
+def test_a_phase_without_host_code_ends_as_with_plain_nvcc(nvcc, words):
+    assert_as_with_plain_nvcc(nvcc, words)
+
+
+@pytest.mark.slow
+def test_each_phase_ends_as_with_plain_nvcc(nvcc):
     options = phase_options(nvcc)
     assert {"-ptx", "-optix-ir", "-ltoir", "-run"} < set(options)
     for words in [*(f"{option} {COMPANIONS.get(option, '')}" for option in options), *FURTHER_CALLS]:
-        expected = outcome(nvcc, words, plain=True)
-        assert expected[0] == "0", words
-        assert outcome(nvcc, words) == expected, words
+        assert_as_with_plain_nvcc(nvcc, words)
 
 
 @pytest.mark.parametrize("words", ["-ptx", "-optix-ir", "-ltoir -dlto", "--preprocess"])
-def test_a_phase_for_one_target_is_not_given_the_cells_list(bench, tmp_path, words):
-    nvcc = Compiler(bench, tmp_path)
-    nvcc.write("k.cu", SOURCE)
+def test_a_phase_for_one_target_is_not_given_the_cells_list(nvcc, words):
     nvcc.run("nvcc", *words.split(), "k.cu", "-o", "made", WHEELFORGE_TARGETS="sm_80 sm_90")
-    assert (tmp_path / "made").stat().st_size
+    assert (nvcc.folder / "made").stat().st_size
