@@ -1,14 +1,17 @@
-"""How time and memory grow: of `check` with kernels, `plan` with cells or matrices, and `merge` with size.
+"""How time and memory grow with kernels, cells, matrices, a bundle's size and earlier releases.
 
-    python benchmarks/scaling.py [kernels] [cells] [farm] [merge]
+    python benchmarks/scaling.py [kernels] [cells] [farm] [merge] [output] [releases]
 
 The wheels are synthetic: 100 kernels to a fatbin, names of 200 characters, four targets. torch has about
 20,000 kernels.
 """
 
 import contextlib
+import json
+import shutil
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -17,6 +20,10 @@ from measuring import check, run
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import binary_samples as samples
 import bundle_wheels
+import projects
+
+from wheelforge.support.digest import file_digest
+from wheelforge.support.folders import cache_folder
 
 
 def write_wheel(path, kernels):
@@ -92,7 +99,95 @@ def merge_table():
         print(f"| {megabytes:,} | {cost.seconds:.1f} | {cost.cpu:.1f} | {cost.megabytes:.0f} |", flush=True)
 
 
+def built_project(folder):
+    """A folder with a matrix, its lock, a tiny project, and two real wheels of that."""
+    project = projects.tiny_project(Path(folder))
+    project.cache = cache_folder()
+    (project.folder / "matrix.yaml").unlink()
+    matrix = f"cuda: 13.0\npython: [3.11, 3.12]\nsm: [80]\nproject: {project.folder}\n"
+    project.write("../matrix.yaml", matrix)
+    project.build("-m", folder, "-o", Path(folder, "wheelhouse")).passed()
+    project.folder = Path(folder)
+    return project
+
+
+def write_farm(project, folder, matrices):
+    """Each matrix builds the project, and has its wheels under a version of its own."""
+    (folder / "wheelhouse").mkdir(parents=True)
+    matrix = (project.folder / "matrix.yaml").read_text()
+    for number in range(matrices):
+        (folder / f"m{number}.yaml").write_text(matrix)
+        shutil.copy(project.folder / "matrix.lock", folder / f"m{number}.lock")
+        for wheel in project.wheels:
+            copy = folder / "wheelhouse" / wheel.name.replace("-1.0+", f"-1.{number}+")
+            copy.hardlink_to(wheel)
+            manifest = json.loads(Path(f"{wheel}.manifest.json").read_bytes())
+            manifest |= {"wheel": copy.name, "matrix": f"m{number}"}
+            Path(f"{copy}.manifest.json").write_text(json.dumps(manifest))
+
+
+def seconds_to_stop(project, words):
+    """From a SIGTERM, sent when the first cell has ended, to the exit."""
+    child = project.start(*words)
+    next(line for line in child.stderr if line.endswith(": reused\n"))
+    start = time.perf_counter()
+    child.terminate()
+    child.communicate()
+    return time.perf_counter() - start
+
+
+def output_table():
+    """`build` of a farm whose wheels are all in the output, and up to date."""
+    print("\n| Matrices | Wheels | CPU seconds | Ratio | Peak, MB | SIGTERM, s |\n|--:|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        project = built_project(folder)
+        first = None
+        for matrices in (200, 1_000):
+            farm = Path(folder, str(matrices))
+            write_farm(project, farm, matrices)
+            words = ["build", "-m", farm, "-o", farm / "wheelhouse", "--engine", "local", "--locked"]
+            cost, code = run([sys.executable, "-m", "wheelforge", *words])
+            assert code == 0
+            first = first or cost
+            figures = f"{cost.cpu:.1f} | {cost.cpu / first.cpu:.1f} | {cost.megabytes:.0f}"
+            stop = seconds_to_stop(project, words)
+            print(f"| {matrices:,} | {2 * matrices:,} | {figures} | {stop:.1f} |", flush=True)
+
+
+def write_earlier_releases(project, count):
+    """As a build leaves them in a folder that is also an index."""
+    listings = []
+    sha256 = file_digest(project.wheels[-1])
+    for number in range(count):
+        wheel = project.wheelhouse / f"tiny-0.{number}-py3-none-any.whl"
+        if not wheel.exists():
+            wheel.hardlink_to(project.wheels[-1])
+            Path(f"{wheel}.released").touch()
+        listings.append({"file": wheel.name, "url": wheel.name, "sha256": sha256})
+    (project.wheelhouse / "wheelforge-index.json").write_text(json.dumps({"version": 1, "wheels": listings}))
+
+
+def releases_table():
+    """`verify` of two wheels, beside earlier releases."""
+    print("\n| Earlier releases | CPU seconds | Ratio | Peak, MB |\n|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        project = built_project(folder)
+        first = None
+        for count in (400, 1_600):
+            write_earlier_releases(project, count)
+            command = [sys.executable, "-m", "wheelforge", "verify", project.wheelhouse, "-m", project.folder]
+            runs = [run(command) for _ in range(3)]
+            assert all(code == 0 for _, code in runs)
+            cost = min((cost for cost, _ in runs), key=lambda cost: cost.cpu)
+            first = first or cost
+            print(
+                f"| {count:,} | {cost.cpu:.2f} | {cost.cpu / first.cpu:.1f} | {cost.megabytes:.0f} |",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
     tables = {"kernels": kernels_table, "cells": cells_table, "farm": farm_table, "merge": merge_table}
+    tables |= {"output": output_table, "releases": releases_table}
     for name in sys.argv[1:] or tables:
         tables[name]()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelforge.artifacts.catalog import Catalog
 from wheelforge.artifacts.folder import BuiltWheel
 from wheelforge.artifacts.manifest import Manifest
 from wheelforge.artifacts.publish import publish
@@ -89,7 +90,7 @@ def make_bundle(planned: Merge, scratch: Path) -> BuiltWheel:
     return BuiltWheel(wheel, _manifest(wheel, planned))
 
 
-def publish_bundle(built: BuiltWheel, folder: Path, plan: Plan) -> BuiltWheel:
+def publish_bundle(built: BuiltWheel, folder: Path | Catalog, plan: Plan) -> BuiltWheel:
     """It replaces a wheel of its name, unless that is another bundle of the same matrix."""
     others = {bundle.settings for bundle in bundles_of(plan.cells)} - {built.manifest.settings}
     return publish(built, folder, lambda existing: existing.settings in others)

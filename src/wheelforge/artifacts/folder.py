@@ -38,20 +38,18 @@ class FoundWheel:
 
 
 def built_wheels_in(folder: Path) -> list[BuiltWheel]:
-    """What builds left directly in the folder.
+    """What builds left directly in the folder."""
+    return list(filter(None, map(read_built_wheel, sorted(folder.glob(f"*.whl{SUFFIX}")))))
 
-    A damaged manifest is skipped, so its cell is built again. One of a newer format is an error.
-    """
-    found = []
-    for path in sorted(folder.glob(f"*.whl{SUFFIX}")):
-        try:
-            manifest = read_manifest(path)
-        except NewerFormatError:
-            raise
-        except (InputError, FileNotFoundError):
-            continue
-        found.append(BuiltWheel(_wheel_beside(path), manifest))
-    return found
+
+def read_built_wheel(manifest_file: Path) -> BuiltWheel | None:
+    """None for a missing or damaged manifest, so its cell is built again. A newer format is an error."""
+    try:
+        return BuiltWheel(_wheel_beside(manifest_file), read_manifest(manifest_file))
+    except NewerFormatError:
+        raise
+    except (InputError, FileNotFoundError):
+        return None
 
 
 def find_wheels(folder: Path) -> list[FoundWheel]:

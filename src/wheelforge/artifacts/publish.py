@@ -1,19 +1,16 @@
 """Adding wheels to the output folder or to the cache of finished wheels, and removing outdated ones."""
 
-import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
+from wheelforge.artifacts.catalog import DRAFT_SUFFIX, Catalog
+from wheelforge.artifacts.folder import BuiltWheel, read_built_wheel
 from wheelforge.artifacts.manifest import Manifest, manifest_path
 from wheelforge.artifacts.released import Releases, retired_manifest_path
 from wheelforge.support import files
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
-from wheelforge.support.locks import folder_lock
-
-_DRAFT = ".wheelforge.part"
 
 
 def finished_folder(key: str) -> Path:
@@ -21,27 +18,38 @@ def finished_folder(key: str) -> Path:
     return cache_folder() / "finished" / key[:32]
 
 
-def publish(built: BuiltWheel, folder: Path, is_current: Callable[[Manifest], bool]) -> BuiltWheel:
+def publish(built: BuiltWheel, folder: Path | Catalog, is_current: Callable[[Manifest], bool]) -> BuiltWheel:
     """Put a wheel and its manifest in the folder, each by one rename."""
-    target = folder / built.wheel.name
-    with _locked(folder):
-        existing = _manifest_of(target)
+    catalog = _catalog_of(folder)
+    target = catalog.folder / built.wheel.name
+    with catalog.changing() as note_change:
+        existing = read_built_wheel(manifest_path(target))
         _refuse_to_replace_a_release(target, built.manifest)
         manifest = built.manifest
-        if existing and is_current(existing):
-            manifest = _merge_manifests(target, existing, manifest)
+        if existing and is_current(existing.manifest):
+            manifest = _merge_manifests(target, existing.manifest, manifest)
         _write(built.wheel, manifest, target)
         retired_manifest_path(target).unlink(missing_ok=True)
+        note_change(target)
     return BuiltWheel(target, manifest)
 
 
-def withdraw(folder: Path, is_stale: Callable[[BuiltWheel], bool], note: Callable[[str], None]) -> None:
-    """Remove wheels that wheelforge put there, so that none is released in place of a newer one."""
-    if not folder.is_dir():
+def withdraw(
+    folder: Path | Catalog,
+    is_stale: Callable[[BuiltWheel], bool],
+    note: Callable[[str], None],
+    among: Sequence[Collection[str]] = (),
+) -> None:
+    """Remove wheels that wheelforge put there, so that none is released in place of a newer one.
+
+    `among` narrows the wheels that are judged, as in `Catalog.wheels`.
+    """
+    catalog = _catalog_of(folder)
+    if not catalog.folder.is_dir():
         return
-    with _locked(folder):
+    with catalog.changing() as note_change:
         releases = Releases()
-        for built in filter(is_stale, built_wheels_in(folder)):
+        for built in filter(is_stale, catalog.wheels(*among)):
             wheel = built.wheel
             if wheel.exists() and releases.listed_hash(wheel):
                 manifest_path(wheel).replace(retired_manifest_path(wheel))
@@ -50,13 +58,11 @@ def withdraw(folder: Path, is_stale: Callable[[BuiltWheel], bool], note: Callabl
                 wheel.unlink(missing_ok=True)
                 manifest_path(wheel).unlink()
                 note(f"removed {wheel}, which is out of date")
+            note_change(wheel)
 
 
-def _manifest_of(wheel: Path) -> Manifest | None:
-    for built in built_wheels_in(wheel.parent):
-        if built.wheel == wheel:
-            return built.manifest
-    return None
+def _catalog_of(folder: Path | Catalog) -> Catalog:
+    return folder if isinstance(folder, Catalog) else Catalog(folder)
 
 
 def _refuse_to_replace_a_release(target: Path, manifest: Manifest) -> None:
@@ -86,7 +92,7 @@ def _write(wheel: Path, manifest: Manifest, target: Path) -> None:
     if wheel == target:
         _write_manifest(manifest, target)
         return
-    with files.replacing(target, suffix=_DRAFT) as draft:
+    with files.replacing(target, suffix=DRAFT_SUFFIX) as draft:
         shutil.copyfile(wheel, draft)
         files.fsync(draft)
         # The manifest goes first, so a wheel is never there without one. Its hash reveals a mismatch.
@@ -94,16 +100,5 @@ def _write(wheel: Path, manifest: Manifest, target: Path) -> None:
 
 
 def _write_manifest(manifest: Manifest, wheel: Path) -> None:
-    with files.replacing(manifest_path(wheel), suffix=_DRAFT) as draft:
+    with files.replacing(manifest_path(wheel), suffix=DRAFT_SUFFIX) as draft:
         draft.write_text(manifest.model_dump_json(indent=1) + "\n", "utf-8")
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Keep other runs out, and clear away drafts, including those of a run that was killed."""
-    with folder_lock(folder):
-        try:
-            yield
-        finally:
-            for draft in folder.glob(f"*{_DRAFT}"):
-                draft.unlink()

@@ -17,8 +17,8 @@ from wheelforge.artifacts.bundle import (
     publish_bundle,
     remove_if_empty,
 )
-from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
-from wheelforge.artifacts.publish import finished_folder, withdraw
+from wheelforge.artifacts.folder import BuiltWheel
+from wheelforge.artifacts.publish import finished_folder
 from wheelforge.builder.freshness import Freshness
 from wheelforge.builder.install_test import import_and_test
 from wheelforge.builder.pipeline import CellResult
@@ -82,10 +82,13 @@ class _Bundler:
 
     def run(self) -> None:
         session = self._session
-        finished = list(filter(self._is_up_to_date, built_wheels_in(session.wheelhouse)))
+        cells = session.plan.cells
+        finished = list(filter(self._is_up_to_date, session.wheels_in(session.wheelhouse, cells)))
         if not session.options.use_cache:
             finished = [built for built in finished if not self._was_rebuilt(built)]
-        withdraw(session.wheelhouse, lambda built: self._is_ours(built) and built not in finished, self._note)
+        session.withdraw(
+            session.wheelhouse, cells, lambda built: self._is_ours(built) and built not in finished
+        )
         for built in finished:
             if built.manifest.untested:
                 self._finish_tests(built)
@@ -159,7 +162,7 @@ class _Bundler:
             refuse_siblings_name(session.plan, session.wheelhouse / built.wheel.name)
             owner = {"origin": session.owner.origin, "matrix": session.plan.name}
             built = BuiltWheel(built.wheel, built.manifest.model_copy(update=owner))
-            return [publish_bundle(built, session.wheelhouse, session.plan)]
+            return [publish_bundle(built, session.commons.catalog(session.wheelhouse), session.plan)]
         except WheelforgeError as error:
             self._fail(planned.id, [cell.id for cell in planned.cells], error)
             return []
@@ -204,5 +207,5 @@ class _Bundler:
             is_ours = any(session.owner.owns(built, cell) for cell in cells)
             return is_ours and waiting.isdisjoint(built.manifest.cells)
 
-        withdraw(session.output, has_served, lambda note: None)
+        session.withdraw(session.output, session.plan.cells, has_served, quiet=True)
         remove_if_empty(session.output)

@@ -1,4 +1,4 @@
-"""Opening a session for each matrix of a farm. Each has its own run folder, logs, source and lock."""
+"""Opening a session for each matrix of a farm. Each has its own scratch folder, logs, source and lock."""
 
 import contextlib
 import math
@@ -6,11 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from wheelforge.builder.commons import Commons
+from wheelforge.builder.runs import new_run, new_share
 from wheelforge.builder.scheduler import from_os_error
-from wheelforge.builder.session import Observer, Options, Session, open_session
+from wheelforge.builder.session import Observer, Options, Session
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.support.errors import WheelforgeError
+from wheelforge.toolchain.conda import conda_subdir, host_platform
 
 OnFailure = Callable[[Plan, WheelforgeError], None]
 
@@ -34,16 +37,20 @@ def open_sessions(
     chosen = farm.cells_by_plan() if farm.folder else [(farm.plans[0], [each.cell for each in farm.cells])]
     started = time.monotonic()
     sessions: list[tuple[Session, list[Cell]]] = []
-    first = contextlib.ExitStack()
-    others = contextlib.ExitStack()
-    # A session that is told of a stop waits for late containers. One such wait serves all.
-    with contextlib.closing(others), first:
-        for plan, cells in chosen:
-            stack = others if sessions else first
+    if not chosen:
+        yield sessions
+        return
+    conda_subdir(host_platform())  # Refuses a machine for which there are no toolchains.
+    commons = Commons(chosen[0][0])
+    with new_run() as run:
+        for number, (plan, cells) in enumerate(chosen, 1):
             with on_its_own(plan, on_failure):
+                folder = new_share(run, number) if plan.farm else run
                 building = () if options.part else cells
-                opening = open_session(plan, _with_time_left(options, started), observer_for(plan), building)
-                sessions.append((stack.enter_context(opening), cells))
+                own_options = _with_time_left(options, started)
+                sessions.append(
+                    (Session(plan, own_options, observer_for(plan), folder, building, commons), cells)
+                )
         yield sessions
 
 

@@ -118,6 +118,6 @@ class Freshness:
         return not self._session.host_changes(manifest.host_inputs)
 
     def _candidates(self) -> Iterator[BuiltWheel]:
-        yield from built_wheels_in(self._session.output)
+        yield from self._session.wheels_in(self._session.output, self._family.values())
         for cell in self._family.values():
             yield from built_wheels_in(finished_folder(self.key(cell)))

@@ -2,15 +2,25 @@
 
 import os
 import tomllib
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from wheelforge.artifacts.folder import BuiltWheel
+from wheelforge.artifacts.manifest import Manifest
 from wheelforge.builder.siblings import is_of_sibling
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.support.digest import digest
 from wheelforge.wheel.name import WheelName
+
+
+def marks_of(manifest: Manifest, farm: Collection[str]) -> list[str]:
+    """What a catalog files a wheel under. `farm` has the names of the matrices, which own theirs alone."""
+    marks = [f"cell {cell_id}" for cell_id in manifest.cells]
+    if manifest.matrix in farm:
+        return [f"matrix {manifest.matrix}", *marks]
+    return [f"project {manifest.project}", f"origin {manifest.origin}", *marks]
 
 
 class Owner:
@@ -30,6 +40,12 @@ class Owner:
             self._declared = _declared_name(folder / "pyproject.toml")
         except (ValueError, TypeError, AttributeError):
             self._is_readable = False  # Each cell reports this.
+
+    def marks(self, cells: Iterable[Cell]) -> tuple[list[str], list[str]]:
+        """The conditions for `Catalog.wheels` that each wheel meets which `owns` could accept for a cell."""
+        projects = [f"project {name}" for name in (self._declared, self._folder_name) if name is not None]
+        owners = [f"matrix {self._plan.name}", *projects, f"origin {self.origin}", "origin "]
+        return owners, [f"cell {cell.id}" for cell in cells]
 
     def owns(self, built: BuiltWheel, cell: Cell, delivered: Path | None = None) -> bool:
         """`delivered` is the cell's new wheel, which tells the name where only setup.py knows it."""

@@ -13,7 +13,7 @@ from typing import Literal
 from wheelforge.artifacts import host_inputs
 from wheelforge.artifacts.folder import BuiltWheel
 from wheelforge.artifacts.manifest import Manifest
-from wheelforge.artifacts.publish import finished_folder, publish, withdraw
+from wheelforge.artifacts.publish import finished_folder, publish
 from wheelforge.artifacts.variant import make_variant
 from wheelforge.binary.inventory import Inventory
 from wheelforge.builder.compiler_cache.decisions import log_decisions
@@ -155,7 +155,7 @@ class CellBuild:
 
     def withdraw_outdated(self) -> None:
         """Before the work and not after it, since a run that is killed has no after."""
-        withdraw(self.session.output, self.freshness.is_outdated, self.session.observer.note)
+        self.session.withdraw(self.session.output, [self.job.cell], self.freshness.is_outdated)
 
     def withdraw_others(self) -> None:
         """A wheel from earlier inputs must not be taken for this run's, least of all after a failure."""
@@ -170,7 +170,7 @@ class CellBuild:
             # A failure, such as a timeout under --no-cache, says nothing against a wheel that is up to date.
             return not (self.freshness.serves(built) and built.is_intact())
 
-        withdraw(self.session.output, is_stale, self.session.observer.note)
+        self.session.withdraw(self.session.output, [self.job.cell], is_stale)
 
     def name_empty_submodules(self) -> None:
         """The step that fails for an empty submodule says only that some file is missing."""
@@ -348,7 +348,9 @@ def deliver(built: BuiltWheel, builds: Sequence[CellBuild]) -> None:
     has_purpose = manifest.model_dump(include=set(purpose)) == purpose
     if is_newly_tested or wheel.parent != session.output or not has_purpose:
         manifest = manifest.model_copy(update={"origin": session.owner.origin, **purpose})
-        wheel = publish(BuiltWheel(wheel, manifest), session.output, is_current).wheel
+        wheel = publish(
+            BuiltWheel(wheel, manifest), session.commons.catalog(session.output), is_current
+        ).wheel
     for build in builds:
         build.result.wheel = wheel
         build.result.status = "reused" if build.freshness.was_tested(built) else "built"

@@ -4,16 +4,17 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.artifacts import host_inputs
 from wheelforge.artifacts.bundle import UNMERGED, is_merged_as_planned
-from wheelforge.artifacts.folder import BuiltWheel, built_wheels_in
+from wheelforge.artifacts.folder import BuiltWheel
 from wheelforge.artifacts.publish import withdraw
 from wheelforge.artifacts.staleness import changed_inputs
 from wheelforge.builder import resources
+from wheelforge.builder.commons import Commons
 from wheelforge.builder.conda_environments import builder_image
 from wheelforge.builder.engines import container
 from wheelforge.builder.engines.engine import Engine
@@ -55,12 +56,19 @@ class Observer:
 
 class Session:
     def __init__(
-        self, plan: Plan, options: Options, observer: Observer, folder: Path, building: Sequence[Cell] = ()
+        self,
+        plan: Plan,
+        options: Options,
+        observer: Observer,
+        folder: Path,
+        building: Sequence[Cell] = (),
+        commons: Commons | None = None,
     ) -> None:
         self.plan = plan
         self.options = options
         self.observer = observer
         self.folder = folder
+        self.commons = commons or Commons(plan)
         self.wheelhouse = options.output.resolve()
         self.output = (
             self.wheelhouse / UNMERGED if any(cell.bundle for cell in plan.cells) else self.wheelhouse
@@ -73,8 +81,8 @@ class Session:
             plan, self.wheelhouse, use_cache=options.use_cache, lock=lock, note=observer.note
         )
         self.owner = Owner(plan, self.source.folder, self.wheelhouse)
-        self.earlier = self._earlier_wheels() if building else []
-        """What the output folder held when the run began."""
+        self.earlier = self._earlier_wheels(building)
+        """What the output folder held for these cells when the run began, without the kernels' names."""
         self._withdraw_outdated(building)
         self.lock = lock or Lock(lock_path(plan.path), options.lock)
         self.resources = resources.available()
@@ -121,12 +129,29 @@ class Session:
             self._host_changes[key] = host_inputs.changed(recorded)
         return self._host_changes[key]
 
-    def _earlier_wheels(self) -> list[BuiltWheel]:
+    def wheels_in(self, folder: Path, cells: Iterable[Cell]) -> list[BuiltWheel]:
+        """The wheels in an output folder that may be this matrix's for one of the cells."""
+        return self.commons.catalog(folder).wheels(*self.owner.marks(cells))
+
+    def withdraw(
+        self,
+        folder: Path,
+        cells: Iterable[Cell],
+        is_stale: Callable[[BuiltWheel], bool],
+        *,
+        quiet: bool = False,
+    ) -> None:
+        """Remove those of `wheels_in` that are stale."""
+        note = (lambda text: None) if quiet else self.observer.note
+        withdraw(self.commons.catalog(folder), is_stale, note, self.owner.marks(cells))
+
+    def _earlier_wheels(self, cells: Sequence[Cell]) -> list[BuiltWheel]:
         """A bundle counts as the wheels that it was made of."""
         wheels = []
-        for folder in dict.fromkeys([self.output, self.wheelhouse]):
-            for built in built_wheels_in(folder):
-                wheels += [BuiltWheel(built.wheel, each) for each in built.manifest.builds] or [built]
+        for folder in dict.fromkeys([self.output, self.wheelhouse]) if cells else ():
+            for built in self.wheels_in(folder, cells):
+                for manifest in built.manifest.builds or [built.manifest]:
+                    wheels.append(BuiltWheel(built.wheel, manifest.model_copy(update={"kernels": {}})))
         return wheels
 
     def _withdraw_outdated(self, cells: Sequence[Cell]) -> None:
@@ -144,7 +169,7 @@ class Session:
 
         if self.earlier:
             for folder in dict.fromkeys([self.output, self.wheelhouse]):
-                withdraw(folder, is_outdated, self.observer.note)
+                self.withdraw(folder, native, is_outdated)
 
     def _snapshot(self) -> Path:
         copy = self.folder / "source"
@@ -159,7 +184,7 @@ class Session:
         if self.options.engine == "local":
             return LocalEngine()
         try:
-            client = container.connect()
+            client = self.commons.docker_client()
         except UnavailableError as error:
             if self.options.engine == "docker":
                 raise UnavailableError(f"{error}\n  --engine local builds without Docker") from None

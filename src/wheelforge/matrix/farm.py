@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +24,8 @@ def load_farm(path: Path | None = None) -> Farm:
     if path is None or not path.is_dir() or any((path / name).exists() for name in FILE_NAMES):
         plan = load_plan(path)
         return Farm([plan], all_cells([plan]))
-    files, not_built = sort_files(path)
+    found, not_built = sort_files(path)
+    files = tuple(found)  # One for all plans.
     if not files:
         hint = "name one with -m, or write one with `wheelforge init`"
         raise InputError(f"there is no matrix.yaml in {path.resolve()}, nor any other matrix: {hint}")
@@ -77,7 +77,7 @@ def _is_of_another_tool(file: Path) -> bool:
     return not any(key.lower() in _TELLING_KEYS for key in root)
 
 
-def _plan_member(file: Path, files: Sequence[Path], *, is_doubled: bool) -> Plan:
+def _plan_member(file: Path, files: tuple[Path, ...], *, is_doubled: bool) -> Plan:
     if not _NAME.fullmatch(file.stem):
         raise InputError(
             f"{file}: a matrix of a farm is named with letters, digits, '.', '+', '_' and '-'. "
@@ -87,4 +87,4 @@ def _plan_member(file: Path, files: Sequence[Path], *, is_doubled: bool) -> Plan
         raise InputError(
             f"{file}: another matrix is named {file.stem} too, and has the same lock. Rename one"
         )
-    return replace(load_plan(file), farm=tuple(files))
+    return replace(load_plan(file), farm=files)

@@ -135,8 +135,11 @@ def _build(farm: Farm, options: Options, progress: Display) -> tuple[Farm, Resul
         matrices = []
         for session, cells in sessions:
             matrices.append(Work(session, cells, functools.partial(_announce, progress, session.plan)))
+        by_matrix = build_matrices(matrices)
+        if matrices:  # A bundle's other cells may just have come from another run.
+            matrices[0].session.commons.forget_listings()
         results = []
-        for work, of_matrix in zip(matrices, build_matrices(matrices), strict=True):
+        for work, of_matrix in zip(matrices, by_matrix, strict=True):
             if not options.part:
                 merge_bundles(work.session, of_matrix)
             results += [(work.session.plan, result) for result in of_matrix]
