@@ -1,8 +1,10 @@
 """Turning the signals that ask a program to stop into an exception, so that clean-up code runs."""
 
 import contextlib
+import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 
@@ -35,7 +37,16 @@ def _stop_signals() -> list[signal.Signals]:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
+    if _is_at_a_lock(frame) and sys.platform != "win32":
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+        return
     # A second signal must not cut the clean-up short.
     for later in _stop_signals():
         signal.signal(later, signal.SIG_IGN)
     raise Signalled(number)
+
+
+def _is_at_a_lock(frame: FrameType | None) -> bool:
+    """Whether an exception here would leave a thread pool's lock held, and its shutdown waiting for ever."""
+    taking_or_leaving = (threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__)
+    return frame is not None and frame.f_code in taking_or_leaving
