@@ -96,3 +96,4 @@ def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path):
     tiny.build().passed()
     (wheel,) = tiny.wheels
     assert wheel.read_bytes() == (tmp_path / "usual" / wheel.name).read_bytes()
+    assert tiny.build().passed().cell["status"] == "reused"

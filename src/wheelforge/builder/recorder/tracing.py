@@ -10,6 +10,7 @@ from pathlib import Path
 from wheelforge.builder.environment import shared_folders
 from wheelforge.builder.job import Job, Toolchain
 from wheelforge.builder.recorder.tracer.log import Fingerprint
+from wheelforge.support.plain_paths import plain_root
 
 _TRACER = Path(__file__).with_name("tracer")
 # The C library asks these who the user is, which is no more an input than the time of day.
@@ -43,7 +44,7 @@ def tracer_command(
     settings = {
         "path": str(job.trace),
         "pinned": _spellings([*toolchain.folders, venv]),
-        "scratch": _spellings([job.run, *shared_folders(job.jobs)]),
+        "scratch": _spellings([job.run, plain_root(), *shared_folders(job.jobs)]),
         "watched": list(map(str, watched)),
     }
     start = f"import sys; sys.path.append({str(folder)!a}); import tracer.__main__"
