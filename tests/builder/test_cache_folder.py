@@ -6,6 +6,7 @@ import sys
 import pytest
 from projects import MODULE, cache_with_downloads
 
+from wheelforge.builder.cache_entries import PARTS
 from wheelforge.builder.runs import new_run
 from wheelforge.cli import main
 from wheelforge.support.folders import cache_folder
@@ -87,7 +88,7 @@ def test_uv_stays_out_of_the_users_wheels(folder):
 
 
 @pytest.mark.toolchain
-def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path):
+def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path, monkeypatch):
     tiny.write("module.cpp", MODULE + "const char* file = __FILE__;\n")
     tiny.setup(before='subprocess.check_call("cd $PWD && $CC --version && ls $CUDA_HOME", shell=True)')
     tiny.build("-o", tmp_path / "usual").passed()
@@ -97,3 +98,9 @@ def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path):
     (wheel,) = tiny.wheels
     assert wheel.read_bytes() == (tmp_path / "usual" / wheel.name).read_bytes()
     assert tiny.build().passed().cell["status"] == "reused"
+
+    # Pruning knows all that a real build has left.
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(tiny.cache))
+    for part, pattern in {"compiler": "*/*", "environments": "*", "finished": "*", "logs": "*"}.items():
+        left = {path for path in (cache_folder() / part).glob(pattern) if path.suffix != ".lock"}
+        assert set(PARTS[part]()) == left != set()

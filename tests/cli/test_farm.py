@@ -1,23 +1,28 @@
 """A folder of matrices: what is planned, chosen, dealt to jobs and verified. Nothing is compiled."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import binary_samples as samples
+import psutil
 import pytest
-from release_wheels import wheel_for
+from release_wheels import wheel_for, write_manifest
 
 from wheelforge.artifacts.folder import built_wheels_in
 from wheelforge.artifacts.manifest import manifest_path, read_manifest
+from wheelforge.builder.provision import Provision
 from wheelforge.builder.session import Observer, Options, open_session
 from wheelforge.builder.siblings import refuse_siblings_name
 from wheelforge.cli import main
 from wheelforge.matrix.farm import load_farm
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import source_digest
+from wheelforge.support import process
 from wheelforge.support.errors import InputError
 
 BASE = "cuda: [12.6, 12.9]\npython: 3.12\nsm: [80]\n"
@@ -175,6 +180,46 @@ def test_a_matrix_withdraws_only_its_own_wheels():
     for plan in (load_farm(FARM).plans[0], load_plan(FARM / "a.yaml")):
         with open_session(plan, Options(engine="local"), quiet, plan.cells):
             assert [built.wheel for built in built_wheels_in(OUT)] == of_b
+
+
+def operations(matrices, monkeypatch):
+    """What a run does before it compiles, and when it is stopped there. Each matrix has outdated wheels."""
+    farm, output = Path(f"farm{matrices}"), Path(f"output{matrices}")
+    farm.mkdir()
+    for number in range(matrices):
+        (farm / f"m{number}.yaml").write_text(f"{BASE}project: ../a\n")
+    for number, plan in enumerate(load_farm(farm).plans):
+        for cell in plan.cells:
+            wheel = wheel_for(output, cell, version=f"1.{number}", code=b"not read")
+            write_manifest(wheel, cell, source=source_digest(plan, output), matrix=plan.name, project="mylib")
+    counts = Counter()
+
+    def counted(name, function):
+        return lambda *words, **options: counts.update([name]) or function(*words, **options)
+
+    def stop(provision):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        for owner, name in ((Path, "read_bytes"), (Path, "resolve"), (psutil, "process_iter")):
+            patch.setattr(owner, name, counted(name, getattr(owner, name)))
+        scandir = os.scandir
+        patch.setattr(os, "scandir", lambda path: counts.update([str(path)]) or scandir(path))
+        patch.setattr(Provision, "pin", stop)
+        patch.setattr(process, "stop_all", lambda: None)
+        with pytest.raises(KeyboardInterrupt):
+            main(["build", "-m", str(farm), "-o", str(output), "--engine", "local"])
+    assert list(output.iterdir()) == []
+    counts["listings"] = counts[str(output.resolve())]
+    return counts
+
+
+def test_the_work_grows_in_step_with_the_farm(monkeypatch):
+    small, large = operations(3, monkeypatch), operations(12, monkeypatch)
+    for name in ("read_bytes", "resolve"):
+        assert 0 < large[name] <= 4 * small[name], name
+    for name in ("listings", "process_iter"):
+        assert 0 < large[name] == small[name], name
 
 
 def test_a_siblings_wheel_name_is_refused():

@@ -10,8 +10,7 @@ from wheelforge.cuda import Target
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import UnavailableError
-from wheelforge.support.folders import cache_folder
-from wheelforge.support.store import ensure_folder
+from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain.cuda_home import write_script
 
 _FILES = Path(__file__).with_name("files")
@@ -40,7 +39,7 @@ def ensure_fake_gpus(tools: Path, cuda_home: Path | None) -> Path:
 
     code = [file_digest(path) for path in (Path(__file__), *sorted(_FILES.glob("*.*")))]
     key = digest(tools, cuda_home, code)
-    return ensure_folder(cache_folder() / "environments" / key[:16], fill)
+    return ensure_programs(key, fill)
 
 
 def fake_gpu_variables(folder: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The files that a plan builds, and the clean copy that cells are built from."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
@@ -110,12 +111,11 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     if not (project.is_dir() and has_patches) and not any((folder / name).is_file() for name in _BUILD_FILES):
         key = "subdirectory" if plan.source.subdirectory else "project"
         raise InputError(f"{folder} has no pyproject.toml or setup.py: set `{key}:` in {plan.path}")
-    own_files = [output, *plan.bases]
-    for matrix in (plan.path, *plan.farm):
-        own_files += [matrix, lock_path(matrix)]
+    own_files = [output, *plan.bases, plan.path, lock_path(plan.path)]
     own_paths = {cache_folder(), *(path.resolve() for path in own_files)} - {project, folder}
     top = git.find_top(project)
-    listing = Listing(project, own_paths, subdirectory=plan.source.subdirectory, top=top)
+    excluded = [*own_paths, *_farm_files_in(project, plan)]
+    listing = Listing(project, excluded, subdirectory=plan.source.subdirectory, top=top)
     if top:
         listing.add_checkout()
     else:
@@ -124,10 +124,31 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     folders = [project, *listing.repositories, *listing.followed.values()]
     # In a checkout that holds the cache or the output, the project's own changes still count.
     overlooked = [path for path in own_paths if not project.is_relative_to(path)]
+    overlooked += _farm_files_in(top or project, plan)
     repository = git.read_repository(top or project, folders, overlooked)
     lfs.require_content(project, tree.lfs_pointers, repository)
     places = links.places(listing.followed, top or project, is_checkout=top is not None)
     return dataclasses.replace(tree, repository=repository, linked_places=places)
+
+
+def _farm_files_in(root: Path, plan: Plan) -> list[Path]:
+    """The matrices of the plan's farm and their locks, as far as they lie in `root`."""
+    found = []
+    for folder, files in _farm_files(Path.cwd(), plan.farm).items():
+        if folder.is_relative_to(root):
+            found += files
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def _farm_files(start: Path, matrices: tuple[Path, ...]) -> dict[Path, list[Path]]:
+    """By folder, with links resolved. It is remembered, since each matrix of the farm asks."""
+    by_folder: dict[Path, list[Path]] = {}
+    for matrix in matrices:
+        for file in (matrix, lock_path(matrix)):
+            real = (start / file).resolve()
+            by_folder.setdefault(real.parent, []).append(real)
+    return by_folder
 
 
 def _real_subdirectory(plan: Plan, root: Path) -> str:

@@ -20,7 +20,7 @@ class Masks:
     """The masks of one entry. They depend on its key, so that no two entries show the same value alike."""
 
     def __init__(self, settings: Settings, key: str) -> None:
-        texts = set()
+        texts: set[bytes] = set()
         for name in settings.passed:
             value = os.fsencode(environment_with(name).get(name, ""))
             texts.update(value.splitlines(), _BETWEEN_WORDS.split(value))
