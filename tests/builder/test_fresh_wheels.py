@@ -148,3 +148,20 @@ def test_a_wheel_from_a_docker_volume_is_not_reused(tiny):
         )
     finally:
         subprocess.run(["docker", "volume", "rm", "--force", volume], check=True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_build_may_not_go_on_without_a_file_of_the_checkout(tiny, engine):
+    (checkout := tiny.folder.with_name("checkout")).mkdir()
+    tiny.folder = tiny.folder.rename(checkout / "python")
+    (checkout / "VERSION").write_text("2.0")
+    (checkout / "unread").touch()
+    packs(tiny, 'open("../VERSION").read() if os.path.exists("../VERSION") else "0.0"')
+    commit_all(checkout)
+    run = tiny.build(engine=engine)
+    assert (run.code, tiny.wheels) == (2, [])
+    assert "looked for VERSION, which" in run.cell["message"]
+    if engine == "local":
+        tiny.write("matrix.yaml", MATRIX + run.cell["message"].split("`")[1])
+        tiny.build().passed()
+        assert member(tiny.wheels[0], "value.py") == b"'2.0'"

@@ -36,6 +36,7 @@ class Bench:
 
     def start(self, script, before=(), **options):
         settings = {"path": str(self.log), "pinned": [], "scratch": [str(self.build)], "watched": ["/"]}
+        settings |= {"copy": str(self.build), "project": str(self.build)}
         start = (
             f"import sys; sys.path.append({str(Path(tracer.__file__).parents[1])!a}); import tracer.__main__"
         )

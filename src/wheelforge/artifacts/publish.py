@@ -79,7 +79,8 @@ def _merge_manifests(target: Path, existing: Manifest, new: Manifest) -> Manifes
     if existing.sha256 == new.sha256:
         cells = existing.cells | new.cells
         of_delivery = new.model_dump(include={"origin", "matrix", "bundle"})
-        return existing.model_copy(update={"cells": cells, **of_delivery})
+        of_host = new.model_dump(include={"host_inputs", "machine", "unrecorded"})
+        return existing.model_copy(update={"cells": cells, **of_delivery, **of_host})
     if existing.settings != new.settings:
         raise InputError(
             f"{target.name} would be the wheel of both {existing.builder} and {new.builder}, "

@@ -33,8 +33,10 @@ from wheelforge.builder.profile.time_left import showing_time_left
 from wheelforge.builder.provenance import ready_made_files, swallowed_failures
 from wheelforge.builder.provision import Provision
 from wheelforge.builder.recorder.inputs import Inputs, inputs_of
+from wheelforge.builder.recorder.tracing import Trace
 from wheelforge.builder.session import Session
 from wheelforge.builder.target_control import forcing_log, refuse_missing_targets
+from wheelforge.builder.unstaged import refuse_unstaged
 from wheelforge.check.expectations import expectations_for
 from wheelforge.check.files import check_file
 from wheelforge.check.result import FileResult
@@ -130,7 +132,9 @@ class CellBuild:
         wheels = []
         for number, spec in enumerate(cell.variants):
             wheels.append(self._build(spec, job.folder / f"wheel-{number}"))
-        inputs = self._host_inputs()
+        trace = self.session.engine.trace(job)
+        inputs = self._host_inputs(trace)
+        refuse_unstaged(trace.missing, job.source, self.session.plan.path)
         job.phase("labelling")
         versions = self.provision.versions()
         torch = self.provision.torch_requirement()
@@ -279,9 +283,9 @@ class CellBuild:
     def _keep_rejected(self, wheel: Path) -> Path:
         return Path(shutil.copy(wheel, self.job.log.with_name(wheel.name + ".rejected")))
 
-    def _host_inputs(self) -> Inputs:
+    def _host_inputs(self, trace: Trace) -> Inputs:
         job = self.job
-        inputs = inputs_of(self.session.engine.trace(job), job.secrets)
+        inputs = inputs_of(trace, job.secrets)
         if edited := [path for path, state in inputs.states.items() if state == host_inputs.UNSETTLED]:
             self.session.observer.note(
                 f"warning: {edited[0]} changed while {job.cell.id} was compiled: the next run builds it again"

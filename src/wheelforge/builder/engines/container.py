@@ -140,14 +140,15 @@ class DockerEngine:
             self._execute(job, command, _docker_environment(), task.what, task.failure)
 
     def _tracer(self, job: Job, toolchain: Toolchain, venv: Path) -> list[str]:
-        """The tracer's command, if the container has a way out. Otherwise it can read nothing undeclared."""
+        """The tracer's command, if the container has a way out, or lacks a part of the checkout."""
         own_arguments = job.project.settings.container_arguments
-        if not (own_arguments or job.cell.network):
+        if not (own_arguments or job.cell.network or job.source.prefix.parts):
             return []
         if job.trace not in self._openings:
-            self._openings[job.trace] = (self._mounts(job), read_by_docker(own_arguments))
+            mounts = self._mounts(job) if own_arguments else {}
+            self._openings[job.trace] = (mounts, read_by_docker(own_arguments))
         mounts, _ = self._openings[job.trace]
-        return tracer_command(job, toolchain, venv, watched=list(mounts))
+        return tracer_command(job, toolchain, venv, _PROJECT, watched=list(mounts))
 
     def _mounts(self, job: Job) -> Mounts:
         """Ask Docker what the project's own arguments mount."""

@@ -55,7 +55,7 @@ class LocalEngine:
             scratch = Path(name)
             root, package = _copy_project(job, scratch)
             places = {"project": root, "package": package}
-            tracer = tracer_command(job, toolchain, venv)
+            tracer = tracer_command(job, toolchain, venv, root.resolve())
             env = _build_variables(job, toolchain, venv, scratch, matrix_environment(spec), tracer)
             if settings.before_build:
                 command = shell_command(settings.before_build, **places)

@@ -32,7 +32,7 @@ def lasting_mounts(client: docker.DockerClient, container: str) -> Mounts:
 
 def on_host(trace: Trace, mounts: Mounts) -> Trace:
     """Return a container's trace with the host's paths."""
-    found = Trace(gaps=list(trace.gaps))
+    found = Trace(gaps=list(trace.gaps), missing=trace.missing)
     for access in trace.accesses:
         path = Path(access.path)
         place = next(folder for folder in (path, *path.parents) if folder in mounts)

@@ -32,12 +32,17 @@ class Trace:
     accesses: list[Access] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """Why they may have read more than that."""
+    missing: list[str] = field(default_factory=list)
+    """What they did not find in the copy of the checkout, outside the project's folder."""
 
 
 def tracer_command(
-    job: Job, toolchain: Toolchain, venv: Path, watched: Sequence[Path] = (Path("/"),)
+    job: Job, toolchain: Toolchain, venv: Path, copy: Path, watched: Sequence[Path] = (Path("/"),)
 ) -> list[str]:
-    """Return the words to put before a command. Only paths in the `watched` folders are logged."""
+    """Return the words to put before a command. Only paths in the `watched` folders are logged.
+
+    `copy` is where the command sees the source.
+    """
     folder = Path(tempfile.mkdtemp(dir=job.folder))  # A container sees this one too.
     shutil.copytree(_TRACER, folder / _TRACER.name, ignore=shutil.ignore_patterns("__pycache__"))
     job.trace.touch()
@@ -46,6 +51,8 @@ def tracer_command(
         "pinned": _spellings([*toolchain.folders, venv]),
         "scratch": _spellings([job.run, plain_root(), *shared_folders(job.jobs)]),
         "watched": list(map(str, watched)),
+        "copy": str(copy),
+        "project": str(copy / job.source.prefix),
     }
     start = f"import sys; sys.path.append({str(folder)!a}); import tracer.__main__"
     return [str(toolchain.tools / "bin" / "python"), "-ISBc", start, json.dumps(settings)]
@@ -57,6 +64,8 @@ def read_trace(log: Path) -> Trace:
         kind, subject, *before = json.loads(line)
         if kind == "unknown":
             trace.gaps.append(subject)
+        elif kind == "missing":
+            trace.missing.append(subject)
         elif not (kind == "socket" and subject.startswith(_USER_DATABASES)):
             trace.accesses.append(Access(kind, subject, before[0] if before else None))
     return trace

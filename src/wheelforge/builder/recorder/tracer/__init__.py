@@ -7,6 +7,7 @@ Each line of the log is a JSON list:
 |---|---|
 | `[USE, PATH, STATUS]` | A `look` at a path's status, a `read`, a `list` of a folder, or a `write` |
 | `["socket", PATH]` | A connection to a Unix socket |
+| `["missing", NAME]` | A search in vain in the copy of the checkout, outside the project's folder |
 | `["unknown", REASON]` | The command may have read something that is not in the log |
 
 No folder in PATH is a link. STATUS is its `fingerprint` just before the use.

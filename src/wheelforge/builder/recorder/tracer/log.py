@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 Fingerprint = list[int] | None
 
@@ -31,15 +32,24 @@ class Log:
     """Logs the paths in the `watched` folders, but for the build's own.
 
     Those are the `pinned` folders, which never change, and `scratch`, which only the build changes.
+    `project` is the project's folder, and `copy` that of the checkout around it.
     """
 
     def __init__(
-        self, path: str, pinned: Sequence[str], scratch: Sequence[str], watched: Sequence[str]
+        self,
+        path: str,
+        pinned: Sequence[str],
+        scratch: Sequence[str],
+        watched: Sequence[str],
+        copy: str,
+        project: str,
     ) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND)
         self._pinned = tuple(f"{folder}/" for folder in pinned)
         self._own = (*self._pinned, *(f"{folder}/" for folder in scratch))
         self._watched = tuple(f"{folder.rstrip('/')}/" for folder in watched)
+        self._copy = f"{copy}/"
+        self._project = f"{project}/"
         self._written: set[str] = set()
 
     def add(self, *fields: object) -> None:
@@ -93,7 +103,14 @@ class Log:
             if target.startswith("/"):
                 reached = ""
         self._note(use, reached or "/")
+        if use != "write" and reached.startswith(self._copy) and not reached.startswith(self._project):
+            self._note_if_missing(pid, reached)
         return reached
+
+    def _note_if_missing(self, pid: int, path: str) -> None:
+        # git looks at every tracked file, and has been told which ones the copy lacks.
+        if status_of(path) is None and Path(f"/proc/{pid}/exe").readlink().name != "git":
+            self.add("missing", path.removeprefix(self._copy))
 
     def _note(self, use: str, path: str) -> None:
         if not path or not self.is_watched(path):
