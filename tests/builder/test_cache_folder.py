@@ -97,7 +97,7 @@ def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path, monkeypatch):
     tiny.build().passed()
     (wheel,) = tiny.wheels
     assert wheel.read_bytes() == (tmp_path / "usual" / wheel.name).read_bytes()
-    assert tiny.build().passed().cell["status"] == "reused"
+    assert tiny.build().passed().cell["stale"] is None
 
     # Pruning knows all that a real build has left.
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tiny.cache))
