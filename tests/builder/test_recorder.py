@@ -114,6 +114,11 @@ def test_output_and_temporary_files_are_no_inputs(bench, build):
     assert (inputs.unrecorded, host_inputs.changed(inputs.states)) == ("", [])
 
 
+def test_the_folders_around_the_build_are_no_inputs(bench):
+    states = bench.run("realpath .; test -d ..").states
+    assert not any(bench.build.is_relative_to(path) for path in states)
+
+
 @pytest.mark.parametrize("build", ["cat $H/file; echo 2 > $H/file", "mkdir $H/objects", "mv $H/file ."])
 def test_data_that_a_build_keeps_outside_cannot_be_recorded(bench, build):
     assert "keeps data of its own" in bench.run(build).unrecorded

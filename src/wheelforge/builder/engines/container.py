@@ -121,7 +121,7 @@ class DockerEngine:
         mounts, read_outside = self._openings[job.trace]
         trace = on_host(read_trace(job.trace), mounts)
         trace.accesses += read_outside
-        return trace
+        return Trace(missing=trace.missing) if _is_sealed(job) else trace
 
     def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
         package = _PROJECT / job.source.subfolder
@@ -142,7 +142,7 @@ class DockerEngine:
     def _tracer(self, job: Job, toolchain: Toolchain, venv: Path) -> list[str]:
         """The tracer's command, if the container has a way out, or lacks a part of the checkout."""
         own_arguments = job.project.settings.container_arguments
-        if not (own_arguments or job.cell.network or job.source.prefix.parts):
+        if _is_sealed(job) and not job.source.prefix.parts:
             return []
         if job.trace not in self._openings:
             mounts = self._mounts(job) if own_arguments else {}
@@ -273,6 +273,11 @@ def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[st
             assignments.append(f'{name}="${{WHEELFORGE_SET_{name}}}"')
             carried[name] = value  # So that the project's own assignments can read it.
     return assignments, carried
+
+
+def _is_sealed(job: Job) -> bool:
+    """Whether the container can read nothing but the source, the image and the toolchain."""
+    return not (job.project.settings.container_arguments or job.cell.network)
 
 
 def _cell_label(job: Job) -> str:

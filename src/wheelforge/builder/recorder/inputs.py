@@ -1,6 +1,7 @@
 """From a build's trace to the inputs that its manifest records."""
 
 import collections
+import re
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 from wheelforge.artifacts import host_inputs
 from wheelforge.builder.recorder.tracer.log import Fingerprint, fingerprint, status_of
 from wheelforge.builder.recorder.tracing import Access, Trace
+
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def _is_temporary(accesses: Sequence[Access]) -> bool:
 
 
 def _why_unrecordable(path: str, accesses: Sequence[Access]) -> str | None:
-    if not path.isprintable():
+    if _UNDECODED_BYTE.search(path):
         return f"the build used {path!a}, whose name is not text"
     for access in accesses:
         is_pipe = access.before is not None and stat.S_ISFIFO(access.before[0])

@@ -48,6 +48,8 @@ class Log:
         self._pinned = tuple(f"{folder}/" for folder in pinned)
         self._own = (*self._pinned, *(f"{folder}/" for folder in scratch))
         self._watched = tuple(f"{folder.rstrip('/')}/" for folder in watched)
+        real_folders = [Path(folder).resolve() for folder in self._own]
+        self._around_own = {str(parent) for folder in real_folders for parent in folder.parents}
         self._copy = f"{copy}/"
         self._project = f"{project}/"
         self._written: set[str] = set()
@@ -116,6 +118,8 @@ class Log:
         if not path or not self.is_watched(path):
             return
         if f"{path}/".startswith(_KERNEL_FOLDERS) and not path.startswith("/dev/shm/"):
+            return
+        if use != "list" and path in self._around_own:
             return
         status = status_of(path)
         if use == "read" and status is not None:

@@ -37,7 +37,8 @@ class Observer:
 
     def after_exec(self, pid: int) -> None:
         """Log the program and its loader, which the kernel maps without a call."""
-        self.forget(pid)
+        for each in list(self._memories):  # A thread that calls exec changes its id.
+            self.forget(each)
         for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
             _, slash, path = line.partition(b" /")
             if slash and not path.endswith(b" (deleted)"):
