@@ -25,6 +25,7 @@ def session(tmp_path, monkeypatch):
         output=tmp_path / "wheelhouse",
         earlier=[],
         compiled=set(),
+        wheels_in=lambda folder, cells: built_wheels_in(folder),
         source=SimpleNamespace(digest="source", order_digest="order"),
         lock=SimpleNamespace(digest=lambda cell: "pins"),
         context=lambda job: "context",

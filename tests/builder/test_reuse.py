@@ -87,7 +87,7 @@ def test_two_cache_folders_share_device_code_through_redis(tiny, tmp_path, redis
 
 def test_pruning_after_a_build_gives_way_to_another_run(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path))
-    entry = tmp_path / "compiler" / "aa" / "entry"
+    entry = tmp_path / "compiler" / "aa" / ("a" * 64)
     entry.parent.mkdir(parents=True)
     entry.write_text("some bytes")
     with new_run():

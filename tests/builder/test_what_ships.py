@@ -30,7 +30,9 @@ def test_each_group_of_a_split_wheel_is_tested(tiny, engine):
     assert loaded_in(tiny.build(engine=engine).passed().cell["log"]) == ["sm80", "sm90"]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "engine", [pytest.param("docker", marks=[pytest.mark.docker, pytest.mark.slow]), "local"]
+)
 def test_a_bundle_is_tested_as_merged_by_either_command(tiny, engine):
     def merge(*options):
         return tiny.run("merge", "wheelhouse", "--engine", engine, *options)
