@@ -68,9 +68,9 @@ def test_a_header_of_the_host_is_an_input(tiny, tmp_path):
     assert b"shadowing word" in member(tiny.wheels[0], ".so")
 
 
-def packs(tiny, expression):
+def packs(tiny, expression, before="pass"):
     """Let setup.py put the value of an expression into the wheel."""
-    tiny.setup(top=f'open("tiny/value.py", "w").write(repr({expression}))')
+    tiny.setup(top=f'open("tiny/value.py", "w").write(repr({expression}))', before=before)
 
 
 def mount(tiny, engine, *arguments):
@@ -87,7 +87,8 @@ def test_a_file_that_setup_py_reads_is_an_input_and_its_secret_folder_is_masked(
     tiny.write("matrix.yaml", MATRIX + "pass-env: [SDK]\n")
     mount(tiny, engine, f"--mount=type=bind,src={host},dst={host}")
     # Docker asks the backend for its requirements without the mount.
-    packs(tiny, '"bdist_wheel" in sys.argv and open(os.environ["SDK"] + "/value").read()')
+    value = '"bdist_wheel" in sys.argv and open(os.environ["SDK"] + "/value").read()'
+    packs(tiny, value, before='nvcc_flags.append("-I" + os.environ["SDK"])')
     tiny.build(engine=engine).passed()
     assert "s3cret" not in next(tiny.wheelhouse.glob("*.json")).read_text()
     (host / "unread").touch()
@@ -98,6 +99,17 @@ def test_a_file_that_setup_py_reads_is_an_input_and_its_secret_folder_is_masked(
     assert "<$SDK>/value" in tiny.run("verify", "wheelhouse").out
     assert tiny.build(engine=engine).passed().cell["stale"] == "<$SDK>/value changed"
     assert member(tiny.wheels[0], "value.py") == b"'other'"
+
+
+def test_a_file_of_a_call_that_is_left_to_nvcc_is_an_input(tiny, tmp_path):
+    (options := tmp_path / "nvcc.options").write_text("-DVALUE=1")
+    tiny.write("k.cu", "__global__ void fill(int* out) { *out = VALUE; }")
+    tiny.setup(top=f"nvcc_flags = ['-arch=sm_80', '--options-file', {str(options)!r}, '--keep']")
+    tiny.build().passed()
+    first = member(tiny.wheels[0], ".so")
+    options.write_text("-DVALUE=2")
+    tiny.build().passed()
+    assert member(tiny.wheels[0], ".so") != first
 
 
 def test_a_library_that_only_the_repair_reads_is_an_input(tiny, tmp_path):
