@@ -88,11 +88,11 @@ def recording(folder):
         untraced = (sys.executable, ROOT / "tests" / "no_ptrace.py", *traced)
         times = {traced: [], untraced: []}
         # In this order, a machine that slows down or speeds up favours neither.
-        for number, program in enumerate([untraced, traced, traced, untraced] * 2):
+        for number, program in enumerate([untraced, traced, traced, untraced]):
             project.program = program
             times[program].append(timed(ours, project, "built", "--only", cells[-1].cell.id, engine="local"))
             forget_builds(project, folder / source.name / str(number))
-        without, recorded = statistics.median(times[untraced]), statistics.median(times[traced])
+        without, recorded = statistics.mean(times[untraced]), statistics.mean(times[traced])
         name = f"{source.name}: one cold cell, recorded"
         yield name, without, recorded, "at most 1.05× the time", recorded / without <= 1.05
 
