@@ -10,7 +10,7 @@ nox.options.default_venv_backend = "uv"
 add_sessions()
 
 PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
-REAL_PROJECTS = "tests/builder/test_real_projects.py"
+REAL_PROJECTS = "tests/build/test_real_projects.py"
 
 
 def run_python(session: nox.Session, *words: str) -> None:

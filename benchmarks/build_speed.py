@@ -61,7 +61,7 @@ def forget_builds(project, folder):
 
 def matrix(folder):
     project, cells = prepared(ROOT / "benchmarks" / "sorting", folder)
-    by_cuda = [list(group) for _, group in itertools.groupby(cells, lambda each: each.cell.cuda)]
+    by_cuda = [list(group) for _, group in itertools.groupby(cells, lambda each: each.cell.toolkit)]
     baseline = sum(timed(plain.build, project.folder, group) for group in by_cuda)
     cold = timed(ours, project, "built")
     yield "Cold matrix", baseline, cold, "3.3× faster", baseline / cold >= 3.3

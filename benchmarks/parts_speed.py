@@ -22,9 +22,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from projects import cache_with_downloads, tiny_project
 
-from wheelforge.builder.environment import build_environment
-from wheelforge.builder.provision import Provision
-from wheelforge.builder.session import Observer, Options, open_session
+from wheelforge.build.environment import build_environment
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.matrix.load import load_plan
 
 FILES = 16

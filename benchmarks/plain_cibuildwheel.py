@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
-from wheelforge.builder.conda_environments import builder_image
-from wheelforge.builder.environment import write_overlay
-from wheelforge.builder.job import Toolchain
-from wheelforge.builder.provision import Provision
-from wheelforge.builder.session import Observer, Options, open_session
+from wheelforge.build.conda_environments import builder_image
+from wheelforge.build.environment import write_overlay
+from wheelforge.build.job import Toolchain
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.cell import Cell
 from wheelforge.project.pyproject import abi_tag, cibuildwheel_identifier
@@ -47,7 +47,7 @@ def torch_variables(ready, cores):
     cuda_home = ready.toolchain.cuda_home
     includes = [cuda_home / "include", *sorted(site_packages(ready.venv).glob("nvidia/*/include"))]
     return {
-        "TORCH_CUDA_ARCH_LIST": ready.cell.variants[0].env["TORCH_CUDA_ARCH_LIST"],
+        "TORCH_CUDA_ARCH_LIST": ready.cell.build_specs[0].env["TORCH_CUDA_ARCH_LIST"],
         "CUDA_HOME": str(cuda_home),
         "MAX_JOBS": str(cores),
         "CC": f"{cuda_home}/bin/gcc",
@@ -69,7 +69,7 @@ def build(project, cells):
         mounts = [f"'--volume={folder}:{folder}:ro'" for folder in folders]
         mounts += [f"'--volume={pythons}:/opt/python:ro'", "--network=none"]
         variables = {
-            "CUDAARCHS": first.cell.variants[0].env["CUDAARCHS"],
+            "CUDAARCHS": first.cell.build_specs[0].env["CUDAARCHS"],
             "CUDACXX": f"{first.toolchain.compilers[0]}/bin/nvcc",
             # Jobs for all cores, and threads so that the last file does not leave one idle.
             "CMAKE_BUILD_PARALLEL_LEVEL": str(cores),

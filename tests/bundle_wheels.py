@@ -34,7 +34,7 @@ def device_code(cell, lacking=None, padding=b"", compressed=()):
             names = ("k",) if has_one else ("k", "other")
             compression = "zstd" if target.sm in compressed else None
             image = bytearray(cubin(names, target.sm))
-            image[20] = cell.cuda.major * 10 + cell.cuda.minor  # e_version names the toolkit.
+            image[20] = cell.toolkit.major * 10 + cell.toolkit.minor  # e_version names the toolkit.
             entries.append(entry(bytes(image), sm=target.sm, compression=compression))
     library = bytearray(shared_library(fatbin(*entries), data=padding))
     # pyelftools wants the entry size of .dynsym, which is the second section after the null one.

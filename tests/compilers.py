@@ -6,8 +6,8 @@ import subprocess
 
 from elftools.elf.elffile import ELFFile
 
-from wheelforge.builder.environment import build_environment, matrix_environment
-from wheelforge.builder.provision import Provision
+from wheelforge.build.environment import build_environment, matrix_environment
+from wheelforge.build.provision import Provision
 
 TARGETS = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 90)]
 
@@ -23,7 +23,7 @@ class Compiler:
         (self.folder / name).write_text(text)
 
     def job_and_toolchain(self, cuda, python):
-        (cell,) = [c for c in self.session.plan.cells if (str(c.cuda), c.python) == (cuda, python)]
+        (cell,) = [c for c in self.session.plan.cells if (c.cuda_version, c.python) == (cuda, python)]
         job = self.session.job(cell)
         if cell.id not in self.toolchains:
             self.toolchains[cell.id] = Provision(job, self.session.lock, self.session.engine).toolchain()
@@ -40,7 +40,7 @@ class Compiler:
         job.journal.write_text("")
         # A Python's prefix is laid out like a virtual environment, and nothing is imported here.
         full = build_environment(job, toolchain, toolchain.python, toolchain.python, self.folder)
-        full |= matrix_environment(job.cell.variants[0]) | {"PATH": f"{full['PATH']}:/usr/bin:/bin", **env}
+        full |= matrix_environment(job.cell.build_specs[0]) | {"PATH": f"{full['PATH']}:/usr/bin:/bin", **env}
         if plain:
             del full["WHEELFORGE_LAUNCHER"]
         done = subprocess.run(command, cwd=self.folder, env=full, input=stdin, capture_output=True, text=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import toolkit
 
-from wheelforge.artifacts.manifest import Manifest, manifest_path
 from wheelforge.plan.digest import settings_digest
 from wheelforge.support.digest import file_digest
 from wheelforge.wheel.archive import pack
+from wheelforge.wheelhouse.manifest import Manifest, manifest_path
 
 KERNELS = """
 __global__ void scale(float *x) { x[threadIdx.x] *= 2; }
@@ -50,7 +50,7 @@ def wheel_for(out, cell, *more_cells, source="", version="1.0", code=None, tag=N
     targets = [str(target) for target in cell.targets]
     wheel = make_wheel(
         out,
-        {"mylib/kernels.fatbin": code or fatbin(" ".join(targets), KERNELS, str(cell.cuda))},
+        {"mylib/kernels.fatbin": code or fatbin(" ".join(targets), KERNELS, cell.cuda_version)},
         version + ("+" + cell.local_label if cell.local_label else ""),
         tag
         or f"{cell.python_tag}-{'abi3' if more_cells else cell.python_tag}-manylinux_2_28_{cell.platform}",
@@ -67,7 +67,7 @@ def write_manifest(wheel, cell, *more_cells, source, **fields):
         sha256=file_digest(wheel),
         size=wheel.stat().st_size,
         cells={each.id: "" for each in (cell, *more_cells)},
-        cuda=str(cell.cuda),
+        cuda=cell.cuda_version,
         torch=cell.torch,
         platform=cell.platform,
         sm_set=cell.sm_set,

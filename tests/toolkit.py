@@ -4,19 +4,20 @@ import functools
 import subprocess
 
 from wheelforge.cuda import Toolkit
-from wheelforge.toolchain.conda import host_platform, unlocked_environment
-from wheelforge.toolchain.specs import compiler_specs, triplet
+from wheelforge.platform import build_platform
+from wheelforge.toolchain.conda import unlocked_environment
+from wheelforge.toolchain.specs import compiler_specs
 
 
 @functools.cache
 def prefix(cuda):
-    return unlocked_environment([*compiler_specs(Toolkit.parse(cuda), host_platform()), "cuda-cuobjdump"])
+    return unlocked_environment([*compiler_specs(Toolkit.parse(cuda), build_platform()), "cuda-cuobjdump"])
 
 
 def tool(cuda, name):
     """A CUDA program (nvcc, ptxas, cuobjdump) or one of gcc's (gcc, g++, ar, objcopy)."""
     plain = prefix(cuda) / "bin" / name
-    return plain if plain.exists() else plain.with_name(f"{triplet(host_platform())}-{name}")
+    return plain if plain.exists() else plain.with_name(f"{build_platform().triplet}-{name}")
 
 
 def toolchain_env(cuda):

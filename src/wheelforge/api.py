@@ -65,7 +65,7 @@ def check_file(
     result = check_against(Path(path), options.expectations)
     if baseline is None:
         return result
-    from wheelforge.release.baseline import Baseline
+    from wheelforge.check.baseline import Baseline
 
     return Baseline(Path(baseline)).apply(result)
 

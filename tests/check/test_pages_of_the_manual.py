@@ -29,7 +29,7 @@ def test_each_code_has_an_entry_that_ends_in_its_remedy():
 
 def test_each_code_is_given_by_something():
     package = Path(wheelforge.__file__).parent
-    sources = [*package.glob("check/**/*.py"), *package.glob("environment/**/*.py")]
+    sources = list(package.glob("check/**/*.py"))
     text = "".join(path.read_text(encoding="utf-8") for path in sources)
     assert set(re.findall(r'Finding\(\s*"([\w-]+)"', text)) == set(get_args(Code))
 

@@ -13,17 +13,17 @@ import psutil
 import pytest
 from release_wheels import wheel_for, write_manifest
 
-from wheelforge.artifacts.folder import built_wheels_in
-from wheelforge.artifacts.manifest import manifest_path, read_manifest
-from wheelforge.builder.provision import Provision
-from wheelforge.builder.session import Observer, Options, open_session
-from wheelforge.builder.siblings import refuse_siblings_name
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.build.siblings import refuse_siblings_name
 from wheelforge.cli import main
 from wheelforge.matrix.farm import load_farm
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.support import process
 from wheelforge.support.errors import InputError
+from wheelforge.wheelhouse.folder import built_wheels_in
+from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
 
 BASE = "cuda: [12.6, 12.9]\npython: 3.12\nsm: [80]\n"
 FARM = Path("farm")

@@ -10,13 +10,13 @@ import pytest
 
 from wheelforge.cli import main
 from wheelforge.cli.commands import shell
-from wheelforge.toolchain.conda import host_platform
+from wheelforge.platform import build_platform
 
 
 @pytest.fixture(autouse=True)
 def engine_without_a_toolchain(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("matrix.yaml").write_text(f"cuda: 12.9\npython: 3.12\nsm: [80]\nplatform: {host_platform()}\n")
+    Path("matrix.yaml").write_text(f"cuda: 12.9\npython: 3.12\nsm: [80]\nplatform: {build_platform()}\n")
 
     def run(job, toolchain, task):
         task.hand_over(job, task.command(tmp_path), os.environ)

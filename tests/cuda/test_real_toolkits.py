@@ -39,7 +39,7 @@ def test_the_table_is_what_the_toolkit_lists(cuda, tmp_path):
 def test_the_gencode_variable_gives_exactly_the_cells_targets(tmp_path):
     planned = cell(cuda="12.9", sm="[90a, 100f, compute_100, 120, compute_120f]")
     (tmp_path / "k.cu").write_text(KERNEL)
-    nvcc("12.9", "--fatbin", *planned.variants[0].env["WHEELFORGE_GENCODE"].split(), "k.cu", cwd=tmp_path)
+    nvcc("12.9", "--fatbin", *planned.build_specs[0].env["WHEELFORGE_GENCODE"].split(), "k.cu", cwd=tmp_path)
     dump = output("12.9", "cuobjdump", "--dump-elf-symbols", "--dump-ptx", tmp_path / "k.fatbin")
     images = re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)", dump)
     found = sorted(f"{'sm' if kind == 'elf' else 'compute'}_{arch}" for kind, arch in images)

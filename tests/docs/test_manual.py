@@ -9,10 +9,10 @@ import pytest
 from matrices import plan
 from projects import ROOT
 
-from wheelforge.artifacts.manifest import Manifest
 from wheelforge.cli import main
 from wheelforge.cli.commands import build
 from wheelforge.toolchain.lock import CondaEntry, PypiEntry
+from wheelforge.wheelhouse.manifest import Manifest
 
 SOURCE = ROOT / "src" / "wheelforge"
 PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}

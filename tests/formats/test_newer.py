@@ -8,17 +8,17 @@ import matrices
 import pytest
 from release_wheels import wheel_for
 
-from wheelforge.artifacts.folder import built_wheels_in
-from wheelforge.artifacts.manifest import read_manifest
-from wheelforge.artifacts.publish import withdraw
-from wheelforge.artifacts.record import read_record, write_record
-from wheelforge.builder.profile.history import History, load_history, store_history
-from wheelforge.release.baseline import Baseline
-from wheelforge.release.index.state import parse_state
+from wheelforge.check.baseline import Baseline
+from wheelforge.compiler.profile.history import History, load_history, store_history
+from wheelforge.release.site.state import parse_state
 from wheelforge.support.errors import InputError
 from wheelforge.support.versioned import NewerFormatError
 from wheelforge.toolchain.lock import Lock
 from wheelforge.wheel.variants import read_properties
+from wheelforge.wheelhouse.folder import built_wheels_in
+from wheelforge.wheelhouse.manifest import read_manifest
+from wheelforge.wheelhouse.publish import withdraw
+from wheelforge.wheelhouse.record import read_record, write_record
 
 V1 = Path(__file__).with_name("v1")
 

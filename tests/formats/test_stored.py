@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from wheelforge.artifacts.manifest import read_manifest
-from wheelforge.artifacts.record import read_record
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.bundle import bundles_of
 from wheelforge.plan.digest import settings_digest
-from wheelforge.release.index.state import dump_state, parse_state
+from wheelforge.release.site.state import dump_state, parse_state
 from wheelforge.toolchain.lock import Lock
 from wheelforge.wheel.bundle.bundle_map import read_bundle_map
 from wheelforge.wheel.split.split_map import read_split_map
 from wheelforge.wheel.variants import read_properties
+from wheelforge.wheelhouse.manifest import read_manifest
+from wheelforge.wheelhouse.record import read_record
 
 V1 = Path(__file__).with_name("v1")
 

@@ -125,7 +125,7 @@ def test_a_stand_in_counts_only_where_it_is_declared():
 
 def test_a_declared_tag_passes_through_and_another_is_a_typo():
     only = cell(sm="[80, 86+ABC+ptx]", tags="abc", env='{A: "{sm_commas}"}')
-    env = only.variants[0].env
+    env = only.build_specs[0].env
     assert spelt(only.targets) == "sm_80 sm_86 compute_86"
     assert (env["A"], env["CUDAARCHS"]) == ("80,86+abc", "80-real;86-real;86-virtual")
     assert "Did you mean +abc?" in problem(sm="86+abd", tags="abc").hint
@@ -157,11 +157,11 @@ def test_a_module_is_gated_by_cuda_version():
         "compute_90",
         "sm_90 sm_100 compute_120",
     ]
-    assert [each.variants[0].env["WHEELFORGE_MODULE_GROUP_NORM"] for each in (off, old)] == ["0", "1"]
-    assert [each.variants[0].env.get("GROUP_NORM") for each in (off, new)] == [None, "90;100;120"]
-    assert [each.variants[0].cmake_defines for each in (off, new)] == [{"GROUP_NORM": "OFF"}, {}]
-    assert new.variants[0].env["WHEELFORGE_MODULE_GROUP_NORM_CUDAARCHS"] == "90-real;100-real;120-virtual"
-    assert new.variants[0].env["CUDAARCHS"] == "80-real"
+    assert [each.build_specs[0].env["WHEELFORGE_MODULE_GROUP_NORM"] for each in (off, old)] == ["0", "1"]
+    assert [each.build_specs[0].env.get("GROUP_NORM") for each in (off, new)] == [None, "90;100;120"]
+    assert [each.build_specs[0].cmake_defines for each in (off, new)] == [{"GROUP_NORM": "OFF"}, {}]
+    assert new.build_specs[0].env["WHEELFORGE_MODULE_GROUP_NORM_CUDAARCHS"] == "90-real;100-real;120-virtual"
+    assert new.build_specs[0].env["CUDAARCHS"] == "80-real"
 
 
 @pytest.mark.parametrize(
@@ -200,14 +200,14 @@ def test_overrides_add_merge_and_replace():
         overrides="{when: {platform: aarch64}, nvcc-flags: -Xptxas -v, cmake-defines: {B: 2}, timeout: 2h, "
         "imports: [], layout: split, check: {require: b, strict: yes}}",
     ).values()
-    assert (plain.variants[0].nvcc_flags, plain.timeout, plain.imports, plain.split) == (
+    assert (plain.build_specs[0].nvcc_flags, plain.timeout, plain.imports, plain.split) == (
         ("-O3",),
         3600,
         None,
         False,
     )
-    assert overridden.variants[0].nvcc_flags == ("-O3", "-Xptxas", "-v")
-    assert overridden.variants[0].cmake_defines == {"A": "1", "B": "2"}
+    assert overridden.build_specs[0].nvcc_flags == ("-O3", "-Xptxas", "-v")
+    assert overridden.build_specs[0].cmake_defines == {"A": "1", "B": "2"}
     assert (overridden.timeout, overridden.imports, overridden.split) == (7200, (), True)
     policy = overridden.policy
     assert (policy.require, policy.max_size, policy.strict) == (("a", "b"), 2**20, True)
@@ -232,9 +232,9 @@ def test_a_split_builds_each_group_that_the_cell_has():
         modules="{fp8: {kernels: k, supports: [89, 90]}}",
     ).values()
     groups = ["sm_86", "sm_89", "sm_80 sm_90 compute_90"]
-    assert [variant.env["WHEELFORGE_TARGETS"] for variant in old.variants] == groups
-    assert [spelt(variant.targets) for variant in new.variants] == [*groups, "sm_100a"]
-    assert [variant.env["WHEELFORGE_MODULE_FP8_TARGETS"] for variant in old.variants] == [
+    assert [variant.env["WHEELFORGE_TARGETS"] for variant in old.build_specs] == groups
+    assert [spelt(variant.targets) for variant in new.build_specs] == [*groups, "sm_100a"]
+    assert [variant.env["WHEELFORGE_MODULE_FP8_TARGETS"] for variant in old.build_specs] == [
         "",
         "sm_89",
         "sm_90",

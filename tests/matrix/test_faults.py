@@ -6,7 +6,7 @@ from matrices import cell, cells, matrix, problem, refusal, spelt
 
 def test_unquoted_numbers_keep_their_digits():
     only = cell(python="[3.10]", cuda="[13.0]", sm="[8.0]")
-    assert (only.python, str(only.cuda), spelt(only.targets)) == ("3.10", "13.0", "sm_80")
+    assert (only.python, only.cuda_version, spelt(only.targets)) == ("3.10", "13.0", "sm_80")
     assert only.id == "cu130-default-cp310"
 
 

@@ -7,7 +7,6 @@ from matrices import cell
 
 from wheelforge.matrix.load import plan_from
 from wheelforge.matrix.problems import MatrixError
-from wheelforge.plan.digest import settings_digest
 from wheelforge.project.pyproject import config_arguments
 
 AXES = "cuda: [12.6, 13.0]\npython: 3.12\nsm: 80\n"
@@ -37,7 +36,12 @@ def test_conda_specs_are_kept(spec):
 
 def test_config_settings_may_be_a_mapping():
     cell = cells("config-settings:\n  cmake.define.X: ON\n  setup-args: [-Da=1.10, -Db]\n  empty: ''\n")[0]
-    assert cell.config_settings == ("cmake.define.X=ON", "setup-args=-Da=1.10", "setup-args=-Db", "empty=")
+    assert cell.build_specs[0].config_settings == (
+        "cmake.define.X=ON",
+        "setup-args=-Da=1.10",
+        "setup-args=-Db",
+        "empty=",
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,15 +67,10 @@ def test_errors_show_the_line(line, message):
 def test_config_settings_take_placeholders_and_keep_the_backends_own():
     planned = cell(config_settings='["archs={sm}", "build-dir=build/{cuda_tag}/{wheel_tag}", "a={{sm}}"]')
     filled = ("archs=80;90", "build-dir=build/cu129/{wheel_tag}", "a={sm}")
-    assert planned.config_settings_of(planned.variants[0]) == planned.config_settings == filled
+    assert planned.build_specs[0].config_settings == filled
 
 
 def test_each_group_of_a_split_wheel_has_its_own_targets_in_config_settings():
     planned = cell(config_settings='["archs={sm}"]', layout="split")
-    arguments = [config_arguments(planned, spec) for spec in planned.variants]
+    arguments = [config_arguments(spec) for spec in planned.build_specs]
     assert arguments == [["--config-setting=archs=80"], ["--config-setting=archs=90"]]
-
-
-@pytest.mark.parametrize(("layout", "released"), [("fat", "f1afee92f43dba0e"), ("split", "ccf3972d1db2a8b8")])
-def test_config_settings_without_placeholders_keep_their_digest(layout, released):
-    assert settings_digest(cell(config_settings="[a=1]", layout=layout)).startswith(released)

@@ -167,4 +167,4 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES, max_size=3))
 def test_any_shape_gives_a_plan_or_a_matrix_error(keys):
     with contextlib.suppress(MatrixError):
-        assert all(each.targets and each.variants for each in plan(matrix(**keys)).cells)
+        assert all(each.targets and each.build_specs for each in plan(matrix(**keys)).cells)

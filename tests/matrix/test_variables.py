@@ -11,7 +11,7 @@ from wheelforge.cuda import Target, Toolkit, parse_targets, spelling
 
 
 def env_of(**keys):
-    return cell(**keys).variants[0].env
+    return cell(**keys).build_specs[0].env
 
 
 def test_one_list_is_spelt_for_each_build_system():

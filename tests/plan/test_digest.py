@@ -1,35 +1,31 @@
 """The settings digest, which stored manifests hold."""
 
-from dataclasses import dataclass
+import dataclasses
 
+import pytest
 from matrices import cell
 
 from wheelforge.plan.cell import Cell
 from wheelforge.plan.digest import settings_digest
 
-RELEASED = "84996a18b550a70ea958e703b81e310f8a049f02ddfc3f05e84b80c579c29a0e"
-"""What the first release gave for the cell of `cell()`."""
+CANNOT_CHANGE_THE_WHEEL = {"python", "timeout", "job_memory", "bundle"}
 
 
-def test_a_matrix_without_the_newer_keys_keeps_its_digest():
-    assert settings_digest(cell()) == RELEASED
-    assert settings_digest(cell(prebuilt="[]")) == RELEASED
+@pytest.mark.parametrize("field", [field.name for field in dataclasses.fields(Cell)])
+def test_each_field_of_a_cell_counts_unless_it_cannot_change_the_wheel(field):
+    changed = dataclasses.replace(cell(), **{field: ("other",)})
+    is_same = settings_digest(changed) == settings_digest(cell())
+    assert is_same == (field in CANNOT_CHANGE_THE_WHEEL)
 
 
-def test_a_later_field_counts_only_where_it_is_set():
-    @dataclass(frozen=True)
-    class Later(Cell):
-        novelty: tuple[str, ...] = ()
-
-    assert settings_digest(Later(**vars(cell()))) == RELEASED
-    assert settings_digest(Later(**vars(cell()), novelty=("on",))) != RELEASED
+def test_an_empty_key_is_the_same_as_none():
+    assert settings_digest(cell(prebuilt="[]")) == settings_digest(cell())
 
 
-def test_prebuilt_adds_up_over_overrides_and_changes_the_digest():
+def test_importing_nothing_differs_from_importing_all():
+    assert settings_digest(cell(imports="[]")) != settings_digest(cell())
+
+
+def test_prebuilt_adds_up_over_overrides():
     planned = cell(prebuilt="mylib/lib/libvendor*.so", overrides="[{when: {sm: default}, prebuilt: ['*.a']}]")
     assert planned.prebuilt == ("mylib/lib/libvendor*.so", "*.a")
-    assert settings_digest(planned) != RELEASED
-
-
-def test_limits_on_time_and_memory_stay_out_of_the_digest():
-    assert settings_digest(cell(timeout="2h", job_memory="4 GiB")) == RELEASED

@@ -116,7 +116,7 @@ def test_a_cmake_default_is_overridden_and_a_download_allowed(init):
     cmake = "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\n  set(CMAKE_CUDA_ARCHITECTURES native)\nendif()\n"
     result, notes, plan = init({"CMakeLists.txt": cmake + "FetchContent_Declare(a GIT_REPOSITORY b)\n"})
     assert notes == [("default-targets", "CMakeLists.txt", 2), ("download", "CMakeLists.txt", 4)]
-    variant = plan.cells[0].variants[0]
+    variant = plan.cells[0].build_specs[0]
     assert variant.cmake_defines == {"CMAKE_CUDA_ARCHITECTURES": variant.env["CUDAARCHS"]}
     assert plan.cells[0].network
     assert "scikit-build-core" in result["warnings"][0]
@@ -125,13 +125,13 @@ def test_a_cmake_default_is_overridden_and_a_download_allowed(init):
 def test_a_torch_project(init):
     result, notes, plan = init({"setup.py": TORCH_SETUP})
     (cell,) = plan.cells
-    assert (result["build_system"], cell.torch, str(cell.cuda)) == ("setuptools", "2.11", "13.0")
+    assert (result["build_system"], cell.torch, cell.cuda_version) == ("setuptools", "2.11", "13.0")
     assert [(code, line) for code, _, line in notes] == [
         ("prebuilt-wheel", 4),
         ("fixed-targets", 6),
         ("fixed-targets", 8),
     ]
-    env = cell.variants[0].env
+    env = cell.build_specs[0].env
     assert (env["DEMO_FORCE_BUILD"], env["FLASH_ATTN_CUDA_ARCHS"]) == ("TRUE", "80;90")
     assert cell.build_requires == ("numpy",)
 
@@ -157,12 +157,12 @@ def test_torch_follows_the_project_where_the_index_has_that_release(init, place,
         "requirements.txt": f"torch{pin}  # why\r\n",
     }
     (cell,) = init({"setup.py": TORCH + "open('requirements.txt')", place: texts[place]})[2].cells
-    assert (cell.torch, str(cell.cuda), cell.build_overrides) == (torch, cuda, overrides)
+    assert (cell.torch, cell.cuda_version, cell.build_overrides) == (torch, cuda, overrides)
 
 
 def test_torch_is_one_that_has_the_projects_python(init):
     (cell,) = init({"setup.py": TORCH + "setup(python_requires='<3.10')"})[2].cells
-    assert (cell.torch, cell.python, str(cell.cuda)) == ("2.8", "3.9", "12.8")
+    assert (cell.torch, cell.python, cell.cuda_version) == ("2.8", "3.9", "12.8")
 
 
 @pytest.mark.parametrize(
@@ -186,14 +186,14 @@ def test_torch_is_one_that_has_the_projects_python(init):
 )
 def test_a_variable_is_set_in_the_projects_own_words(init, code, env):
     (cell,) = init({"setup.py": TORCH + code})[2].cells
-    assert {name: value for name, value in cell.variants[0].env.items() if name.startswith("M_")} == env
+    assert {name: value for name, value in cell.build_specs[0].env.items() if name.startswith("M_")} == env
 
 
 def test_flags_of_setup_py_that_turn_cuda_on_are_passed(init):
     flags = ("--cpp_ext", "--cuda_ext", "--no-cuda", "--xentropy")
     code = "".join(f"if {flag!r} in sys.argv: sys.argv.remove({flag!r})\n" for flag in flags)
     (cell,) = init({"setup.py": TORCH + code + "print('--with-cuda' in sys.argv)"})[2].cells
-    assert cell.config_settings == ("--build-option=--cpp_ext", "--build-option=--cuda_ext")
+    assert cell.build_specs[0].config_settings == ("--build-option=--cpp_ext", "--build-option=--cuda_ext")
 
 
 def test_meson_options_that_turn_cuda_on_are_set(init):
@@ -205,7 +205,10 @@ def test_meson_options_that_turn_cuda_on_are_set(init):
     """
     pyproject = SCIKIT.replace("scikit_build_core.build", "mesonpy")
     cell = init({"pyproject.toml": pyproject, "meson.options": options})[2].cells[0]
-    assert cell.config_settings == ("setup-args=-Duse-cuda=true", "setup-args=-Dcuda_kernels=enabled")
+    assert cell.build_specs[0].config_settings == (
+        "setup-args=-Duse-cuda=true",
+        "setup-args=-Dcuda_kernels=enabled",
+    )
 
 
 def test_a_wrapper_gets_the_options_of_the_library_that_it_adds(init):
@@ -222,7 +225,7 @@ def test_a_wrapper_gets_the_options_of_the_library_that_it_adds(init):
         "vendor/unused/CMakeLists.txt": 'option(UNUSED_CUDA "" OFF)',
     }
     result, _, plan = init(files, kernel=False)
-    assert plan.cells[0].variants[0].cmake_defines == {"LIB_CUDA": "ON", "LIB_NATIVE": "OFF"}
+    assert plan.cells[0].build_specs[0].cmake_defines == {"LIB_CUDA": "ON", "LIB_NATIVE": "OFF"}
     assert (plan.cells[0].libraries, result["warnings"]) == (("cublas",), [])
 
 

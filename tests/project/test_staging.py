@@ -12,7 +12,7 @@ import pytest
 from projects import MATRIX, Project, commit_all, git, tiny_project
 
 import wheelforge
-from wheelforge.builder.session import Observer, Options, open_session
+from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import copy_source, read_source
 
@@ -151,7 +151,7 @@ def test_every_file_of_wheelforge_is_in_the_context(tmp_path, editable):
     dockerfile = tmp_path / "docker/Dockerfile" if editable else package / "toolchain/Dockerfile"
     dockerfile.parent.mkdir(exist_ok=True)
     dockerfile.write_text("FROM scratch\n")
-    code = "from wheelforge.builder.session import _own_code; print(_own_code())"
+    code = "from wheelforge.build.session import _own_code; print(_own_code())"
     runner = Project(package.parent, tmp_path / "cache", program=(sys.executable, "-c", code))
     seen = {runner.run().passed().out}
     for path in (package / "plan/cell.py", dockerfile):

@@ -12,19 +12,19 @@ import yaml
 from bundle_wheels import OUT, PYTHON, TWO_CUDAS, TWO_TORCHES, UNMERGED, Project
 from release_wheels import serving
 
-from wheelforge.artifacts.manifest import manifest_path
 from wheelforge.check.bundle.installed import loadable
 from wheelforge.check.expectations import Expectations
 from wheelforge.check.files import read_contents
 from wheelforge.check.judge import judge
-from wheelforge.ci.jobs import plan_jobs
 from wheelforge.cli import main
 from wheelforge.cuda import Gpu, driver, parse_targets
 from wheelforge.matrix.farm import load_farm
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.release.workflow.jobs import plan_jobs
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.bundle.bundle_map import Build
 from wheelforge.wheel.bundle.merge import CellWheel, merge
+from wheelforge.wheelhouse.manifest import manifest_path
 
 CUDA = f"{TWO_CUDAS}bundle: [cuda]\n"
 NO_VOLTA = "cuda: [12.6, 13.0]\nsm: [80, 90]\nbundle: [cuda]\n"
@@ -57,7 +57,7 @@ def unchecked_bundle(project, **code_by_build):
     wheels = []
     for cell in project.plan.cells:
         path = project.leave_wheel(cell, **code_by_build.get(cell.build_name, {}))
-        build = Build(cell.build_name, cell.cuda, cell.torch, cell.targets)
+        build = Build(cell.build_name, cell.toolkit, cell.torch, cell.targets)
         wheels.append(CellWheel(path, cell.local_label, build))
     return pack(merge(wheels, Path("scratch")), Path(), epoch=0)
 
@@ -272,7 +272,7 @@ def test_against_its_matrix_a_bundle_must_hold_every_build(project):
 
 def test_a_map_that_claims_a_target_without_code_fails(project):
     cell = project.plan.cells[1]
-    build = Build(cell.build_name, cell.cuda, None, parse_targets("80 90 100"))
+    build = Build(cell.build_name, cell.toolkit, None, parse_targets("80 90 100"))
     tree = merge([CellWheel(project.leave_wheel(cell), cell.local_label, build)], Path("scratch"))
     assert checked(project, pack(tree, Path(), epoch=0), "--gpu", "H100")[1] == ["bundle-map"]
 

@@ -16,7 +16,7 @@ from release_wheels import serving, wheel_for
 
 from wheelforge.cli import main
 from wheelforge.matrix.load import plan_from
-from wheelforge.release.index import site as writer
+from wheelforge.release.site import site as writer
 
 pytestmark = pytest.mark.toolchain
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from wheelforge.artifacts.folder import find_wheels
-from wheelforge.artifacts.released import STATE_FILE
+from wheelforge.wheelhouse.folder import find_wheels
+from wheelforge.wheelhouse.released import STATE_FILE
 
 
 def test_the_list_of_earlier_releases_is_read_once(tmp_path, monkeypatch):

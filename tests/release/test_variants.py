@@ -9,12 +9,12 @@ import uv
 from bundle_wheels import OUT, TWO_CUDAS, TWO_TORCHES, Project
 from release_wheels import make_wheel
 
-from wheelforge.artifacts.manifest import manifest_path
-from wheelforge.artifacts.variant import make_variant
 from wheelforge.check.expectations import expectations_for
 from wheelforge.support.errors import CheckError
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.variants import read_properties
+from wheelforge.wheelhouse.manifest import manifest_path
+from wheelforge.wheelhouse.variant import make_variant
 
 
 @pytest.fixture

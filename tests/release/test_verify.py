@@ -7,9 +7,6 @@ from pathlib import Path
 import pytest
 from release_wheels import fatbin, serving, wheel_for
 
-from wheelforge.artifacts import host_inputs
-from wheelforge.artifacts.manifest import manifest_path, read_manifest
-from wheelforge.artifacts.record import Record, record_path, write_record
 from wheelforge.cli import main
 from wheelforge.cuda import Gpu
 from wheelforge.matrix.load import load_plan
@@ -18,6 +15,9 @@ from wheelforge.release.verify import destinations
 from wheelforge.support.digest import file_digest
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheel.tags import installs_in
+from wheelforge.wheelhouse import host_inputs
+from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
+from wheelforge.wheelhouse.record import Record, record_path, write_record
 
 pytestmark = pytest.mark.toolchain
 

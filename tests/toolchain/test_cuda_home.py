@@ -5,6 +5,7 @@ import json
 import pytest
 
 from wheelforge.cuda import Toolkit
+from wheelforge.platform import Platform
 from wheelforge.support import process
 from wheelforge.toolchain.cuda_home import CondaCompilers, ensure_cuda_home
 from wheelforge.toolchain.extras import nearest_releases
@@ -30,7 +31,9 @@ def test_a_build_sees_every_library_that_the_matrix_names_and_no_other(tmp_path,
     (prefix / "lib/gcc/x/14/specs").write_text("*link_command:\nld\n")
     (tmp_path / "launcher").mkdir()
 
-    home = ensure_cuda_home(CondaCompilers(prefix, prefix, prefix), prefix, prefix, tmp_path / "launcher", [])
+    home = ensure_cuda_home(
+        CondaCompilers(prefix, prefix, prefix), Platform.X86_64, prefix, prefix, tmp_path / "launcher", []
+    )
 
     assert {path.name for path in home.glob("include/*")} == {"cuda_runtime.h", "cudnn.h", "cutensor.h"}
     assert {path.name for path in home.glob("lib64/*.so*")} == {

@@ -10,7 +10,7 @@ import pytest
 from matrices import plan
 from wheel_trees import make_tree
 
-from wheelforge.builder.finish import finish
+from wheelforge.build.finish import finish
 from wheelforge.cuda.libraries import LIBRARIES, matches
 from wheelforge.support.errors import InputError
 from wheelforge.toolchain import libraries

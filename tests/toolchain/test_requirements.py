@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 from servers import SILENCE, serve, write_wheel
 
-from wheelforge.builder import provision
-from wheelforge.builder.provision import Provision, torch_index
-from wheelforge.builder.session import Observer, Options, open_session
-from wheelforge.inputs.fetch import resolve_inputs
+from wheelforge.build import provision
+from wheelforge.build.provision import Provision, torch_index
+from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.matrix.load import load_plan
 from wheelforge.support.errors import BuildError, InputError, UnavailableError
 from wheelforge.toolchain import conda, pypi

@@ -54,12 +54,12 @@ def _has_label(name: WheelName, cell: Cell) -> bool:
     variant = cell.release_label.variant
     if name.variant and variant:
         return name.variant == variant and (name.version.local or "").endswith(cell.local_label)
-    return fits_build(name, cell.cuda, cell.local_label)
+    return fits_build(name, cell.toolkit, cell.local_label)
 
 
 def _by_toolkit(inventory: Inventory, cells: list[Cell]) -> list[Cell]:
     """The cells whose toolkit compiled the file; failing that, those whose runtime it links."""
-    if len({cell.cuda for cell in cells}) <= 1:
+    if len({cell.toolkit for cell in cells}) <= 1:
         return cells
     bundled = bundled_libraries(inventory)
     own_binaries = []
@@ -70,9 +70,9 @@ def _by_toolkit(inventory: Inventory, cells: list[Cell]) -> list[Cell]:
             if major := runtime_major(binary):
                 runtimes.add(major)
     if compilers := compilers_of(own_binaries):
-        return [cell for cell in cells if cell.cuda in compilers]
+        return [cell for cell in cells if cell.toolkit in compilers]
     if runtimes:
-        return [cell for cell in cells if cell.cuda.major in runtimes]
+        return [cell for cell in cells if cell.toolkit and cell.toolkit.major in runtimes]
     return cells
 
 

@@ -1,7 +1,7 @@
 """What is expected of a file: its targets, GPUs, modules and policy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from wheelforge.cuda import Gpu, Target, Toolkit
@@ -44,14 +44,14 @@ def expectations_for_bundle(bundle: "Bundle") -> Expectations:
 
 
 def expectations_for(cell: Cell) -> Expectations:
-    if not cell.policy.kernels:
-        return Expectations(policy=cell.policy, cuda=cell.cuda, cell=cell.id)
+    if cell.cuda is None or not cell.policy.kernels:
+        return Expectations(policy=replace(cell.policy, kernels=False), cuda=cell.toolkit, cell=cell.id)
     return Expectations(
         targets=cell.targets,
         gpus=cell.gpus,
         modules=cell.modules,
         policy=cell.policy,
         stand_ins=cell.stand_ins,
-        cuda=cell.cuda,
+        cuda=cell.toolkit,
         cell=cell.id,
     )

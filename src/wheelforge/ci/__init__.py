@@ -1,1 +1,1 @@
-"""nox sessions, the GitHub workflow and its job matrix."""
+"""The nox sessions that a project's noxfile imports."""

@@ -35,7 +35,7 @@ def _add_session(matrix: Path, chosen: MatrixCell) -> None:
 
     cell = chosen.cell
     build.__doc__ = f"Build and check the wheel for {' '.join(map(str, cell.targets))}."
-    tags = ["build", cell.cuda.tag, cell.sm_set, cell.python_tag, cell.platform]
+    tags = ["build", cell.cuda_tag, cell.sm_set, cell.python_tag, cell.platform]
     if cell.torch:
         tags.append(f"torch{cell.torch}")
     if chosen.plan.farm:

@@ -9,7 +9,7 @@ from typing import get_args
 
 from wheelforge.check.files import Reader
 from wheelforge.cuda import Toolkit
-from wheelforge.inputs.wanted import WantedWheels
+from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.support.errors import InputError
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from wheelforge.plan.cell import Cell
 from wheelforge.plan.digest import settings_digest
+from wheelforge.platform import Platform
 from wheelforge.support.digest import digest
 
 
@@ -43,10 +44,10 @@ def bundle_with(cell: Cell, cells: Iterable[Cell]) -> Bundle:
 def bundle_id(cell: Cell) -> str:
     words = ["bundle"]
     if "cuda" not in cell.bundle:
-        words.append(cell.cuda.tag)
+        words.append(cell.cuda_tag)
     words += [cell.sm_set, cell.python_tag]
     if cell.torch and "torch" not in cell.bundle:
         words.append(f"torch{cell.torch}")
-    if cell.platform != "x86_64":
+    if cell.platform is not Platform.X86_64:
         words.append(cell.platform)
     return "-".join(words)

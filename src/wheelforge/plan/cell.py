@@ -10,6 +10,7 @@ from packaging.version import Version
 from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.plan.python import PythonVersion
 from wheelforge.plan.source import Source
+from wheelforge.platform import Platform
 
 
 def normal_label(label: str) -> str:
@@ -95,28 +96,38 @@ class BuildSpec:
     cmake_defines: Mapping[str, str] = field(default_factory=dict)
     nvcc_flags: tuple[str, ...] = ()
     config_settings: tuple[str, ...] = ()
-    """In place of the cell's, where placeholders give this group others. See `Cell.config_settings_of`."""
+    """For the build backend, each as `KEY=VALUE`, with placeholders filled in."""
+
+
+@dataclass(frozen=True)
+class CellCuda:
+    """A cell's CUDA: the toolkit, what it compiles for, and the GPUs that the wheel must run on."""
+
+    toolkit: Toolkit
+    sm_set: str = "default"
+    targets: tuple[Target, ...] = ()
+    gpus: tuple[PromisedGpu, ...] = ()
+    stand_ins: Mapping[Gpu, Target] = field(default_factory=dict)
+    split: bool = False
+    """Whether each group of targets is built on its own, for a split wheel."""
 
 
 @dataclass(frozen=True)
 class Cell:
     """One CUDA version × SM set × Python (× torch × CPU platform), which gives one wheel.
 
-    Manifests store a digest of the field names and values, here and in the classes above: rename none.
+    A field that can change the wheel or its test also belongs in `settings_digest`.
     """
 
-    cuda: Toolkit
+    cuda: CellCuda | None
+    """None for a cell that is built without a toolkit, and has no kernels."""
     python: str
-    """Text, such as `3.14t`, since stored digests cover it. `python_version` has its parts."""
-    sm_set: str
-    targets: tuple[Target, ...]
-    gpus: tuple[PromisedGpu, ...]
-    variants: tuple[BuildSpec, ...]
+    """Text, such as `3.14t`. `python_version` has its parts."""
+    build_specs: tuple[BuildSpec, ...]
     """One for the fat layout; one for each group of the split layout."""
     torch: str | None = None
-    platform: str = "x86_64"
-    split: bool = False
-    stand_ins: Mapping[Gpu, Target] = field(default_factory=dict)
+    platform: Platform = Platform.X86_64
+    """Where the wheel will run."""
     modules: tuple[Module, ...] = ()
     policy: Policy = Policy()
     label: LabelKind = "local"
@@ -146,13 +157,42 @@ class Cell:
     """conda-forge packages for the build, as match specs such as `eigen <5`. The name is in lower case."""
     build_overrides: tuple[str, ...] = ()
     """Requirements that replace the project's build requirements. No two have the same name and marker."""
-    config_settings: tuple[str, ...] = ()
-    """For the build backend, each as `KEY=VALUE`, with placeholders filled in."""
     bundle: tuple[str, ...] = ()
     """The axes along which cells are merged into one wheel: `cuda`, `torch` or both."""
 
-    def config_settings_of(self, spec: BuildSpec) -> tuple[str, ...]:
-        return spec.config_settings or self.config_settings
+    @property
+    def toolkit(self) -> Toolkit | None:
+        return self.cuda.toolkit if self.cuda else None
+
+    @property
+    def cuda_version(self) -> str:
+        """`12.9`, or `cpu`."""
+        return str(self.cuda.toolkit) if self.cuda else "cpu"
+
+    @property
+    def cuda_tag(self) -> str:
+        """`cu129`, or `cpu`."""
+        return self.cuda.toolkit.tag if self.cuda else "cpu"
+
+    @property
+    def sm_set(self) -> str:
+        return self.cuda.sm_set if self.cuda else "default"
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.cuda.targets if self.cuda else ()
+
+    @property
+    def gpus(self) -> tuple[PromisedGpu, ...]:
+        return self.cuda.gpus if self.cuda else ()
+
+    @property
+    def stand_ins(self) -> Mapping[Gpu, Target]:
+        return self.cuda.stand_ins if self.cuda else {}
+
+    @property
+    def split(self) -> bool:
+        return self.cuda is not None and self.cuda.split
 
     @property
     def python_version(self) -> PythonVersion:
@@ -165,23 +205,23 @@ class Cell:
 
     @property
     def id(self) -> str:
-        return f"{self.cuda.tag}-{self.sm_set}-{self.python_tag}{self._id_suffix}"
+        return f"{self.cuda_tag}-{self.sm_set}-{self.python_tag}{self._id_suffix}"
 
     @property
     def family(self) -> str:
         """Shared by the cells that differ only in Python, and so have the same device code."""
-        return f"{self.cuda.tag}-{self.sm_set}{self._id_suffix}"
+        return f"{self.cuda_tag}-{self.sm_set}{self._id_suffix}"
 
     @property
     def _id_suffix(self) -> str:
         torch = f"-torch{self.torch}" if self.torch else ""
-        platform = "" if self.platform == "x86_64" else f"-{self.platform}"
+        platform = "" if self.platform is Platform.X86_64 else f"-{self.platform}"
         return torch + platform
 
     @property
     def build_name(self) -> str:
         """What a bundle calls this cell's build: `cu126` or `cu130-torch2.11`."""
-        return f"{self.cuda.tag}-torch{self.torch}" if self.torch else self.cuda.tag
+        return f"{self.cuda_tag}-torch{self.torch}" if self.torch else self.cuda_tag
 
     @property
     def local_label(self) -> str:
@@ -199,7 +239,7 @@ class Cell:
         return self._label(self.label, self.bundle)
 
     def _label(self, kind: str, bundled: tuple[str, ...]) -> WheelLabel:
-        cuda = [] if "cuda" in bundled else [self.cuda.tag]
+        cuda = [] if "cuda" in bundled else [self.cuda_tag]
         torch = [f"torch{self.torch}"] if self.torch and "torch" not in bundled else []
         sm_set = [] if self.sm_set == "default" else [self.sm_set]
         if kind == "local":
@@ -207,7 +247,7 @@ class Cell:
         if kind == "variant":  # Installers know no property for torch.
             return WheelLabel(local=_joined(torch), variant=_joined([*cuda, *sm_set]))
         if kind == "name" and cuda:
-            return WheelLabel(name_suffix=f"-cu{self.cuda.major}")
+            return WheelLabel(name_suffix=f"-cu{self.toolkit.major}" if self.toolkit else "-cpu")
         return WheelLabel()
 
 

@@ -1,4 +1,4 @@
-"""A fingerprint of what the matrix says of a cell."""
+"""The hash of what the matrix says of a cell. Manifests store it: a change makes users' wheels stale."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,39 +8,45 @@ from wheelforge.support.digest import digest
 
 
 def settings_digest(cell: Cell) -> str:
-    """The same for cells that differ only in Python, on every machine and in every folder.
+    """Hash the settings that shape a cell's wheel, or that the wheel has been tested against.
 
-    The limits on a build's time and memory are left out, since they cannot change the wheel.
+    Python is left out, since one abi3 wheel serves several. So are the limits on time and memory.
     """
-    return _digest_with_limits(dataclasses.replace(cell, timeout=None, job_memory=None))
+    settings = {
+        "cuda": cell.cuda,
+        "torch": cell.torch,
+        "torch-index": cell.torch_index,
+        "platform": cell.platform,
+        "builds": cell.build_specs,
+        "modules": cell.modules,
+        "check": cell.policy,
+        # Until it is merged, a bundled cell's wheel is the same as one with a local label.
+        "label": "local" if cell.bundle else cell.label,
+        "libraries": cell.libraries,
+        "packages": cell.packages,
+        "image": cell.image,
+        "image-cuda": cell.image_cuda,
+        "network": cell.network,
+        "pass-env": cell.pass_env,
+        "build-requires": cell.build_requires,
+        "build-overrides": cell.build_overrides,
+        "force-targets": cell.force_targets,
+        "prebuilt": cell.prebuilt,
+        "may-fail": cell.may_fail,
+        "imports": "all" if cell.imports is None else cell.imports,
+        "test": cell.test,
+        "test-requires": cell.test_requires,
+    }
+    # Only what is set counts, so that a new matrix key leaves stored manifests valid.
+    return digest({key: _values(value) for key, value in settings.items() if value})
 
 
-def has_settings(cell: Cell, stored: str) -> bool:
-    """Whether a manifest's digest matches this cell. Those of the first release cover the limits too."""
-    return stored in (settings_digest(cell), _digest_with_limits(cell))
-
-
-def _digest_with_limits(cell: Cell) -> str:
-    if cell.bundle:  # Until it is merged, its wheel is the same as without a bundle.
-        cell = dataclasses.replace(cell, bundle=(), label="local")
-    return digest(_as_json(dataclasses.replace(cell, python="")))
-
-
-def _as_json(value: object) -> object:
+def _values(value: object) -> object:
+    """Turn a value into JSON data. A dataclass becomes a list, so that its fields can be renamed."""
     if dataclasses.is_dataclass(value):
-        # Without defaults, so that a key added in a later release leaves stored manifests valid.
-        fields = {}
-        for field in dataclasses.fields(value):
-            item = getattr(value, field.name)
-            if item != _default(field):
-                fields[field.name] = _as_json(item)
-        return fields
+        return [_values(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
+        return {str(key): _values(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_as_json(item) for item in value]
+        return [_values(item) for item in value]
     return value
-
-
-def _default(field: "dataclasses.Field[object]") -> object:
-    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

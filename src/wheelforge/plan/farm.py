@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wheelforge.cuda import Target
 from wheelforge.plan.cell import Cell, Plan
+from wheelforge.platform import Platform
 from wheelforge.support.errors import WheelforgeError
 
 
@@ -30,7 +31,7 @@ class MatrixCell:
         return qualified(self.plan, self.cell.family)
 
     @property
-    def platform(self) -> str:
+    def platform(self) -> Platform:
         return self.cell.platform
 
     @property

@@ -128,9 +128,9 @@ def evaluate_environment(
         raise InputError(f"cibuildwheel's `environment` cannot be evaluated: {error}") from None
 
 
-def config_arguments(cell: Cell, spec: BuildSpec) -> list[str]:
+def config_arguments(spec: BuildSpec) -> list[str]:
     """The arguments for `python -m build` that pass on the matrix's `config-settings`."""
-    return [f"--config-setting={setting}" for setting in cell.config_settings_of(spec)]
+    return [f"--config-setting={setting}" for setting in spec.config_settings]
 
 
 def fill_argument(argument: str, **places: Path) -> str:

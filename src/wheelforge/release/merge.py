@@ -6,17 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelforge.artifacts.bundle import (
-    Merge,
-    make_bundle,
-    possible_merges,
-    publish_bundle,
-    remove_if_empty,
-)
-from wheelforge.artifacts.folder import BuiltWheel, FoundWheel
-from wheelforge.artifacts.manifest import manifest_path
-from wheelforge.builder.bundles import cells_to_test, run_bundle_tests
-from wheelforge.builder.session import Observer, Options, open_session
+from wheelforge.build.bundles import cells_to_test, run_bundle_tests
+from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.plan.bundle import Bundle, bundles_of
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import Farm, qualified
@@ -25,6 +16,15 @@ from wheelforge.release.verify.stale import why_stale
 from wheelforge.support.errors import CheckError, WheelforgeError
 from wheelforge.support.folders import cache_folder
 from wheelforge.toolchain.lock import Lock, lock_path
+from wheelforge.wheelhouse.bundle import (
+    Merge,
+    make_bundle,
+    possible_merges,
+    publish_bundle,
+    remove_if_empty,
+)
+from wheelforge.wheelhouse.folder import BuiltWheel, FoundWheel
+from wheelforge.wheelhouse.manifest import manifest_path
 
 
 @dataclass(frozen=True)

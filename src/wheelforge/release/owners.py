@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from wheelforge.artifacts.folder import FoundWheel, find_wheels
-from wheelforge.artifacts.manifest import Manifest
 from wheelforge.plan.cell import Plan
-from wheelforge.plan.digest import has_settings
+from wheelforge.plan.digest import settings_digest
 from wheelforge.plan.farm import Farm
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.support.errors import WheelforgeError
+from wheelforge.wheelhouse.folder import FoundWheel, find_wheels
+from wheelforge.wheelhouse.manifest import Manifest
 
 
 class WheelsByMatrix:
@@ -52,7 +52,7 @@ class WheelsByMatrix:
 
     def _has_inputs_of(self, manifest: Manifest, plan: Plan) -> bool:
         if not any(
-            cell.id in manifest.cells and has_settings(cell, manifest.settings) for cell in plan.cells
+            cell.id in manifest.cells and settings_digest(cell) == manifest.settings for cell in plan.cells
         ):
             return False
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wheelforge.builder.pipeline import CellResult
+from wheelforge.build.pipeline import CellResult
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm, qualified
 from wheelforge.report import data, terminal

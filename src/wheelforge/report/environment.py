@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from wheelforge.check.baseline import REMARK
+from wheelforge.check.environment.result import EnvironmentResult
 from wheelforge.check.result import FileResult, Finding, SpecializedCode
 from wheelforge.cuda import Gpu
-from wheelforge.environment.result import EnvironmentResult
-from wheelforge.release.baseline import REMARK
 from wheelforge.report import data, html, markdown, tables, terminal
 from wheelforge.support.text import count, listed, printable
 

@@ -57,7 +57,7 @@ def _table(chosen: Sequence[tuple[Plan, Sequence[Cell]]]) -> Table:
             (
                 plan.name,
                 str(len(cells)),
-                _distinct(cell.cuda for cell in cells),
+                _distinct(cell.cuda_version for cell in cells),
                 _distinct(cell.torch for cell in cells if cell.torch),
                 _distinct(cell.python for cell in cells),
                 _distinct(cell.platform for cell in cells),

@@ -34,7 +34,7 @@ def _cell_json(cell: Cell) -> dict[str, Any]:
         modules[module.name] = {"targets": list(map(str, module.targets)), "off": module.off}
     return {
         "id": cell.id,
-        "cuda": str(cell.cuda),
+        "cuda": cell.cuda_version,
         "python": cell.python,
         "torch": cell.torch,
         "platform": cell.platform,
@@ -43,7 +43,7 @@ def _cell_json(cell: Cell) -> dict[str, Any]:
         "gpus": _gpus_json(cell),
         "modules": modules,
         "layout": "split" if cell.split else "fat",
-        "builds": list(map(_build_json, cell.variants)),
+        "builds": list(map(_build_json, cell.build_specs)),
     }
 
 
@@ -60,7 +60,7 @@ def _loaded_targets(cell: Cell) -> dict[Gpu, Target]:
     """What each GPU would load. No Tegra GPU sits beside an x86_64 CPU, so those show only if promised."""
     gpus = {promise.gpu for promise in cell.gpus}
     for gpu in KNOWN_GPUS:
-        if cell.platform == "aarch64" or not gpu.is_tegra:
+        if cell.platform.has_tegra_gpus or not gpu.is_tegra:
             gpus.add(gpu)
     loaded = {}
     for gpu in sorted(gpus):
@@ -110,14 +110,14 @@ def _total(selected: int, planned: int) -> str:
 def _details(cell: Cell) -> Iterator[str]:
     yield from _row("targets", names(cell.targets))
     if cell.split:
-        yield from _row("groups", " | ".join(names(spec.targets) for spec in cell.variants))
+        yield from _row("groups", " | ".join(names(spec.targets) for spec in cell.build_specs))
     yield from _row("variant", cell.release_label.variant)
     for module in cell.modules:
         built_for = f"off, {module.off}" if module.off else names(module.targets)
         yield from _row("module", f"{module.name}: {built_for}")
     nvcc_flags = []
     cmake_arguments = []
-    for spec in cell.variants:
+    for spec in cell.build_specs:
         nvcc_flags.append(" ".join(spec.nvcc_flags))
         cmake_arguments.append(_cmake_arguments(spec))
     yield from _row("nvcc", _alternatives(nvcc_flags))

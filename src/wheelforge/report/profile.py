@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from wheelforge.builder.journal import Step
-from wheelforge.builder.pipeline import Profile
-from wheelforge.builder.profile.totals import Total, by_file, by_step, by_target
+from wheelforge.build.pipeline import Profile
+from wheelforge.compiler.journal import Step
+from wheelforge.compiler.profile.totals import Total, by_file, by_step, by_target
 from wheelforge.report import terminal
 from wheelforge.report.tables import Table
 from wheelforge.support.text import count, format_size

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from textwrap import indent
 
-from wheelforge.artifacts.record import Record
 from wheelforge.release.verify.gate import Verification
 from wheelforge.release.verify.problem import Problem
 from wheelforge.report import markdown, terminal
 from wheelforge.report.farm import failures_field, matrix_field
 from wheelforge.report.tables import Table
 from wheelforge.support.text import count, printable
+from wheelforge.wheelhouse.record import Record
 
 Records = Mapping[str, Sequence[Record]]
 

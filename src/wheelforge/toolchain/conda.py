@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import json
 import os
-import platform
 import re
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 import rattler
 from rattler import exceptions
 
+from wheelforge.platform import Platform, build_platform
 from wheelforge.support import waiting
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import UnavailableError
@@ -29,7 +29,6 @@ Pins = Mapping[str, str]
 Report = Callable[[str, int, int], None]
 """Told what is going on, and how many of how many steps are done."""
 
-_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 _DEAD_END = re.compile("no candidates|conflicts with|cannot be installed", re.IGNORECASE)
 _FETCH_ERRORS = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError, OSError)
 
@@ -49,24 +48,12 @@ def versions(pins: Pins) -> dict[str, str]:
     return found
 
 
-def host_platform() -> str:
-    return platform.machine()
-
-
-def conda_subdir(cpu: str) -> str:
-    if cpu not in _SUBDIRS or platform.system() != "Linux":
-        raise UnavailableError(
-            f"toolchains run on Linux on x86_64 or aarch64, not on {platform.system()} {cpu}"
-        )
-    return _SUBDIRS[cpu]
-
-
 def channel() -> str:
     """conda-forge, or the mirror that the user names."""
     return rattler.Channel(os.environ.get("WHEELFORGE_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
 
 
-def solve(specs: Sequence[str], cpu: str) -> dict[str, str]:
+def solve(specs: Sequence[str], platform: Platform) -> dict[str, str]:
     """The newest packages that meet the specs and run on glibc 2.28."""
     virtual = []
     for name, version in {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}.items():
@@ -74,7 +61,7 @@ def solve(specs: Sequence[str], cpu: str) -> dict[str, str]:
         virtual.append(
             rattler.GenericVirtualPackage(package, rattler.Version(version), rattler.BuildString("0"))
         )
-    subdirs = [conda_subdir(cpu), "noarch"]
+    subdirs = [platform.conda_subdir, "noarch"]
     try:
         solving = rattler.solve(
             [_package_list(subdirs)],
@@ -86,16 +73,16 @@ def solve(specs: Sequence[str], cpu: str) -> dict[str, str]:
         records = _wait(solving)
     except exceptions.SolverError as error:
         raise UnavailableError(
-            f"conda-forge has no {' + '.join(specs)} for {cpu}:\n{_summarise(str(error))}"
+            f"conda-forge has no {' + '.join(specs)} for {platform}:\n{_summarise(str(error))}"
         ) from None
     except _FETCH_ERRORS as error:
         raise _unreadable_list(error) from None
     return _pins(sorted(records, key=lambda record: record.file_name))
 
 
-def offered(specs: Sequence[str], cpu: str) -> dict[str, str]:
+def offered(specs: Sequence[str], platform: Platform) -> dict[str, str]:
     """Every package file that meets one of the specs, the oldest release first."""
-    subdirs = [conda_subdir(cpu), "noarch"]
+    subdirs = [platform.conda_subdir, "noarch"]
     try:
         gateway = rattler.Gateway(cache_folder() / "repodata")
         platforms = [rattler.Subdir(subdir) for subdir in subdirs]
@@ -139,8 +126,8 @@ def install(pins: Pins, what: str, report: Report | None = None) -> Path:
 def unlocked_environment(specs: Sequence[str]) -> Path:
     """A prefix for tools that no lock pins. Solved once, then used without a network."""
     folder = ensure_folder(
-        cache_folder() / "solutions" / digest(host_platform(), sorted(specs))[:16],
-        lambda folder: (folder / "pins.json").write_text(json.dumps(solve(specs, host_platform()))),
+        cache_folder() / "solutions" / digest(build_platform(), sorted(specs))[:16],
+        lambda folder: (folder / "pins.json").write_text(json.dumps(solve(specs, build_platform()))),
     )
     return install(json.loads((folder / "pins.json").read_bytes()), specs[0])
 

@@ -11,12 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelforge.platform import Platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain import layout
-from wheelforge.toolchain.conda import host_platform
-from wheelforge.toolchain.specs import triplet
 
 _TOOLS = ("cmake", "ctest", "ninja", "make", "git", "patchelf")
 _BINUTILS = (
@@ -47,7 +46,8 @@ GPUS_VARIABLE = "WHEELFORGE_GPUS"
 class CondaCompilers:
     prefix: Path
     old_runtime: Path
-    cuobjdump: Path
+    cuobjdump: Path | None = None
+    """None if the prefix has gcc alone, for a cell without CUDA."""
     extras: Path | None = None
 
     @property
@@ -70,7 +70,12 @@ Compilers = CondaCompilers | ImageCompilers
 
 
 def ensure_cuda_home(
-    compilers: Compilers, tools: Path, repair: Path, launcher: Path, excluded: Sequence[str]
+    compilers: Compilers,
+    target: Platform,
+    tools: Path,
+    repair: Path,
+    launcher: Path,
+    excluded: Sequence[str],
 ) -> Path:
     """`excluded` are the sonames that auditwheel must not bundle."""
     sources = (Path(__file__), Path(layout.__file__), *sorted(launcher.glob("*.py")))
@@ -91,10 +96,10 @@ def ensure_cuda_home(
         for name in _TOOLS:
             (cuda_home / "bin" / name).symlink_to(tools / "bin" / name)
         if isinstance(compilers, CondaCompilers):
-            _from_conda(cuda_home, compilers, launch)
+            _from_conda(cuda_home, compilers, target, launch)
         else:
             _from_image(cuda_home, compilers, launch)
-        _auditwheel(cuda_home, repair, excluded)
+        _auditwheel(cuda_home, target, repair, excluded)
         _bypass_other_caches(cuda_home)
         (cuda_home / "identity").write_text(digest(compilers.identity, code))
         (cuda_home / "lib").symlink_to("lib64")
@@ -103,26 +108,19 @@ def ensure_cuda_home(
             (cuda_home / "driver" / f"{name}.1").symlink_to(cuda_home / "lib64" / "stubs" / name)
         write_script(cuda_home / "bin" / "__nvcc_device_query", f'printf %s "${GPUS_VARIABLE}"')
 
-    key = digest(compilers, tools, repair, excluded, code)
+    key = digest(compilers, target, tools, repair, excluded, code)
     return ensure_programs(key, fill)
 
 
-def _from_conda(cuda_home: Path, compilers: CondaCompilers, launch: str) -> None:
+def _from_conda(cuda_home: Path, compilers: CondaCompilers, target: Platform, launch: str) -> None:
     prefix = compilers.prefix
-    gnu = f"{prefix}/bin/{triplet(host_platform())}-"
+    gnu = f"{prefix}/bin/{target.triplet}-"
     for name in _BINUTILS:
         (cuda_home / "bin" / name).symlink_to(gnu + name)
-    for name in _CUDA_PROGRAMS:
-        (cuda_home / "bin" / name).symlink_to(prefix / "bin" / name)
-    for name in _READERS:
-        (cuda_home / "bin" / name).symlink_to(compilers.cuobjdump / "bin" / name)
-    for name in _EXTRA_PROGRAMS:
-        if compilers.extras and (compilers.extras / "bin" / name).exists():
-            (cuda_home / "bin" / name).symlink_to(compilers.extras / "bin" / name)
-    layout.lay_out(cuda_home, prefix, compilers.extras)
+    if compilers.cuobjdump:
+        _toolkit_from_conda(cuda_home, prefix, compilers.cuobjdump, compilers.extras, launch)
     runtime = [*prefix.glob("lib/libgomp.so*"), *prefix.glob("lib/libatomic.so*")]
     layout.link_all(cuda_home / "runtime", runtime)
-    _nvcc(cuda_home, prefix / "bin" / "nvcc", launch)
     flags = _portable_link_flags(cuda_home / "link", compilers)
     # nvcc and CMake take the include folder from conda's prefix, which lacks these headers.
     flags.append(f"-idirafter{cuda_home / layout.ADDED_HEADERS}")
@@ -130,6 +128,20 @@ def _from_conda(cuda_home: Path, compilers: CondaCompilers, launch: str) -> None
     flags.append("-fno-canonical-system-headers")
     _gcc(cuda_home, ("gcc", "cc"), Path(gnu + "gcc"), flags, launch)
     _gcc(cuda_home, ("g++", "c++"), Path(gnu + "g++"), flags, launch)
+
+
+def _toolkit_from_conda(
+    cuda_home: Path, prefix: Path, cuobjdump: Path, extras: Path | None, launch: str
+) -> None:
+    for name in _CUDA_PROGRAMS:
+        (cuda_home / "bin" / name).symlink_to(prefix / "bin" / name)
+    for name in _READERS:
+        (cuda_home / "bin" / name).symlink_to(cuobjdump / "bin" / name)
+    for name in _EXTRA_PROGRAMS:
+        if extras and (extras / "bin" / name).exists():
+            (cuda_home / "bin" / name).symlink_to(extras / "bin" / name)
+    layout.lay_out(cuda_home, prefix, extras)
+    _nvcc(cuda_home, prefix / "bin" / "nvcc", launch)
 
 
 def _from_image(cuda_home: Path, compilers: ImageCompilers, launch: str) -> None:
@@ -190,10 +202,10 @@ def _bypass_other_caches(cuda_home: Path) -> None:
         )
 
 
-def _auditwheel(cuda_home: Path, repair: Path, excluded: Sequence[str]) -> None:
+def _auditwheel(cuda_home: Path, target: Platform, repair: Path, excluded: Sequence[str]) -> None:
     """Our policy also holds where the project has a repair command of its own."""
     real = shlex.join([f"{repair}/bin/python", "-IB", "-m", "auditwheel"])
-    policy = [f"--plat=manylinux_2_28_{host_platform()}", "--only-plat"]
+    policy = [f"--plat={target.manylinux_tag}", "--only-plat"]
     for soname in excluded:
         policy.append(f"--exclude={soname}")
     write_script(

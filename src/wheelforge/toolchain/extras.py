@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from wheelforge.cuda import Toolkit
+from wheelforge.platform import Platform
 from wheelforge.toolchain import conda
 
 PARTS = ("cuda-cuxxfilt", "cuda-nvml-dev", "cuda-nvprune", "cuda-nvtx-dev", "cuda-profiler-api")
@@ -12,9 +13,9 @@ def extras_specs(cuda: Toolkit) -> list[str]:
     return [f"{name} {cuda.major}.*" for name in PARTS]
 
 
-def pin_extras(cuda: Toolkit, cpu: str) -> dict[str, str]:
+def pin_extras(cuda: Toolkit, platform: Platform) -> dict[str, str]:
     """Without their requirements, which the compilers bring. A part that the channel lacks is left out."""
-    offered = conda.offered(extras_specs(cuda), cpu)
+    offered = conda.offered(extras_specs(cuda), platform)
     return {file: offered[file] for file in nearest_releases(offered, cuda)}
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 import requests
 
 import docker
+from wheelforge.platform import build_platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.redaction import redact
-from wheelforge.toolchain.conda import host_platform
-from wheelforge.toolchain.specs import triplet
 
 LABEL = "org.wheelforge"
 """On every image and container that wheelforge makes. It touches no others."""
@@ -80,7 +79,7 @@ def _write_context(archive: tarfile.TarFile, base: Path, old_runtime: Path) -> N
     for folder in ("bin", "lib", "libexec"):
         if (base / folder).exists():
             add(base / folder, f"base/{folder}")
-    for library in (base / triplet(host_platform()) / "sysroot" / "lib64").glob("*.so*"):
+    for library in (base / build_platform().triplet / "sysroot" / "lib64").glob("*.so*"):
         add(library, f"system/{library.name}")
     for library in (
         base / "lib/libz.so.1",

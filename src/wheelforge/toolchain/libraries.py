@@ -45,11 +45,14 @@ def requirement_for(
 
 def library_requirements(cell: Cell, names: Iterable[str], versions: Mapping[str, str]) -> list[str]:
     """`versions` are those of the toolchain's packages and of the build's requirements."""
+    cuda = cell.toolkit
+    if cuda is None:
+        return []
     requirements = []
     for name in names:
         library = LIBRARIES[name]
-        torch_pin = versions.get(library.distribution(cell.cuda)) if cell.torch else None
-        requirements.append(requirement_for(library, cell.cuda, versions.get(library.conda), torch_pin))
+        torch_pin = versions.get(library.distribution(cuda)) if cell.torch else None
+        requirements.append(requirement_for(library, cuda, versions.get(library.conda), torch_pin))
     return requirements
 
 
@@ -85,4 +88,4 @@ def _is_library_outside_toolkit(file: PurePosixPath) -> bool:
 
 def index_for_torch(cell: Cell) -> str:
     """Where torch comes from when the usual index has no build for the cell's CUDA."""
-    return cell.torch_index or f"https://download.pytorch.org/whl/{cell.cuda.tag}"
+    return cell.torch_index or f"https://download.pytorch.org/whl/{cell.cuda_tag}"

@@ -61,11 +61,11 @@ def lock_path(matrix: Path) -> Path:
 def conda_key(cell: Cell, role: str) -> str:
     key = f"{cell.platform}/{role}"
     if role == "compilers":
-        return "+".join([f"{key}-{cell.cuda}", *sorted(cell.libraries)])
+        return "+".join([f"{key}-{cell.cuda_version}", *sorted(cell.libraries)])
     if role == "packages":
-        return "+".join([f"{key}-{cell.cuda}", *sorted(cell.packages)])
+        return "+".join([f"{key}-{cell.cuda_version}", *sorted(cell.packages)])
     if role in ("cuobjdump", "extras"):
-        return f"{key}-{cell.cuda}"
+        return f"{key}-{cell.cuda_version}"
     if role == "python":
         return f"{key}-{cell.python}"
     return key
@@ -78,7 +78,9 @@ def pypi_key(cell: Cell, role: str) -> str:
 
 def conda_roles(cell: Cell) -> list[str]:
     """The conda environments that a cell needs. `specs.py` says what is in each."""
-    roles = ["tools", "old-runtime", "image", "python", "cuobjdump"]
+    roles = ["tools", "old-runtime", "image", "python"]
+    if cell.cuda:
+        roles.append("cuobjdump")
     if not cell.image_cuda:
         roles.append("compilers")
     if cell.packages:

@@ -14,6 +14,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from wheelforge.platform import build_platform
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import uv_cache_folder
@@ -21,7 +22,6 @@ from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain.bytecode import compile_bytecode
-from wheelforge.toolchain.conda import host_platform
 from wheelforge.toolchain.requirements import url_of
 from wheelforge.toolchain.run_uv import failure, run_uv
 from wheelforge.toolchain.venv import site_packages
@@ -173,7 +173,7 @@ def _install(
     by_url = [line for line in requires if url_of(line)]
     others = [line for line in requires if line not in by_url]
     with tempfile.TemporaryDirectory() as folder:
-        command = ["pip", "install", *flags, *_target(venv / "bin" / "python", host_platform())]
+        command = ["pip", "install", *flags, *_target(venv / "bin" / "python", build_platform())]
         command.append(f"--constraints={_written(Path(folder, 'constraints.txt'), constraints)}")
         if by_url:
             command.append(f"--requirements={_written(Path(folder, 'requirements.txt'), by_url)}")

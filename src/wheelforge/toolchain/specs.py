@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from wheelforge.cuda import Toolkit
 from wheelforge.cuda.libraries import LIBRARIES
 from wheelforge.plan.python import PythonVersion
-from wheelforge.toolchain.conda import conda_subdir
+from wheelforge.platform import Platform
 from wheelforge.toolchain.cuobjdump import cuobjdump_version
 
 TOOLS_PYTHON = "3.12"
@@ -18,12 +18,10 @@ SCCACHE = ("sccache",)
 FRONTEND = ("build", "pip")
 
 
-def triplet(cpu: str) -> str:
-    return f"{cpu}-conda-linux-gnu"
-
-
-def compiler_specs(cuda: Toolkit, cpu: str, libraries: Sequence[str] = ()) -> list[str]:
-    subdir = conda_subdir(cpu)
+def compiler_specs(cuda: Toolkit | None, target: Platform, libraries: Sequence[str] = ()) -> list[str]:
+    subdir = target.conda_subdir
+    if cuda is None:
+        return [f"gxx_{subdir}", f"sysroot_{subdir}=2.28"]
     return [
         f"cuda-version={cuda}",
         "cuda-nvcc",
@@ -37,9 +35,10 @@ def compiler_specs(cuda: Toolkit, cpu: str, libraries: Sequence[str] = ()) -> li
     ]
 
 
-def package_specs(cuda: Toolkit, packages: Sequence[str]) -> list[str]:
+def package_specs(cuda: Toolkit | None, packages: Sequence[str]) -> list[str]:
     """The matrix's `packages`, in their builds for the cell's CUDA where they have any."""
-    return [f"cuda-version={cuda}", "pkg-config", *sorted(packages)]
+    pinned_cuda = [f"cuda-version={cuda}"] if cuda else []
+    return [*pinned_cuda, "pkg-config", *sorted(packages)]
 
 
 def python_specs(python: str) -> list[str]:
@@ -51,6 +50,6 @@ def cuobjdump_specs(cuda: Toolkit) -> list[str]:
     return [f"cuda-cuobjdump={cuobjdump_version(cuda)}"]
 
 
-def image_specs(cpu: str) -> list[str]:
+def image_specs(platform: Platform) -> list[str]:
     shell = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
-    return [*shell, "libzlib", f"sysroot_{conda_subdir(cpu)}=2.28"]
+    return [*shell, "libzlib", f"sysroot_{platform.conda_subdir}=2.28"]

@@ -28,7 +28,7 @@ def resolve_for_cell(cell: Cell, requires: Sequence[str], python: Path) -> pypi.
     """With torch from the usual index if that build is for the cell's CUDA, else from the torch index."""
     if not (cell.torch and cell.torch_index):
         usual = pypi.resolve(requires, python, cell.platform)
-        if not cell.torch or _built_for(usual.pins) == f"CUDA {cell.cuda}":
+        if not cell.torch or _built_for(usual.pins) == _wanted_build(cell):
             return usual
     resolution = resolve_with_index(cell, requires, python)
     _refuse_other_build(cell, pypi.versions(resolution.pins)["torch"], _built_for(resolution.pins))
@@ -104,12 +104,17 @@ def _built_for(pins: pypi.Pins) -> str | None:
     return None
 
 
+def _wanted_build(cell: Cell) -> str:
+    return f"CUDA {cell.toolkit}" if cell.toolkit else _NO_CUDA
+
+
 def _refuse_other_build(cell: Cell, version: str | None, built_for: str | None) -> None:
-    if built_for not in (None, f"CUDA {cell.cuda}"):
+    if built_for not in (None, _wanted_build(cell)):
         raise InputError(
-            f"torch {version} is built for {built_for}, but the cell for CUDA {cell.cuda}: {_way_out(cell)}"
+            f"torch {version} is built for {built_for}, "
+            f"but the cell for {_wanted_build(cell)}: {_way_out(cell)}"
         )
 
 
 def _way_out(cell: Cell) -> str:
-    return f"set `torch-index` to an index with a {cell.cuda.tag} build, and run `wheelforge lock`"
+    return f"set `torch-index` to an index with a {cell.cuda_tag} build, and run `wheelforge lock`"

@@ -47,9 +47,9 @@ def _find_labels(pattern: re.Pattern[str], text: str) -> list[Label]:
     return labels
 
 
-def fits_build(name: WheelName, cuda: Toolkit, local_label: str) -> bool:
+def fits_build(name: WheelName, cuda: Toolkit | None, local_label: str) -> bool:
     """Whether a build with this toolkit and local label (empty for none) could have been given this name."""
-    if not all(label.fits(cuda) for label in labels_of(name)):
+    if not all(cuda and label.fits(cuda) for label in labels_of(name)):
         return False
     if not local_label or not version_labels(name):
         return True

@@ -37,7 +37,7 @@ def find_bundle(plan: Plan, contents: FileContents, cell_id: str | None) -> Bund
 
 def _has_a_cells_label(name: WheelName, plan: Plan) -> bool:
     return bool(version_labels(name)) and any(
-        fits_build(name, cell.cuda, cell.local_label) for cell in plan.cells
+        fits_build(name, cell.toolkit, cell.local_label) for cell in plan.cells
     )
 
 

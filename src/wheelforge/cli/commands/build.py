@@ -6,18 +6,18 @@ import json
 import sys
 from pathlib import Path
 
-from wheelforge.builder import cache
-from wheelforge.builder.bundles import merge_bundles
-from wheelforge.builder.farm import open_sessions
-from wheelforge.builder.parts.shares import parse_part
-from wheelforge.builder.pipeline import CellResult
-from wheelforge.builder.scheduler import Work, build_matrices
-from wheelforge.builder.session import Options
+from wheelforge.build import cache
+from wheelforge.build.bundles import merge_bundles
+from wheelforge.build.farm import open_sessions
+from wheelforge.build.pipeline import CellResult
+from wheelforge.build.scheduler import Work, build_matrices
+from wheelforge.build.session import Options
 from wheelforge.cli import actions
 from wheelforge.cli.engine_option import add_engine_option, chosen_engine
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_matrix_options
 from wheelforge.cli.progress import Display, display
+from wheelforge.compiler.parts.shares import parse_part
 from wheelforge.matrix.syntax import values
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, qualified

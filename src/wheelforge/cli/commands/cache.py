@@ -6,9 +6,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from wheelforge.builder import cache
-from wheelforge.builder.compiler_cache.transfer import export_entries, import_entries
+from wheelforge.build import cache
 from wheelforge.cli import actions
+from wheelforge.compiler.storage.transfer import export_entries, import_entries
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.text import format_size, printable

@@ -14,7 +14,7 @@ from wheelforge.check.files import Reader, check_against
 from wheelforge.check.options import CheckOptions, parse_options
 from wheelforge.check.result import FileResult, Finding
 from wheelforge.cli import actions, reading
-from wheelforge.inputs.fetch import resolve_inputs
+from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.plan.cell import Plan
 from wheelforge.report import markdown, tables, terminal
 from wheelforge.support.errors import CheckError, InputError
@@ -132,15 +132,15 @@ def _check_environment(
     arguments: argparse.Namespace, options: CheckOptions, accept: Accept, output_format: str
 ) -> int:
     # A check of files does without these.
-    from wheelforge.environment.check import check_distributions
+    from wheelforge.check.environment.check import check_distributions
     from wheelforge.report import environment as report
 
     if arguments.requirement:
-        from wheelforge.environment.required import find_required
+        from wheelforge.check.environment.required import find_required
 
         environment = find_required(arguments.requirement, reading.wanted_wheels(arguments))
     else:
-        from wheelforge.environment.installed.find import find_installed
+        from wheelforge.check.environment.installed.find import find_installed
 
         environment = find_installed(arguments.env)
     result = check_distributions(environment, options.for_environment().expectations)
@@ -238,6 +238,6 @@ def _load_policy(path: Path | None) -> "PolicyFile | None":
 def _load_baseline(path: Path | None) -> Accept:
     if path is None:
         return lambda result: result
-    from wheelforge.release.baseline import Baseline
+    from wheelforge.check.baseline import Baseline
 
     return Baseline(path).apply

@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from wheelforge.ci.jobs import MAX_JOBS, RUNNERS, Job, most_groups, plan_jobs
-from wheelforge.ci.source import checked_source, own_source
-from wheelforge.ci.workflow import SOURCE_VARIABLE, Workflow, render_runner_labels, render_workflow
 from wheelforge.cli import actions
 from wheelforge.cli.common import add_common_options
 from wheelforge.cli.farm import selected_farm
@@ -17,6 +14,14 @@ from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.plan.farm_select import select_in_farm
 from wheelforge.project.sources.lfs import uses_lfs
+from wheelforge.release.workflow.generate import (
+    SOURCE_VARIABLE,
+    Workflow,
+    render_runner_labels,
+    render_workflow,
+)
+from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, Job, most_groups, plan_jobs
+from wheelforge.release.workflow.source import checked_source, own_source
 from wheelforge.report import markdown
 from wheelforge.report.farm import failures_line
 from wheelforge.report.farm_plan import farm_text

@@ -5,7 +5,7 @@ import json
 
 from wheelforge.check.options import parse_options
 from wheelforge.cli import actions, reading
-from wheelforge.inputs.fetch import resolve_inputs
+from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.release.diff.compare import Accepted, diff_files
 from wheelforge.release.diff.match_files import match_files
 from wheelforge.report import markdown

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from wheelforge.builder.doctor import examine  # Slow to import, and --help does not need it.
+    from wheelforge.build.doctor import examine  # Slow to import, and --help does not need it.
 
     observations = examine()
     ok = all(observation.status != "problem" for observation in observations)

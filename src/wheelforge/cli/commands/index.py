@@ -5,10 +5,10 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from wheelforge.artifacts.released import STATE_FILE
-from wheelforge.release.index.pages import FRONT_PAGE
-from wheelforge.release.index.site import write_index
+from wheelforge.release.site.pages import FRONT_PAGE
+from wheelforge.release.site.site import write_index
 from wheelforge.support.text import count, printable
+from wheelforge.wheelhouse.released import STATE_FILE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from wheelforge.binary.inventory import Inventory
 from wheelforge.check.files import read_inventory
 from wheelforge.cli import reading
-from wheelforge.inputs.fetch import resolve_inputs
+from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.report import data, markdown, terminal
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.support.text import printable

@@ -3,14 +3,14 @@
 import argparse
 import json
 
-from wheelforge.builder.compiler_cache.remote import pin_sccache
-from wheelforge.builder.farm import on_its_own
-from wheelforge.builder.provision import Provision
-from wheelforge.builder.session import Options, open_session
+from wheelforge.build.farm import on_its_own
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Options, open_session
 from wheelforge.cli.engine_option import add_engine_option, chosen_engine
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_matrix_file_option
 from wheelforge.cli.progress import Display, display
+from wheelforge.compiler.storage.remote import pin_sccache
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, qualified
 from wheelforge.report.farm import failures_field, failures_line

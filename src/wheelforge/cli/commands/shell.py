@@ -6,17 +6,17 @@ import json
 import os
 from collections.abc import Iterator
 
-from wheelforge.builder.engines.engine import Task
-from wheelforge.builder.environment import matrix_environment
-from wheelforge.builder.provision import Provision
-from wheelforge.builder.session import Options, open_session
+from wheelforge.build.engines.engine import Task
+from wheelforge.build.environment import matrix_environment
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Options, open_session
 from wheelforge.cli.engine_option import add_engine_option, chosen_engine
 from wheelforge.cli.options import add_matrix_file_option
 from wheelforge.cli.progress import Display
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.select import select
+from wheelforge.platform import can_build_for
 from wheelforge.support.errors import BuildError, InputError, UnavailableError
-from wheelforge.toolchain.conda import host_platform
 
 _STDOUT = 1
 _STDERR = 2
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     cell, *others = select(plan, [arguments.cell], None)
     if others:
         raise InputError(f"{arguments.cell!r} fits more than one cell, such as {cell.id} and {others[0].id}")
-    if cell.platform != host_platform():
+    if not can_build_for(cell.platform):
         raise UnavailableError(f"{cell.id} needs an {cell.platform} machine")
     progress = Display(None)
     with open_session(plan, Options(engine=chosen_engine(arguments)), progress.observer) as session:
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         session.context(job)  # Refuses what the engine cannot honour.
         provision = Provision(job, session.lock, session.engine)
         command = ["bash", "--norc", *(["-c", arguments.line] if arguments.line else [])]
-        env = {**matrix_environment(cell.variants[0]), "PS1": f"({cell.id}) \\w \\$ "}
+        env = {**matrix_environment(cell.build_specs[0]), "PS1": f"({cell.id}) \\w \\$ "}
         task = Task(
             lambda _: command,
             "the shell",

@@ -14,12 +14,12 @@ from wheelforge.cli.options import add_matrix_options
 from wheelforge.cuda import driver
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import Farm, qualified
+from wheelforge.release.gpu_test import GpuTestResult, Machine, run_gpu_tests, this_machine
 from wheelforge.release.owners import WheelsByMatrix
 from wheelforge.report import github
 from wheelforge.report.farm import failures_field, failures_line, matrix_field
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.text import printable
-from wheelforge.testing.gpu_test import GpuTestResult, Machine, run_gpu_tests, this_machine
 
 _Results = Sequence[tuple[Plan, GpuTestResult]]
 

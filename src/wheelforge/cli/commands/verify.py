@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelforge.artifacts.folder import files_under
 from wheelforge.check.options import parse_options
 from wheelforge.cli import actions
 from wheelforge.cli.farm import select_and_report, whole_farm
@@ -17,6 +16,7 @@ from wheelforge.release.verify.problem import Problem
 from wheelforge.release.verify.tested import record_problems, records_by_cell
 from wheelforge.report.verify import verification_dict, verification_markdown, verification_text
 from wheelforge.support.errors import CheckError, InputError
+from wheelforge.wheelhouse.folder import files_under
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,6 @@
 """One point of the matrix becomes one cell."""
 
 import re
-from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
@@ -13,7 +12,7 @@ from wheelforge.cuda.spelling import Tags
 from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.budget import SizeBudget
-from wheelforge.matrix.resolve.build_specs import fill_config_settings, make_build_spec
+from wheelforge.matrix.resolve.build_specs import make_build_spec
 from wheelforge.matrix.resolve.bundle import bundled_axes
 from wheelforge.matrix.resolve.cpus import check_jetsons
 from wheelforge.matrix.resolve.drivers import check_compression, check_gpus_have_driver, check_min_driver
@@ -33,7 +32,7 @@ from wheelforge.matrix.resolve.targets import (
 from wheelforge.matrix.syntax.condition import Point
 from wheelforge.matrix.syntax.model import Matrix, Settings, TargetEntry
 from wheelforge.matrix.syntax.placeholders import Scope
-from wheelforge.plan.cell import BuildSpec, Cell, LabelKind, Module
+from wheelforge.plan.cell import BuildSpec, Cell, CellCuda, LabelKind, Module
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
 _INDEX = re.compile(r"(https?|file)://\S+")
@@ -59,21 +58,20 @@ class CellResolver:
         build_specs, modules = self._builds(point, settings, words, tags, module_resolver)
         torch_lists, _ = spelling.torch((targets,))
         scope = Scope(point, targets, tags, torch_lists[targets])
-        config_settings = fill_config_settings(settings, scope, self._budget)
-        if config_settings and all(spec.config_settings == config_settings for spec in build_specs):
-            # Held by the cell alone, which is how the digests in stored manifests have them.
-            build_specs = tuple(replace(spec, config_settings=()) for spec in build_specs)
-        cell = Cell(
-            cuda=point.cuda,
-            python=point.python,
+        cuda = CellCuda(
+            toolkit=point.cuda,
             sm_set=point.sm,
-            torch=point.torch,
-            platform=point.platform,
             targets=targets,
             gpus=promises.for_cell(targets),
             stand_ins=promises.stand_ins,
-            variants=build_specs,
             split=settings.layout is not None,
+        )
+        cell = Cell(
+            cuda=cuda,
+            python=point.python,
+            torch=point.torch,
+            platform=point.platform,
+            build_specs=build_specs,
             modules=modules,
             policy=policy_of(settings.check, self._budget),
             label=cast(LabelKind, value_of(settings.label) or "local"),
@@ -96,11 +94,10 @@ class CellResolver:
             may_fail=distinct(settings.may_fail),
             force_targets=bool(value_of(settings.force_targets)),
             packages=distinct(settings.packages),
-            config_settings=config_settings,
             build_overrides=self._build_overrides(scope, settings.build_overrides),
         )
         if min_driver := _min_driver(settings):
-            check_min_driver(cell, min_driver, self._problems)
+            check_min_driver(cuda, min_driver, self._problems)
             check_gpus_have_driver(self._named_gpus, min_driver, self._problems)
         check_jetsons(cell, _served_gpus(words, promises), self._problems)
         return cell

@@ -9,7 +9,7 @@ from wheelforge.cuda.toolkit import COMPRESSION_DRIVER, COMPRESSION_TOOLKIT
 from wheelforge.matrix.located import Located, Span
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.syntax.model import Inputs
-from wheelforge.plan.cell import Cell
+from wheelforge.plan.cell import CellCuda
 
 _COMPRESS_MODE = re.compile(r"-compress-mode\b[= ]*(\w*)")
 
@@ -43,8 +43,8 @@ def _compress_modes(inputs: Inputs) -> Iterator[tuple[str, Span]]:
             yield found[1], text.span
 
 
-def check_min_driver(cell: Cell, min_driver: Located[int], problems: Problems) -> None:
-    cuda = cell.cuda
+def check_min_driver(cell: CellCuda, min_driver: Located[int], problems: Problems) -> None:
+    cuda = cell.toolkit
     jit_gpu = _first_gpu_on_ptx(cell)
     if min_driver.value < cuda.sass_driver:
         what = f"CUDA {cuda}"
@@ -63,7 +63,7 @@ def check_min_driver(cell: Cell, min_driver: Located[int], problems: Problems) -
     )
 
 
-def _first_gpu_on_ptx(cell: Cell) -> Gpu | None:
+def _first_gpu_on_ptx(cell: CellCuda) -> Gpu | None:
     for promise in cell.gpus:
         target = best_target(cell.targets, promise.gpu, cell.stand_ins)
         if target and target.ptx:

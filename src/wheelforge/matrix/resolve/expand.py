@@ -17,7 +17,8 @@ from wheelforge.matrix.resolve.settings import settings_at
 from wheelforge.matrix.syntax.condition import Point
 from wheelforge.matrix.syntax.model import Layout, Matrix, Settings
 from wheelforge.plan.bundle import bundle_id
-from wheelforge.plan.cell import Cell, normal_label
+from wheelforge.plan.cell import Cell, CellCuda, normal_label
+from wheelforge.platform import Platform
 
 T = TypeVar("T")
 
@@ -50,16 +51,7 @@ def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, 
 
 
 def _cell_id(point: Point) -> str:
-    empty = Cell(
-        point.cuda,
-        point.python,
-        point.sm,
-        targets=(),
-        gpus=(),
-        variants=(),
-        torch=point.torch,
-        platform=point.platform,
-    )
+    empty = Cell(CellCuda(point.cuda, point.sm), point.python, (), point.torch, point.platform)
     return empty.id
 
 
@@ -80,7 +72,7 @@ def _all_points(matrix: Matrix, words: int, problems: Problems) -> list[Point]:
     pythons = _axis(matrix.python, problems)
     sets = distinct(matrix.sm) or ("default",)
     torches: Sequence[str | None] = _axis(matrix.torch, problems) or [None]
-    platforms = _axis(matrix.platform, problems) or ["x86_64"]
+    platforms = _axis(matrix.platform, problems) or [Platform.X86_64]
     count = len(cudas) * len(sets) * len(pythons) * len(torches) * len(platforms)
     if count > MAX_CELLS:
         message = f"the axes make {count:,} cells; the limit is {MAX_CELLS:,}"

@@ -7,6 +7,7 @@ from packaging.specifiers import Specifier, SpecifierSet
 
 from wheelforge.cuda import Toolkit
 from wheelforge.matrix.syntax import values
+from wheelforge.platform import Platform
 from wheelforge.support.errors import InputError
 
 
@@ -17,7 +18,7 @@ class Point(NamedTuple):
     sm: str
     python: str
     torch: str | None
-    platform: str
+    platform: Platform
 
 
 @dataclass(frozen=True)

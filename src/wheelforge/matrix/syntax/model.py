@@ -28,6 +28,7 @@ from wheelforge.matrix.syntax.nodes import ListNode, MappingNode, Node, TextNode
 from wheelforge.matrix.syntax.placeholders import template
 from wheelforge.matrix.syntax.values import TargetWord
 from wheelforge.plan.source import GitSource, PypiSource
+from wheelforge.platform import Platform
 
 FORMAT_VERSION = 1
 # The JSON Schema types that an editor may take a value for.
@@ -364,7 +365,7 @@ class Matrix(Settings):
     """A list of targets, or an axis of named lists. Default: derived from `gpus`."""
     torch: NonEmpty[Annotated[Located[str], Scalar(values.torch, _NUMERIC)]] = ()
     """Axis of torch versions: `2.11` or `2.11.0`."""
-    platform: NonEmpty[Annotated[Located[str], Scalar(values.platform)]] = ()
+    platform: NonEmpty[Annotated[Located[Platform], Scalar(values.platform)]] = ()
     """Axis of CPU platforms: `x86_64` (the default) or `aarch64`."""
     bundle: ListOf[Annotated[Located[str], _one_of("an axis to bundle", "cuda", "torch")]] = ()
     """Axes whose builds are [merged into one wheel](bundle.md): `cuda`, `torch` or both."""

@@ -14,9 +14,15 @@ from wheelforge.matrix.located import Span
 from wheelforge.matrix.syntax.hints import suggest
 from wheelforge.matrix.syntax.nodes import TextNode
 from wheelforge.plan.python import PythonVersion
+from wheelforge.platform import Platform
 from wheelforge.support.errors import InputError
 
-_PLATFORMS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_PLATFORMS = {
+    "x86_64": Platform.X86_64,
+    "amd64": Platform.X86_64,
+    "aarch64": Platform.AARCH64,
+    "arm64": Platform.AARCH64,
+}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _UNIT_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -116,7 +122,7 @@ def torch(text: str) -> str:
     return found[1]
 
 
-def platform(text: str) -> str:
+def platform(text: str) -> Platform:
     name = _PLATFORMS.get(text.strip().lower().replace("-", "_"))
     if name is None:
         raise InputError(f"{text!r} is not a platform: write x86_64 or aarch64")

@@ -6,9 +6,9 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from wheelforge.artifacts.manifest import SUFFIX
 from wheelforge.project.sources.git import Git
 from wheelforge.support.errors import InputError
+from wheelforge.wheelhouse.manifest import SUFFIX
 
 # setuptools packs what it finds here, even if git tracks it.
 _OLD_BUILD = re.compile(r"build/(lib|temp|bdist)(\.[^/]*)?/")

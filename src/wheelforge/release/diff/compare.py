@@ -10,11 +10,11 @@ from typing import Literal
 
 from wheelforge.check.contents import FileContents
 from wheelforge.check.files import read_contents
+from wheelforge.check.kernel_identity import stable_names
 from wheelforge.check.names import matching, name_some
 from wheelforge.check.result import Coverage, FileResult, GpuResult
 from wheelforge.cuda import Gpu, Target
 from wheelforge.release.diff.builds import lost_builds, successions
-from wheelforge.release.diff.kernel_identity import stable_names
 from wheelforge.release.diff.read import check_both, check_builds
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import count

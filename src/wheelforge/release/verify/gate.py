@@ -7,7 +7,6 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from wheelforge.artifacts.folder import FoundWheel, missing_wheels
 from wheelforge.check.expectations import expectations_for, expectations_for_bundle
 from wheelforge.check.files import check_file
 from wheelforge.check.result import FileResult
@@ -22,6 +21,7 @@ from wheelforge.toolchain.lock import Lock, lock_path
 from wheelforge.wheel.label import without_label
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheel.tags import installs_in
+from wheelforge.wheelhouse.folder import FoundWheel, missing_wheels
 
 _Fault = tuple[Code, str]
 """A problem's code and message, before it is tied to a wheel and its cells."""

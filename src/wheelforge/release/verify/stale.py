@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from wheelforge.artifacts import host_inputs
-from wheelforge.artifacts.bundle import is_merged_as_planned
-from wheelforge.artifacts.manifest import Manifest
-from wheelforge.artifacts.staleness import changed_inputs
 from wheelforge.plan.bundle import bundle_with
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.support.text import listed
+from wheelforge.wheelhouse import host_inputs
+from wheelforge.wheelhouse.bundle import is_merged_as_planned
+from wheelforge.wheelhouse.manifest import Manifest
+from wheelforge.wheelhouse.staleness import changed_inputs
 
 
 def why_stale(

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from wheelforge.artifacts.folder import files_under
-from wheelforge.artifacts.record import SUFFIX, Record, read_record
 from wheelforge.cuda import Gpu
 from wheelforge.release.verify.gate import Verification
 from wheelforge.release.verify.problem import Problem
 from wheelforge.support.errors import InputError
+from wheelforge.wheelhouse.folder import files_under
+from wheelforge.wheelhouse.record import SUFFIX, Record, read_record
 
 
 def records_by_cell(folder: Path, verification: Verification) -> dict[str, list[Record]]:

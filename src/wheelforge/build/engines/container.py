@@ -1,0 +1,325 @@
+"""The docker engine: cibuildwheel in a container that has no network and sees only its mounts."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import docker
+from wheelforge.build.engines.engine import (
+    Task,
+    cibuildwheel_variables,
+    environment_lines,
+    log_unused_settings,
+)
+from wheelforge.build.engines.image_compilers import FIND_COMPILERS, parse_image_compilers
+from wheelforge.build.engines.mounts import Mounts, lasting_mounts, on_host, read_by_docker
+from wheelforge.build.engines.shared_cache import require_shared_cache
+from wheelforge.build.environment import (
+    APPENDED_VARIABLES,
+    build_environment,
+    matrix_environment,
+    shared_folders,
+    write_overlay,
+)
+from wheelforge.build.job import Job, Toolchain
+from wheelforge.build.recorder.tracing import Access, Trace, read_trace, tracer_command
+from wheelforge.build.runs import RUN_LABEL, USED_DOCKER, remove_containers
+from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.project.pyproject import Project, cibuildwheel_command, config_arguments, python_home
+from wheelforge.support import process
+from wheelforge.support.errors import BuildError, InputError, UnavailableError, WheelforgeError
+from wheelforge.support.redaction import redact
+from wheelforge.toolchain.cuda_home import ImageCompilers, write_script
+from wheelforge.toolchain.image import LABEL, engine_errors, user_image_id
+
+_PROJECT = Path("/project")
+_DOCKER_VARIABLES = re.compile(r"DOCKER_.*|HOME|PATH|XDG_RUNTIME_DIR")
+
+
+def connect() -> docker.DockerClient:
+    """A client for an engine on this machine, where the toolchain's folders can be mounted."""
+    if shutil.which("docker") is None:
+        raise UnavailableError("the `docker` program is not installed")
+    address = process.capture(
+        ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}"], env=_docker_environment()
+    ).stdout.strip()
+    if address and not address.startswith("unix://"):
+        raise UnavailableError("the Docker engine is remote, and toolchains are mounted from this machine")
+    with engine_errors("be reached (is the engine running, and may this user use it?)"):
+        docker.from_env(timeout=5).close()
+        client = docker.from_env(timeout=600)
+    require_shared_cache(client)
+    return client
+
+
+class DockerEngine:
+    name = "docker"
+
+    def __init__(self, client: docker.DockerClient, default_image: Callable[[Job], str]) -> None:
+        self._client = client
+        self._default_image = default_image
+        self._one_image_at_a_time = threading.Lock()
+        self._openings: dict[Path, tuple[Mounts, list[Access]]] = {}
+        """By the log of each traced job: the project's mounts, and the files that `docker` reads for it."""
+
+    def identity(self, cell: Cell, project: Project) -> str:
+        if project.settings.container_engine != "docker":
+            raise InputError("cibuildwheel's `container-engine` must be docker: remove the setting")
+        image = cell.image or project.image
+        return user_image_id(self._client, image) if image else self.name
+
+    def image_compilers(self, job: Job) -> ImageCompilers:
+        image = self._image(job)
+        command = ["docker", "run", "--rm", *self._isolation(job), "--entrypoint=sh", image]
+        done = process.capture([*command, "-c", FIND_COMPILERS], env=_docker_environment())
+        return parse_image_compilers(job.cell, image, done.stdout)
+
+    def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
+        log_unused_settings(job)
+        assignments, carried = _carry_variables(matrix_environment(spec))
+        tracer = self._tracer(job, toolchain, venv)
+        arguments = [
+            *self._arguments(job, toolchain, venv, carried, building=True, tracer=tracer),
+            # Compilers write much there, and a volume is faster than the container's own file system.
+            "--volume=/tmp",
+            *job.project.settings.container_arguments,
+        ]
+        frontend = [*job.project.settings.frontend_arguments, *config_arguments(spec)]
+        env = _docker_environment() | {
+            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {_quoted(arguments)}",
+            f"CIBW_MANYLINUX_{job.cell.platform.upper()}_IMAGE": self._image(job),
+            "CIBW_BUILD_FRONTEND": f"build; args: {_quoted(frontend)}",
+            "CIBW_ENVIRONMENT": " ".join(assignments),
+            "CIBW_INHERIT": "environment: append; enable: none",
+            "CIBW_ENABLE": "",
+            # The project's audit and test run later, on the finished wheel.
+            "CIBW_TEST_COMMAND": "",
+            "CIBW_AUDIT_COMMAND": "",
+            "CIBW_ENVIRONMENT_PASS_LINUX": "",
+            "CIBW_CACHE_PATH": str(job.folder / "cibuildwheel"),
+            "TMPDIR": str(job.folder),
+            "NO_COLOR": "1",
+            "PYTHONUNBUFFERED": "1",
+            "LANG": "C.UTF-8",
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+        }
+        if job.share is not None:  # A wheel of placeholders is not worth repairing.
+            env["CIBW_REPAIR_WHEEL_COMMAND"] = ""
+        command = [*cibuildwheel_command(job.cell), f"--output-dir={output}", f"./{job.source.subfolder}"]
+        self._execute(job, command, env, "the build", BuildError)
+
+    def trace(self, job: Job) -> Trace:
+        if job.trace not in self._openings:
+            return Trace()
+        mounts, read_outside = self._openings[job.trace]
+        trace = on_host(read_trace(job.trace), mounts)
+        trace.accesses += read_outside
+        return Trace(missing=trace.missing) if _is_sealed(job) else trace
+
+    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
+        package = _PROJECT / job.source.subfolder
+        job.answer.touch()
+        command = ["docker", "run", "--rm", _mount(job.snapshot()), _mount(job.answer, writable=True)]
+        command += [_mount(path) for path in task.reads if path not in toolchain.folders]
+        command += self._arguments(job, toolchain, task.venv, {}, task.building)
+        if task.interactive:
+            command += ["--interactive", "--env=TERM"]
+            if sys.stdin.isatty():
+                command.append("--tty")
+        command += [self._image(job), "sh", _write_start(job, task), *task.command(package)]
+        if task.interactive:
+            task.hand_over(job, command, _docker_environment())
+        else:
+            self._execute(job, command, _docker_environment(), task.what, task.failure)
+
+    def _tracer(self, job: Job, toolchain: Toolchain, venv: Path) -> list[str]:
+        """The tracer's command, if the container has a way out, or lacks a part of the checkout."""
+        own_arguments = job.project.settings.container_arguments
+        if _is_sealed(job) and not job.source.prefix.parts:
+            return []
+        if job.trace not in self._openings:
+            mounts = self._mounts(job) if own_arguments else {}
+            self._openings[job.trace] = (mounts, read_by_docker(own_arguments))
+        mounts, _ = self._openings[job.trace]
+        return tracer_command(job, toolchain, venv, _PROJECT, watched=list(mounts))
+
+    def _mounts(self, job: Job) -> Mounts:
+        """Ask Docker what the project's own arguments mount."""
+        arguments = [*self._isolation(job), *job.project.settings.container_arguments]
+        command = ["docker", "create", *arguments, self._image(job), "true"]
+        env = _docker_environment() | job.secrets
+        done = process.capture(command, env=env, cwd=job.snapshot(), secrets=job.secrets.values())
+        if done.returncode:
+            message = redact(done.stderr.strip(), job.secrets.values())
+            raise BuildError(
+                f"Docker refuses the `create_args` of cibuildwheel's `container-engine`: {message}"
+            )
+        return lasting_mounts(self._client, done.stdout.strip())
+
+    def _execute(
+        self,
+        job: Job,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        what: str,
+        failure: type[WheelforgeError],
+    ) -> None:
+        start = time.time()
+        label = _cell_label(job)
+        try:
+            job.execute(command, env, job.snapshot(), what, failure)
+        except WheelforgeError:
+            # These raise in its place if the engine itself is gone.
+            killed = self._was_killed(label, start)
+            remove_containers(label)
+            if killed:
+                raise BuildError(
+                    f"{what} failed: its container was killed from outside, as by `docker kill` or a "
+                    "restart of the engine. Run again: what was compiled is kept"
+                ) from None
+            raise
+
+    def _was_killed(self, label: str, since: float) -> bool:
+        """The container may be gone by now, but the engine remembers its events."""
+        with engine_errors("tell how the container ended"):
+            filters = {"label": label, "event": ["kill", "die"]}
+            events = list(self._client.events(int(since), int(time.time()) + 1, filters, decode=True))
+        killed = set()
+        died = set()
+        for event in events:
+            container = event["Actor"]
+            if event["Action"] == "kill":
+                killed.add(container["ID"])
+            if container["Attributes"].get("exitCode") == "137":
+                died.add(container["ID"])
+        return bool(killed & died)
+
+    def _image(self, job: Job) -> str:
+        if image := job.cell.image or job.project.image:
+            return user_image_id(self._client, image)
+        with self._one_image_at_a_time:
+            return self._default_image(job)
+
+    def _isolation(self, job: Job) -> list[str]:
+        """The labels by which a container is cleared up, and no network unless the matrix asks for it."""
+        (job.run / USED_DOCKER).touch()
+        arguments = [
+            f"--label={LABEL}=container",
+            f"--label={RUN_LABEL}={job.run.name}",
+            f"--label={_cell_label(job)}",
+        ]
+        if not job.cell.network:
+            arguments.append("--network=none")
+        return arguments
+
+    def _arguments(
+        self,
+        job: Job,
+        toolchain: Toolchain,
+        venv: Path,
+        extra: Mapping[str, str],
+        building: bool,
+        tracer: Sequence[str] = (),
+    ) -> list[str]:
+        """For `docker run` or `docker create`: the mounts, and an entrypoint that sets the environment."""
+        folder = Path(tempfile.mkdtemp(dir=job.folder))
+        mounts = [_mount(path) for path in dict.fromkeys((*toolchain.folders, venv, job.folder))]
+        if building:
+            home = python_home(job.cell)
+            env = build_environment(job, toolchain, venv, home, _PROJECT)
+            store, slots = shared_folders(job.jobs)
+            mounts += [_mount(slots), _mount(store, writable=True), _mount(job.journal, writable=True)]
+            write_overlay(folder / "python", toolchain.python, venv)
+            # cibuildwheel expects the cell's Python at the first place, and any Python at the second.
+            lines = [
+                f"mkdir -p /opt/python && rm -rf {home}",
+                f"cp -R {shlex.quote(str(folder / 'python'))} {home}",
+                f"[ -e /opt/python/cp39-cp39 ] || ln -s {home} /opt/python/cp39-cp39",
+            ]
+        else:
+            env = {"PATH": f"{venv}/bin", "LANG": "C.UTF-8"}
+            lines = []
+        lines.append(f'export PATH={shlex.quote(env.pop("PATH"))}:"$PATH"')
+        if libraries := env.pop("LD_LIBRARY_PATH", None):
+            lines.append(_export("LD_LIBRARY_PATH", libraries) + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"')
+        for name, value in {**env, **extra}.items():
+            lines.append(_export(name, value))
+        if tracer:
+            mounts.append(_mount(job.trace, writable=True))
+        write_script(folder / "enter", "set -e", *lines, f'exec {shlex.join(tracer)} "$@"')
+        passed = [f"--env={name}" for name in job.secrets]
+        return [*self._isolation(job), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
+
+
+def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The assignments for CIBW_ENVIRONMENT, and the container's variables that they read.
+
+    cibuildwheel reads an assignment as shell, so each value goes by way of a variable, where it stays text.
+    """
+    assignments = []
+    carried = {}
+    for name, value in from_matrix.items():
+        carried[f"WHEELFORGE_SET_{name}"] = value
+        if name in APPENDED_VARIABLES:
+            assignments.append(f'{name}="${name} ${{WHEELFORGE_SET_{name}}}"')
+        else:
+            assignments.append(f'{name}="${{WHEELFORGE_SET_{name}}}"')
+            carried[name] = value  # So that the project's own assignments can read it.
+    return assignments, carried
+
+
+def _is_sealed(job: Job) -> bool:
+    """Whether the container can read nothing but the source, the image and the toolchain."""
+    return not (job.project.settings.container_arguments or job.cell.network)
+
+
+def _cell_label(job: Job) -> str:
+    return f"{LABEL}.cell={job.run.name}/{job.cell.id}"
+
+
+def _export(name: str, value: str) -> str:
+    return "export " + shlex.quote(f"{name}={value}")
+
+
+def _write_start(job: Job, task: Task) -> str:
+    """A script that copies the project, sets the task's variables, and runs its arguments."""
+    project = shlex.quote(str(_PROJECT))
+    snapshot = shlex.quote(str(job.snapshot()))
+    folder = shlex.quote(str(_PROJECT / job.source.subfolder if task.building else "/tmp/empty"))
+    # make and Cython tell by the times what is out of date. The owner is not kept: git would distrust it.
+    lines = [f"mkdir -p {project} {folder}", f"cp -R --preserve=timestamps {snapshot}/. {project}"]
+    variables = dict(task.env)
+    if task.building:
+        variables |= cibuildwheel_variables(job)
+    for name, value in variables.items():
+        if name not in APPENDED_VARIABLES:
+            lines.append(_export(name, value))
+    if task.building:
+        lines += [f"cd {project}", *environment_lines(job.project.settings.environment, task.env)]
+    for name in APPENDED_VARIABLES:
+        if name in variables:
+            lines.append(f'export {name}="${name} "{shlex.quote(variables[name])}')
+    script = Path(tempfile.mkdtemp(dir=job.folder), "start")
+    write_script(script, "set -e", *lines, f"cd {folder}", 'exec "$@"')
+    return str(script)
+
+
+def _mount(path: Path, writable: bool = False) -> str:
+    """At the same place as on the host: conda's prefixes and virtual environments know their own path."""
+    return f"--volume={path.resolve()}:{path}:{'rw' if writable else 'ro'}"
+
+
+def _quoted(words: Sequence[str]) -> str:
+    """cibuildwheel splits at `:` and `;` too, which shlex.quote would leave bare."""
+    return " ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in words)
+
+
+def _docker_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _DOCKER_VARIABLES.fullmatch(name)}

@@ -1,0 +1,102 @@
+"""What the two engines have in common."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from wheelforge.build.environment import APPENDED_VARIABLES
+from wheelforge.build.job import Job, Toolchain
+from wheelforge.build.recorder.tracing import Trace
+from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.project.pyproject import Project
+from wheelforge.support import process
+from wheelforge.support.errors import WheelforgeError
+from wheelforge.toolchain.cuda_home import ImageCompilers
+
+
+@dataclass(frozen=True)
+class Task:
+    """A command in a cell's build or test environment."""
+
+    command: Callable[[Path], Sequence[str]]
+    """Given the place where it sees a copy of the project."""
+    what: str
+    """Its name in messages."""
+    failure: type[WheelforgeError]
+    env: Mapping[str, str]
+    venv: Path
+    building: bool = False
+    """With compilers, in the project's folder. Otherwise without them, in an empty folder."""
+    interactive: bool = False
+    reads: Sequence[Path] = ()
+    """Folders that it needs besides the toolchain, its own environment and the job's folder."""
+
+    def hand_over(
+        self, job: Job, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None
+    ) -> None:
+        """Run an interactive task's command on the user's terminal."""
+        env = {**env, **job.secrets, "TERM": os.environ.get("TERM", "dumb")}
+        if code := process.interactive(command, env=env, cwd=cwd, secrets=job.secrets.values()):
+            raise self.failure(f"{self.what} exited with {code}")
+
+
+class Engine(Protocol):
+    name: str
+
+    def identity(self, cell: Cell, project: Project) -> str:
+        """What the engine adds to a wheel's inputs. Refuses settings that it cannot honour."""
+
+    def image_compilers(self, job: Job) -> ImageCompilers:
+        """The image's own nvcc and gcc, once they are known to fit the cell."""
+
+    def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
+        """Leave one repaired wheel in the output folder."""
+
+    def trace(self, job: Job) -> Trace:
+        """Return what the job's builds have used of this machine."""
+
+    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
+        """The task can read the job's folder, and write to the job's `answer` file."""
+
+
+def cibuildwheel_variables(job: Job) -> dict[str, str]:
+    """What cibuildwheel itself sets for a project's commands."""
+    return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": job.identifier}
+
+
+def environment_lines(
+    assignments: Sequence[str], from_matrix: Mapping[str, str], tools: Sequence[Path] = ()
+) -> list[str]:
+    """Shell lines that export the project's variables. They see the matrix's, which also win over them.
+
+    A `$(command)` in them is looked for first in the `bin` folder of each of `tools`.
+    """
+    if not assignments:
+        return []
+    replaced = []
+    for name, text in from_matrix.items():
+        if name not in APPENDED_VARIABLES:
+            replaced.append(f"{name}={shlex.quote(text)}")
+    search_first = shlex.quote(":".join(f"{folder}/bin" for folder in tools))
+    lines = list(replaced)
+    for assignment in assignments:
+        name = assignment.partition("=")[0]
+        # Only the build insists on it: its command may need what `before-all` installs there.
+        attempt = f"{assignment} || echo 'warning: the command that sets {name} failed' >&2"
+        if tools and name != "PATH":
+            lines += ["usual_path=$PATH", f"PATH={search_first}:$PATH", attempt, "PATH=$usual_path"]
+        else:
+            lines.append(attempt)
+        lines.append(f"export {name}")
+    return [*lines, *replaced]
+
+
+def log_unused_settings(job: Job) -> None:
+    for name, reason in job.project.settings.unused.items():
+        job.write(f"note: cibuildwheel's `{name}` has no effect: {reason}")
+    for name in sorted(os.environ):
+        if name.startswith("CIBW_"):
+            job.write(f"note: {name} has no effect: cibuildwheel's settings are read from the project alone")

@@ -1,0 +1,150 @@
+"""The variables and folders that a build runs with, in either engine."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+from wheelforge.build.job import Job, Toolchain
+from wheelforge.compiler import target_control
+from wheelforge.compiler.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
+from wheelforge.compiler.simulated_gpus.install import fake_gpu_variables, gpu_list, install_torch_hook
+from wheelforge.plan.cell import BuildSpec
+from wheelforge.support.folders import cache_folder
+from wheelforge.support.plain_paths import plain_root
+from wheelforge.toolchain.cuda_home import GPUS_VARIABLE, write_script
+from wheelforge.toolchain.packages import search_variables
+from wheelforge.toolchain.venv import site_packages
+
+APPENDED_VARIABLES = ("CMAKE_ARGS", "NVCC_APPEND_FLAGS")
+"""The matrix appends to the project's value of these. It replaces that of any other variable."""
+
+
+def build_environment(
+    job: Job, toolchain: Toolchain, venv: Path, python_home: Path, copy: Path
+) -> dict[str, str]:
+    """What a build starts from. PATH is to be put before the system's; `copy` is where it sees the source."""
+    cuda_home = toolchain.cuda_home
+    job.journal.touch()
+    env = {
+        "PATH": f"{python_home}/bin:{cuda_home}/bin:{venv}/bin",
+        "CC": f"{cuda_home}/bin/gcc",
+        "CXX": f"{cuda_home}/bin/g++",
+        # conda's Python would add its own prefix to the RPATH.
+        "LDSHARED": f"{cuda_home}/bin/gcc -shared",
+        "LDCXXSHARED": f"{cuda_home}/bin/g++ -shared",
+        "LIBRARY_PATH": f"{cuda_home}/lib64:{cuda_home}/lib64/stubs",
+        "MAX_JOBS": str(job.jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(job.jobs),
+        # CMake 4 would refuse a project that asks for less than 3.5.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
+        "SOURCE_DATE_EPOCH": str(job.source.epoch),
+        "PYTHONHASHSEED": "0",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "LANG": "C.UTF-8",
+        "PYTHONUNBUFFERED": "1",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "AUDITWHEEL_ZIP_COMPRESSION_LEVEL": "0",  # Its wheel is unpacked and packed again.
+        # For a project that calls another compiler cache by its full path, past the scripts in CUDA_HOME.
+        "CCACHE_DISABLE": "1",
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+        VARIABLE: json.dumps(_launcher_settings(job, toolchain, venv, copy)),
+    }
+    if job.cell.cuda:
+        env |= {
+            "CUDA_HOME": str(cuda_home),
+            "CUDA_PATH": str(cuda_home),
+            "CUDAToolkit_ROOT": str(cuda_home),
+            "CUDACXX": f"{cuda_home}/bin/nvcc",
+            # FindCUDA would look for the nvcc behind ours, and call that.
+            "CUDA_NVCC_EXECUTABLE": f"{cuda_home}/bin/nvcc",
+        }
+    if not job.cell.network:
+        env["PIP_NO_INDEX"] = "1"
+    if job.cell.torch:
+        # torch includes the headers of cuBLAS, cuSPARSE and cuSOLVER, which its own requirements bring.
+        # The toolkit's come first, so that its runtime headers are the ones used.
+        torch_includes = sorted(site_packages(venv).glob("nvidia/*/include"))
+        env["CPLUS_INCLUDE_PATH"] = ":".join(map(str, [cuda_home / "include", *torch_includes]))
+    if toolchain.fake_gpus:
+        env["PATH"] += f":{toolchain.fake_gpus}/bin"
+        env |= fake_gpu_variables(toolchain.fake_gpus)
+    if toolchain.packages:
+        for name, folders in search_variables(toolchain.packages).items():
+            env[name] = f"{env[name]}:{folders}" if name in env else folders
+    return env
+
+
+def _launcher_settings(job: Job, toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, object]:
+    """The arguments of the launcher's `Settings`."""
+    store, slots = shared_folders(job.jobs)
+    return {
+        "store": str(store) if job.use_cache else None,
+        "journal": str(job.journal),
+        "slots": str(slots),
+        "jobs": job.jobs,
+        "toolchain": (toolchain.cuda_home / "identity").read_text(),
+        "folders": _stable_names(toolchain, venv, copy),
+        "share": job.share,
+        "profile": job.profile,
+        "long_files": job.long_files,
+        "passed": list(job.secrets),
+        **target_control.launcher_settings(job.cell),
+    }
+
+
+def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str]:
+    """For each folder whose path varies, the name that cache keys and debug data use in its place."""
+    names = {}
+    for number, prefix in enumerate((toolchain.cuda_home, *toolchain.compilers)):
+        names[str(prefix)] = f"/toolchain/{number}"
+    if toolchain.packages:
+        # Not below /toolchain: keys hold the files that were read, so one more package recompiles nothing.
+        names[str(toolchain.packages)] = "/packages"
+    if toolchain.fake_gpus:
+        names[str(toolchain.fake_gpus)] = "/gpus"
+    names[str(copy)] = PROJECT
+    names[str(site_packages(venv))] = SITE_PACKAGES
+    names[str(toolchain.python)] = "/python"
+    for include in toolchain.python.glob("include/python3*"):
+        names[str(include)] = "/python/include"
+    # The toolchain may be reached through a link, which some programs resolve.
+    for folder, name in list(names.items()):
+        if Path(folder).is_relative_to(plain_root()):
+            names.setdefault(os.path.realpath(folder), name)
+    return names
+
+
+def matrix_environment(spec: BuildSpec) -> dict[str, str]:
+    """What the matrix says. It is applied last, so that it wins over the project's own settings."""
+    env = {GPUS_VARIABLE: gpu_list(spec.targets), **spec.env}
+    defines = [shlex.quote(f"-D{name}={value}") for name, value in spec.cmake_defines.items()]
+    for name, words in {"CMAKE_ARGS": defines, "NVCC_APPEND_FLAGS": spec.nvcc_flags}.items():
+        if words:
+            env[name] = " ".join([env.get(name, ""), *words]).strip()
+    return env
+
+
+def shared_folders(jobs: int) -> tuple[Path, Path]:
+    """The compiler cache and the job slots, made here so that they are the user's and not a container's."""
+    store = cache_folder() / "compiler"
+    for number in range(256):
+        (store / f"{number:02x}").mkdir(parents=True, exist_ok=True)
+    slots = cache_folder() / "slots"
+    slots.mkdir(exist_ok=True)
+    for number in range(jobs):
+        (slots / str(number)).touch()
+    return store, slots
+
+
+def write_overlay(folder: Path, python: Path, venv: Path) -> None:
+    """A virtual environment that sees a shared one's packages, and takes what a build installs."""
+    site = folder / site_packages(venv).relative_to(venv)
+    site.mkdir(parents=True)
+    (site / "shared.pth").write_text(f"import site; site.addsitedir({str(site_packages(venv))!a})\n")
+    install_torch_hook(site)
+    (folder / "pyvenv.cfg").write_bytes((venv / "pyvenv.cfg").read_bytes())
+    (folder / "bin").mkdir()
+    for name in ("python", "python3"):
+        (folder / "bin" / name).symlink_to(python / "bin" / "python")
+    write_script(folder / "bin" / "pip", 'exec "${0%/*}/python" -m pip "$@"')

@@ -1,0 +1,244 @@
+"""Auditing a checked wheel, installing it in a clean environment, importing it and running its tests."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelforge.build.diagnostics.explain import explain
+from wheelforge.build.diagnostics.ignored_files import ignored_file_in, ignored_import
+from wheelforge.build.diagnostics.known_failures import (
+    AUDIT_CAUSES,
+    IMPORT_CAUSES,
+    LOADER_CAUSES,
+    SKIP_IMPORT,
+    TEST_CAUSES,
+    Cause,
+)
+from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
+from wheelforge.build.environment import matrix_environment
+from wheelforge.build.job import Job, Toolchain
+from wheelforge.build.provision import Provision, torch_index
+from wheelforge.build.testing.forcing import Forced, forced_for, refuse_other_builds
+from wheelforge.build.testing.import_test import import_command
+from wheelforge.build.testing.steps import install_for_test, requirements_of, test_command, test_names
+from wheelforge.cuda import Gpu, driver
+from wheelforge.support.errors import CheckError, InputError
+from wheelforge.support.shell import shell_command
+from wheelforge.toolchain import pypi
+from wheelforge.toolchain.lock import PypiEntry
+from wheelforge.wheel.contents import read_wheel
+from wheelforge.wheel.split.split_map import Group, chosen_index
+from wheelforge.wheel.variants import installable_copy
+
+
+def run_install_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+    """Audit and test a cell's own wheel."""
+    _audit(job, provision.toolchain(), engine, built)
+    _refuse_unpinned(job, built, provision.test_entry())
+    import_and_test(job, provision, engine, built)
+
+
+def import_and_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+    """Install the wheel in a new environment, and run the imports and tests with each group of the cell.
+
+    Of a bundle, they load the cell's build.
+    """
+    cell = job.cell
+    settings = job.project.settings
+    toolchain = provision.toolchain()
+    entry = provision.test_entry()
+    job.phase("importing")
+    wheel, venv = _new_test_folder(job.folder / "install-test", built, toolchain.python)
+    gpus = _visible_gpus(engine)
+    # A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in.
+    stub = {} if gpus else {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")}
+    runners = []
+    for forced in forced_for(cell, wheel).each_group():
+        prefix = [*forced.prefix, *_hiding_unserved(forced, gpus)]
+        runners.append((forced, _Runner(job, toolchain, engine, venv, stub, prefix, forced.group)))
+
+    def install(requires: Sequence[str]) -> None:
+        pypi.install(venv, requires, entry.pins, torch_index(cell, entry))
+
+    # The wheel's own requirements come alone at first, so that the test's cannot hide a missing one.
+    install(requirements_of(cell, wheel))
+    refuse_other_builds(venv, cell, wheel)
+    for forced, runner in runners:
+        runner.run_import(import_command(cell, wheel, forced))
+    if cell.imports is None and (fault := ignored_import(wheel, job.source)):
+        raise CheckError(f"the import test failed: {fault}")
+    if not (cell.test or settings.test_command):
+        return
+    job.phase("testing")
+    install_for_test(
+        lambda requires: install([*requires, *settings.test_requires]),
+        venv,
+        cell,
+        wheel,
+        settings.test_extras,
+    )
+    for _, runner in runners:
+        _run_tests(runner, provision, wheel)
+
+
+def _run_tests(runner: "_Runner", provision: Provision, wheel: Path) -> None:
+    job = runner.job
+    cell = job.cell
+    settings = job.project.settings
+    # A `$(command)` in the project's `environment` counts on the build's programs and packages.
+    runs_commands = any("$(" in line or "`" in line for line in settings.environment)
+    tools = (provision.build_venv(), runner.toolchain.cuda_home) if runs_commands else ()
+    if cell.test:
+        folder = provision.matrix_folder
+        reads = [folder] if test_names(cell, "matrix_dir") else []
+        runner.run_test("the test", lambda project: test_command(cell, project, wheel, folder), tools, reads)
+    if settings.test_command:
+        runner.run_test(
+            "cibuildwheel's test-command", lambda project: _project_test(job, project, wheel), tools
+        )
+
+
+def _visible_gpus(engine: Engine) -> list[Gpu]:
+    """A container gets none."""
+    return [Gpu(device.sm) for device in driver.query().devices] if engine.name == "local" else []
+
+
+def _hiding_unserved(forced: Forced, gpus: Sequence[Gpu]) -> list[str]:
+    """Return the words that hide the GPUs from a group with no code for them, so that its GPU tests skip."""
+    if not (gpus and forced.split and forced.group):
+        return []
+    is_served = chosen_index([forced.group.targets], gpus[0], forced.split.stand_ins) is not None
+    return [] if is_served else ["env", "CUDA_VISIBLE_DEVICES="]
+
+
+def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Path, Path]:
+    """Returns a copy of the wheel, which a command may spoil, and an empty virtual environment."""
+    folder.mkdir()
+    venv = folder / "venv"
+    pypi.create_venv(venv, python_prefix / "bin" / "python")
+    return installable_copy(built, folder), venv
+
+
+@dataclass(frozen=True)
+class _Runner:
+    """Runs commands on a finished wheel, in one virtual environment."""
+
+    job: Job
+    toolchain: Toolchain
+    engine: Engine
+    venv: Path
+    stub: Mapping[str, str]
+    """The variable that leads to the stub of the driver library, where one is needed."""
+    prefix: Sequence[str] = ()
+    """The words before a test, which force a build."""
+    group: Group | None = None
+
+    def run_import(self, command: Sequence[str]) -> None:
+        task = Task(lambda _: command, "the import test", CheckError, self.stub, self.venv)
+        self.run(task, IMPORT_CAUSES, otherwise=f"If a module needs a GPU to be imported: {SKIP_IMPORT}")
+
+    def run_test(
+        self,
+        what: str,
+        command: Callable[[Path], Sequence[str]],
+        tools: Sequence[Path],
+        reads: Sequence[Path] = (),
+    ) -> None:
+        def with_environment(project: Path) -> list[str]:
+            script = self._environment_script(project, tools)
+            return ["sh", "-c", script, "sh", *self.prefix, *command(project)]
+
+        env = {**self.stub, **cibuildwheel_variables(self.job), "VIRTUAL_ENV": str(self.venv)}
+        self.run(
+            Task(with_environment, what, CheckError, env, self.venv, reads=[*tools, *reads]), TEST_CAUSES
+        )
+
+    def _environment_script(self, project: Path, tools: Sequence[Path]) -> str:
+        """Sets the project's `environment`, as cibuildwheel does for a test, and then runs its arguments."""
+        from_matrix = matrix_environment(self.job.cell.build_specs[0])
+        lines = [
+            "set -e",
+            f"cd {shlex.quote(str(self.job.source.root_around(project)))}",
+            f"CUDA_HOME={shlex.quote(str(self.toolchain.cuda_home))}",
+            *environment_lines(self.job.project.settings.environment, from_matrix, tools),
+            'cd "$OLDPWD"',
+            # The project may have replaced these.
+            'export PATH="$VIRTUAL_ENV/bin:$PATH"',
+        ]
+        for name, folder in self.stub.items():
+            lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(folder)}')
+        return "\n".join([*lines, 'exec "$@"'])
+
+    def run(self, task: Task, causes: Sequence[Cause], otherwise: str = "") -> None:
+        start = self.job.log.stat().st_size
+        try:
+            self.engine.run(self.job, self.toolchain, task)
+        except CheckError:
+            # The engine explains a failure as a build's, but the same words have another way out here.
+            with self.job.log.open(encoding="utf-8") as log:
+                log.seek(start)
+                explanation = explain(log, 1, [*LOADER_CAUSES, *causes] if self.prefix else causes)
+            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.job.source):
+                explanation = replace(explanation, cause=ignored)
+            group = f" with the group {self.group.name}" if self.group else ""
+            message = f"{task.what} failed{group}:\n{explanation}"
+            if otherwise and explanation.cause is None:
+                message += f"\n{otherwise}"
+            raise CheckError(message) from None
+
+
+def _audit(job: Job, toolchain: Toolchain, engine: Engine, built: Path) -> None:
+    """The project's own cibuildwheel audit, on a copy of the wheel and in an environment of its own."""
+    settings = job.project.settings
+    is_abi3 = "-abi3-" in built.name
+    commands = [command for command in settings.audit_commands if is_abi3 or "{abi3_wheel}" not in command]
+    if not commands:
+        if settings.audit_commands:
+            job.write("note: cibuildwheel's `audit-command` does not run, since the wheel is not abi3")
+        return
+    job.phase("auditing")
+    # Not the cell's Python, which may be too old for the audit's tools.
+    wheel, venv = _new_test_folder(job.folder / "audit", built, toolchain.tools)
+    if settings.audit_requires:
+        pypi.install(venv, settings.audit_requires, {}, None)
+
+    def audit(project: Path) -> list[str]:
+        root = job.source.root_around(project)
+        places = {"project": root, "package": project, "wheel": wheel, "abi3_wheel": wheel}
+        steps = [f"({command}\n)" for command in commands]
+        return shell_command(" && ".join(["cd {project}", *steps]), **places)
+
+    env = {**cibuildwheel_variables(job), "VIRTUAL_ENV": str(venv)}
+    task = Task(audit, "cibuildwheel's audit-command", CheckError, env, venv)
+    _Runner(job, toolchain, engine, venv, stub={}).run(task, AUDIT_CAUSES)
+
+
+def _project_test(job: Job, project: Path, wheel: Path) -> list[str]:
+    """The project's own cibuildwheel test, with what leads up to it."""
+    settings = job.project.settings
+    lines = ["set -e", *environment_lines(settings.test_environment, {})]
+    if settings.before_test:
+        lines.append(f"(cd {{project}} && {settings.before_test}\n)")
+    for name in settings.test_sources:
+        lines.append(f'(cd {{project}} && cp -R --parents {shlex.quote(name)} "$OLDPWD")')
+    lines += ["set +e", settings.test_command]
+    return shell_command(
+        "\n".join(lines), project=job.source.root_around(project), package=project, wheel=wheel
+    )
+
+
+def _refuse_unpinned(job: Job, wheel: Path, entry: PypiEntry) -> None:
+    python = job.cell.python_version.number
+    markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": ""}
+    for line in read_wheel(wheel).metadata.all("Requires-Dist"):
+        requirement = Requirement(line)
+        if requirement.url or (requirement.marker and not requirement.marker.evaluate(markers)):
+            continue
+        pinned = pypi.pinned_version(entry.pins, canonicalize_name(requirement.name))
+        if pinned is None or not requirement.specifier.contains(pinned, prereleases=True):
+            way_out = "name it in `libraries:`" if line.startswith("nvidia-") else "run `wheelforge lock`"
+            raise InputError(f"the wheel requires {requirement}, which the lock does not pin: {way_out}")

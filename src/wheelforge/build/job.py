@@ -1,0 +1,155 @@
+"""What one cell's commands run with: a scratch folder, a log and a time limit."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelforge.build.diagnostics.explain import Explanation, explain
+from wheelforge.build.runs import RUN_VARIABLE
+from wheelforge.compiler.journal import Journal, read_journal
+from wheelforge.plan.cell import Cell
+from wheelforge.project.pyproject import Project, cibuildwheel_identifier
+from wheelforge.project.sources.tree import SourceTree
+from wheelforge.support import process
+from wheelforge.support.errors import BuildError, UnavailableError, WheelforgeError
+from wheelforge.support.redaction import redact
+
+
+class OutOfMemoryError(BuildError):
+    """Worth another try with fewer jobs."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The installed folders that a cell builds with."""
+
+    cuda_home: Path
+    python: Path
+    """The prefix of the cell's Python."""
+    compilers: tuple[Path, ...]
+    """The conda prefixes behind `cuda_home`; none if the image brings the compilers."""
+    tools: Path
+    """The prefix of CMake, ninja and the Python that runs the launcher."""
+    repair: Path
+    """The virtual environment of auditwheel."""
+    packages: Path | None = None
+    """The prefix of the matrix's `packages`."""
+    fake_gpus: Path | None = None
+    """The programs and libraries that answer a build's questions about GPUs."""
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        optional = filter(None, (self.packages, self.fake_gpus))
+        return (self.cuda_home, self.python, *self.compilers, self.tools, self.repair, *optional)
+
+
+@dataclass
+class Job:
+    cell: Cell
+    source: SourceTree
+    project: Project
+    run: Path
+    """The scratch folder of the whole run."""
+    snapshot: Callable[[], Path]
+    """The run's clean copy of the source, made at first use."""
+    log: Path
+    report: Callable[[str, int, int], None]
+    """Shows progress: the phase, and how many of how many parts are done."""
+    jobs: int
+    """Compiler processes at a time."""
+    use_cache: bool
+    deadline: float | None
+    """By `time.monotonic`."""
+    profile: bool = False
+    long_files: Sequence[str] = ()
+    """The sources whose steps get a job slot before others."""
+    share: Sequence[str] | None = None
+    """While a part runs the project's build: the names of the CUDA files that get no placeholder."""
+
+    @property
+    def folder(self) -> Path:
+        folder = self.run / self.cell.id
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    @property
+    def identifier(self) -> str:
+        return cibuildwheel_identifier(self.cell)
+
+    @property
+    def journal(self) -> Path:
+        """Where the launcher notes each compiler call, and each use of the cache."""
+        return self.folder / "journal"
+
+    @property
+    def trace(self) -> Path:
+        """Where the tracer logs what the build uses of this machine."""
+        return self.folder / "trace"
+
+    @property
+    def answer(self) -> Path:
+        """Where a task writes what it found."""
+        return self.folder / "answer"
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.cell.pass_env if name in os.environ}
+
+    def cache_uses(self) -> list[tuple[str, str]]:
+        """What became of each compiler step, and its key."""
+        return self.read_journal().cache_uses
+
+    def read_journal(self, start: int = 0) -> Journal:
+        return read_journal(self.journal, start)
+
+    def phase(self, name: str) -> None:
+        process.raise_if_stopping()
+        self.write(f"==> {name}")
+        self.report(name, 0, 0)
+
+    def write(self, line: str) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(redact(line, self.secrets.values()) + "\n")
+
+    def execute(
+        self,
+        command: process.Command,
+        env: Mapping[str, str],
+        cwd: Path,
+        what: str,
+        failure: type[WheelforgeError],
+    ) -> None:
+        """Run a command into the log, and raise `failure` with the explanation if it fails."""
+        start = self.log.stat().st_size
+        env = {**env, **self.secrets, RUN_VARIABLE: self.run.name}
+        try:
+            returncode = process.stream(
+                command, self.write, env=env, cwd=cwd, deadline=self.deadline, secrets=self.secrets.values()
+            )
+        except TimeoutError:
+            raise self.out_of_time() from None
+        if returncode:
+            with self.log.open(encoding="utf-8") as log:
+                log.seek(start)
+                raise _failure(what, explain(log, returncode), failure)
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() >= self.deadline:
+            raise self.out_of_time()
+
+    def out_of_time(self) -> BuildError:
+        return BuildError(
+            "stopped at the time limit. The compiler cache is kept, so the next run goes on from here"
+        )
+
+
+def _failure(what: str, explanation: Explanation, failure: type[WheelforgeError]) -> WheelforgeError:
+    message = f"{what} failed:\n{explanation}"
+    if explanation.disk_full:
+        return UnavailableError(message)
+    if explanation.out_of_memory and failure is BuildError:
+        return OutOfMemoryError(message)
+    return failure(message)

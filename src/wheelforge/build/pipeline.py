@@ -1,0 +1,362 @@
+"""The steps of one cell's build: prepare, compile and check, test, deliver."""
+
+import collections
+import json
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.binary.inventory import Inventory
+from wheelforge.build.diagnostics.explain import explain
+from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advice
+from wheelforge.build.finish import finish
+from wheelforge.build.freshness import Freshness
+from wheelforge.build.install_test import run_install_test
+from wheelforge.build.job import OutOfMemoryError
+from wheelforge.build.provenance import ready_made_files, swallowed_failures
+from wheelforge.build.provision import Provision
+from wheelforge.build.recorder.inputs import Inputs, inputs_of
+from wheelforge.build.recorder.tracing import Trace
+from wheelforge.build.session import Session
+from wheelforge.build.unstaged import refuse_unstaged
+from wheelforge.check.expectations import expectations_for
+from wheelforge.check.files import Reader, check_file
+from wheelforge.check.result import FileResult
+from wheelforge.compiler.decisions import log_decisions
+from wheelforge.compiler.forced_losses import report_losses
+from wheelforge.compiler.journal import Step
+from wheelforge.compiler.parts.leftovers import refuse_placeholders
+from wheelforge.compiler.parts.shares import Part
+from wheelforge.compiler.profile.advice import advice_on
+from wheelforge.compiler.profile.history import History, load_history, store_history
+from wheelforge.compiler.profile.time_left import showing_time_left
+from wheelforge.compiler.target_control import forcing_log, refuse_missing_targets
+from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.project.sources import lfs
+from wheelforge.support.digest import file_digest
+from wheelforge.support.errors import BuildError, CheckError, WheelforgeError
+from wheelforge.support.text import listed
+from wheelforge.wheelhouse import host_inputs
+from wheelforge.wheelhouse.folder import BuiltWheel
+from wheelforge.wheelhouse.manifest import Manifest
+from wheelforge.wheelhouse.publish import finished_folder, publish
+from wheelforge.wheelhouse.variant import make_variant
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class PartResult:
+    part: Part
+    files: int = 0
+    """The cell's CUDA files, of all parts together."""
+    compiled: list[str] = field(default_factory=list)
+    in_every_part: list[str] = field(default_factory=list)
+    """The files that the project's build itself runs, loads or tries."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    steps: list[Step]
+    advice: list[str]
+
+
+@dataclass
+class CellResult:
+    cell: Cell
+    status: Literal["built", "reused", "compiled", "skipped", "failed"] = "failed"
+    exit_code: int = 0
+    message: str = ""
+    """Why it failed or was skipped."""
+    stale: str | None = None
+    """Why it had to be built."""
+    wheel: Path | None = None
+    log: Path | None = None
+    check: FileResult | None = None
+    seconds: float = 0.0
+    steps: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Compiler steps that were `reused` from the cache, `compiled`, or found `damaged` in it."""
+    part: PartResult | None = None
+    profile: Profile | None = None
+
+    def fail(self, error: WheelforgeError) -> None:
+        self.status = "failed"
+        self.exit_code = error.exit_code
+        self.message = str(error)
+
+
+class CellBuild:
+    def __init__(self, session: Session, result: CellResult) -> None:
+        self.session = session
+        self.result = result
+        self.job = session.job(result.cell)
+        self.provision = Provision(self.job, session.lock, session.engine)
+        self.freshness = Freshness(session, self.job)
+        self.journal_start = 0
+        """Where the journal of the engine's last run begins."""
+        result.log = self.job.log
+
+    def find(self) -> BuiltWheel | None:
+        """A finished wheel that serves the cell. Without one, any that it had before is stale and goes."""
+        self.provision.pin()
+        self.withdraw_outdated()
+        found = self.freshness.find() if self.job.use_cache else None
+        if found is None and self.result.stale is None:
+            self.result.stale = self.freshness.why_stale() if self.job.use_cache else "--no-cache"
+            _log.debug("%s: to be built: %s", self.job.cell.id, self.result.stale)
+            self.job.report(f"to be built: {self.result.stale}", 0, 0)
+        return found
+
+    def prepare(self) -> None:
+        """Download and install, so that compiling can start at once."""
+        self.job.check_time()
+        self.provision.toolchain()
+        self.provision.build_venv()
+        self.provision.cuobjdump()
+        self.job.report("waiting", 0, 0)
+
+    def start_clock(self) -> None:
+        job = self.job
+        if job.cell.timeout:
+            job.deadline = min(job.deadline or float("inf"), time.monotonic() + job.cell.timeout)
+
+    def compile(self) -> BuiltWheel:
+        """A wheel that has passed the check, still in the scratch folder."""
+        job = self.job
+        cell = job.cell
+        self.start_clock()
+        wheels = []
+        for number, spec in enumerate(cell.build_specs):
+            wheels.append(self._build(spec, job.folder / f"wheel-{number}"))
+        trace = self.session.engine.trace(job)
+        inputs = self._host_inputs(trace)
+        refuse_unstaged(trace.missing, job.source, self.session.plan.path)
+        job.phase("labelling")
+        versions = self.provision.versions()
+        torch = self.provision.torch_requirement()
+        wheel = finish(cell, wheels, job.folder, versions, torch, job.source.epoch)
+        job.phase("checking")
+        cuobjdump = self.provision.cuobjdump()
+        reader: Reader = "both" if cuobjdump else "native"
+        check = check_file(wheel, expectations_for(cell), reader=reader, cuobjdump=cuobjdump)
+        self.result.check = check
+        refuse_placeholders(wheel, check.inventory)
+        self._refuse_failed_check(wheel, check)
+        self._refuse_ready_made_code(wheel, check)
+        lfs.require_no_pointer_in(wheel, job.source.lfs_pointers)
+        if cell.label == "variant" and not cell.bundle:
+            wheel = make_variant(wheel, cell, expectations_for(cell), job.folder, job.source.epoch)
+        manifest = self._manifest(wheel, check, inputs)
+        self.session.compiled.add(manifest.sha256)
+        return BuiltWheel(wheel, manifest)
+
+    def test(self, built: BuiltWheel) -> None:
+        if not self.freshness.was_tested(built):
+            self.job.check_time()
+            run_install_test(self.job, self.provision, self.session.engine, built.wheel)
+
+    def withdraw_outdated(self) -> None:
+        """Before the work and not after it, since a run that is killed has no after."""
+        self.session.withdraw(self.session.output, [self.job.cell], self.freshness.is_outdated)
+
+    def withdraw_others(self) -> None:
+        """A wheel from earlier inputs must not be taken for this run's, least of all after a failure."""
+
+        def is_stale(built: BuiltWheel) -> bool:
+            if built.wheel == self.result.wheel:
+                return False
+            if not self.session.owner.owns(built, self.job.cell, self.result.wheel):
+                return False
+            if self.result.status != "failed":
+                return True
+            # A failure, such as a timeout under --no-cache, says nothing against a wheel that is up to date.
+            return not (self.freshness.serves(built) and built.is_intact())
+
+        self.session.withdraw(self.session.output, [self.job.cell], is_stale)
+
+    def name_empty_submodules(self) -> None:
+        """The step that fails for an empty submodule says only that some file is missing."""
+        if self.result.exit_code not in (BuildError.exit_code, CheckError.exit_code):
+            return
+        if empty := self.session.source.empty_submodules():
+            self.result.message += (
+                f"\n  Likely cause: an empty submodule folder ({', '.join(empty)}). "
+                "Run `git submodule update --init --recursive` in a git clone of the project"
+            )
+
+    def measure(self) -> None:
+        """With `--profile`, once the cell has ended. What later builds learn must be of all its files."""
+        journal = self.job.read_journal()
+        advice = advice_on(journal.steps, journal.unused_bindings, self.session.resources)
+        self.result.profile = Profile(journal.steps, advice)
+        if journal.steps and self.result.status == "built":
+            plan, cell = self.session.plan, self.job.cell
+            store_history(plan, cell, load_history(plan, cell).updated(journal.steps))
+
+    def _build(self, spec: BuildSpec, output: Path) -> Path:
+        self.run_engine(spec, output, "compiling")
+        self.refuse_swallowed_failures()
+        comparisons = self.job.read_journal(self.journal_start).comparisons
+        report_losses(self.job, comparisons, self.session.observer.note)
+        wheels = list(output.glob("*.whl"))
+        if len(wheels) != 1:
+            raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")
+        return wheels[0]
+
+    def run_engine(self, spec: BuildSpec, output: Path, phase: str) -> None:
+        """With half as many jobs each time that it runs out of memory."""
+        job = self.job
+        venv = self.provision.build_venv()
+        if job.cell.split:
+            phase += f" for {' '.join(map(str, spec.targets))}"
+        # A profile is of the whole cell, so it says little of one share or one group of targets.
+        is_whole = job.share is None and len(job.cell.build_specs) == 1
+        history = load_history(self.session.plan, job.cell) if is_whole else History()
+        while True:
+            job.check_time()
+            job.phase(phase)
+            journal_start = self.journal_start = job.journal.stat().st_size if job.journal.exists() else 0
+            try:
+                with showing_time_left(job, history, phase, journal_start):
+                    self.session.engine.build(job, self.provision.toolchain(), venv, spec, output)
+                break
+            except OutOfMemoryError:
+                if job.jobs == 1:
+                    raise
+                job.jobs //= 2
+                self.session.observer.note(
+                    f"{job.cell.id} ran out of memory: trying again with {job.jobs} at a time"
+                )
+            except BuildError as error:
+                refuse_missing_targets(job.read_journal(journal_start))
+                if made_pure_wheel(error):
+                    raise BuildError(f"{error}{switch_advice(job.source, job.cell)}") from None
+                raise
+            finally:
+                log_decisions(job, journal_start)
+                for line in forcing_log(job.read_journal(journal_start).forced_targets):
+                    job.write(line)
+        # The project may have gone on without the file that the launcher refused.
+        refuse_missing_targets(job.read_journal(journal_start))
+
+    def _refuse_failed_check(self, wheel: Path, check: FileResult) -> None:
+        if check.ok:
+            return
+        cause = self._cause_in_log()
+        if any(finding.code == "no-kernels" for finding in check.findings):
+            cause += switch_advice(self.job.source, self.job.cell)
+        for finding in check.findings:
+            self.job.write(f"{finding.severity}[{finding.code}] {finding.binary or ''}: {finding.message}")
+        raise CheckError(f"the wheel failed its check; it is kept as {self._keep_rejected(wheel)}{cause}")
+
+    def refuse_swallowed_failures(self) -> None:
+        job = self.job
+        failed = swallowed_failures(job.read_journal(self.journal_start), job.source, job.cell.may_fail)
+        if failed:
+            raise BuildError(
+                f"{listed(failed)} did not compile, and the project's build went on regardless\n"
+                "  The wheel is probably incomplete. The log has the compiler's error.\n"
+                f"  If that code is optional, add `may-fail: {json.dumps(failed)}` to the matrix"
+                + self._cause_in_log()
+            )
+
+    def _cause_in_log(self) -> str:
+        """A line to append to a message, if the log of a build that ended well shows a known cause."""
+        with self.job.log.open(encoding="utf-8") as log:
+            cause = explain(log, 0).cause
+        return f"\n{cause}" if cause else ""
+
+    def _refuse_ready_made_code(self, wheel: Path, check: FileResult) -> None:
+        job = self.job
+        scratch = job.folder / "provenance"
+        files = ready_made_files(wheel, check.inventory, job.read_journal(), job.cell.prebuilt, scratch)
+        if files:
+            raise CheckError(
+                f"this build did not compile the device code in {listed(files)}; "
+                f"the wheel is kept as {self._keep_rejected(wheel)}\n"
+                "  The project packed, downloaded or linked a ready-made library. If it is meant to, "
+                f"add `prebuilt: {json.dumps(files)}` to the matrix"
+            )
+
+    def _keep_rejected(self, wheel: Path) -> Path:
+        return Path(shutil.copy(wheel, self.job.log.with_name(wheel.name + ".rejected")))
+
+    def _host_inputs(self, trace: Trace) -> Inputs:
+        job = self.job
+        inputs = inputs_of(trace, job.secrets)
+        if edited := [path for path, state in inputs.states.items() if state == host_inputs.UNSETTLED]:
+            self.session.observer.note(
+                f"warning: {edited[0]} changed while {job.cell.id} was compiled: the next run builds it again"
+            )
+        elif inputs.unrecorded:
+            self.session.observer.note(f"{job.cell.id} is built again in each run: {inputs.unrecorded}")
+        return inputs
+
+    def _manifest(self, wheel: Path, check: FileResult, inputs: Inputs) -> Manifest:
+        cell = self.job.cell
+        return Manifest(
+            wheel=wheel.name,
+            sha256=file_digest(wheel),
+            size=wheel.stat().st_size,
+            cells={cell.id: ""},  # Its key is entered once the wheel has been tested.
+            project=self.job.project.name,
+            cuda=cell.cuda_version,
+            torch=cell.torch,
+            platform=cell.platform,
+            sm_set=cell.sm_set,
+            targets=list(map(str, cell.targets)),
+            source=self.freshness.source,
+            settings=self.freshness.settings,
+            lock=self.session.lock.digest(cell) or "",
+            context=self.freshness.context,
+            file_order=self.session.file_order(),
+            host_inputs=inputs.states,
+            unrecorded=inputs.unrecorded,
+            machine=host_inputs.this_machine() if inputs.states else "",
+            engine=self.session.engine.name,
+            toolchain=self.provision.versions(),
+            kernels=_kernels_by_target(check.inventory),
+        )
+
+
+def _kernels_by_target(inventory: Inventory) -> dict[str, dict[str, list[str]]]:
+    """Sorted kernel names, by binary and target."""
+    kernels = {}
+    for binary in inventory.binaries:
+        by_target: dict[str, set[str]] = collections.defaultdict(set)
+        for fatbin in binary.fatbins:
+            for image in fatbin.images:
+                if image.kernels:
+                    by_target[str(image.target)].update(image.kernels)
+        if by_target:
+            kernels[binary.path] = {target: sorted(names) for target, names in by_target.items()}
+    return kernels
+
+
+def deliver(built: BuiltWheel, builds: Sequence[CellBuild]) -> None:
+    """Publish a wheel that has passed the test of each of these cells."""
+    session = builds[0].session
+    is_current = builds[0].freshness.is_current
+    keys = dict(built.manifest.cells)
+    for build in builds:
+        keys[build.job.cell.id] = build.freshness.key()
+    manifest = built.manifest.model_copy(update={"cells": keys})
+    is_newly_tested = keys != built.manifest.cells
+    if is_newly_tested:
+        # The cache comes first: if the output folder is full, the work is not lost.
+        publish(BuiltWheel(built.wheel, manifest), finished_folder(keys[manifest.builder]), is_current)
+    wheel = built.wheel
+    purpose = {"matrix": session.plan.name, "bundle": list(builds[0].job.cell.bundle)}
+    has_purpose = manifest.model_dump(include=set(purpose)) == purpose
+    if is_newly_tested or wheel.parent != session.output or not has_purpose:
+        manifest = manifest.model_copy(update={"origin": session.owner.origin, **purpose})
+        wheel = publish(
+            BuiltWheel(wheel, manifest), session.commons.catalog(session.output), is_current
+        ).wheel
+    for build in builds:
+        build.result.wheel = wheel
+        build.result.status = "reused" if build.freshness.was_tested(built) else "built"

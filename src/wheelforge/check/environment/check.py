@@ -1,0 +1,100 @@
+"""Judging each distribution of an environment, alone and with the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import get_args
+
+from wheelforge.binary.inventory import Binary
+from wheelforge.check.bundle.installed import loadable
+from wheelforge.check.contents import FileContents
+from wheelforge.check.environment.distribution import Environment
+from wheelforge.check.environment.linking.judge import judge_links
+from wheelforge.check.environment.linking.library import is_cuda_library
+from wheelforge.check.environment.linking.loader import Loader
+from wheelforge.check.environment.read import Read, read_distribution
+from wheelforge.check.environment.result import EnvironmentResult
+from wheelforge.check.expectations import Expectations
+from wheelforge.check.judge import judge
+from wheelforge.check.result import Code, FileResult, Finding
+from wheelforge.cuda.libraries import DRIVER_SONAMES, matches
+from wheelforge.support.text import count, listed
+from wheelforge.wheel.name import escape
+from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
+
+ExpectationsOf = Callable[[FileContents, str], Expectations]
+"""Of a distribution's contents and name."""
+
+
+def check_distributions(environment: Environment, expectations_of: ExpectationsOf) -> EnvironmentResult:
+    distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
+    listed_files: set[Path] = set()
+    for distribution in distributions:
+        listed_files.update(distribution.files.values())
+    loader = Loader()
+    reads = []
+    for distribution in distributions:
+        reads.append(read_distribution(distribution, listed_files))
+        loader.add(reads[-1])
+
+    torch = next((each.version for each in distributions if escape(each.name) == "torch"), None)
+    results = []
+    notes = list(environment.notes)
+    for read in reads:
+        distribution = read.distribution
+        findings, unused = judge_links(distribution, read.contents, loader, environment.library_folders)
+        if unused and not _has_map(read):
+            read = _without(read, unused)
+            notes.append(f"{distribution}: not judged, as another build of it fits: {listed(unused, 3)}.")
+        contents, of_bundle = loadable(read.contents, unused, torch)
+        read = replace(read, contents=contents)
+        findings += of_bundle
+        for reason in distribution.unread:
+            findings.append(Finding("unreadable", f"{reason}\nIt may hold GPU code, so it cannot pass."))
+        if read.absent:
+            files = f"{count(len(read.absent), 'file')} of {distribution}"
+            notes.append(
+                f"Gone or a broken link, and not named as a binary: {files}, {listed(read.absent, 2)}."
+            )
+
+        binaries = read.contents.inventory.binaries
+        expectations = expectations_of(read.contents, distribution.name)
+        if findings or any(map(_concerns_gpus, binaries)) or expectations.policy.require:
+            results.append(_result(read, expectations, findings))
+        elif packed := [binary.path for binary in binaries if binary.problems]:
+            # Test data is often damaged on purpose.
+            notes.append(f"{distribution} has archives that could not be unpacked: {listed(packed, 2)}.")
+    with_metadata = sum(bool(distribution.version) for distribution in distributions)
+    return EnvironmentResult(environment.source, tuple(results), with_metadata, tuple(notes))
+
+
+def _has_map(read: Read) -> bool:
+    """A split wheel or a bundle says itself which files are loaded."""
+    return any(name.startswith(PACKAGE_PREFIX) for name in read.contents.inventory.sizes)
+
+
+def _without(read: Read, paths: Sequence[str]) -> Read:
+    inventory = read.contents.inventory
+    binaries = tuple(binary for binary in inventory.binaries if binary.path not in paths)
+    return replace(read, contents=replace(read.contents, inventory=replace(inventory, binaries=binaries)))
+
+
+def _concerns_gpus(binary: Binary) -> bool:
+    """Whether it holds GPU code, is or links a CUDA library, or cannot be told not to."""
+    if binary.fatbins or binary.is_driver:
+        return True
+    if binary.problems:
+        return not binary.problems[0].startswith("cannot be unpacked")
+    names = (PurePosixPath(binary.path).name, *binary.needed)
+    return any(is_cuda_library(name) or matches(name, (*DRIVER_SONAMES, "nvcuda.dll")) for name in names)
+
+
+def _result(read: Read, expectations: Expectations, more: Sequence[Finding]) -> FileResult:
+    result = judge(read.contents, expectations)
+    findings = list(more)
+    for finding in result.findings:
+        if finding.code != "no-kernels":
+            findings.append(finding)
+    findings.sort(key=lambda finding: (finding.severity != "error", get_args(Code).index(finding.code)))
+    distribution = read.distribution
+    return replace(result, findings=tuple(findings), name=distribution.name, version=distribution.version)

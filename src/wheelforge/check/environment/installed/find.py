@@ -1,0 +1,227 @@
+"""Every distribution of an environment, with its files. A file that none lists is not left out."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wheelforge.check.environment.distribution import Distribution, Environment, is_named_as_binary
+from wheelforge.check.environment.installed import editable, records
+from wheelforge.check.environment.installed.folders import files_below
+from wheelforge.check.environment.installed.layout import layout_of
+from wheelforge.support.errors import InputError
+from wheelforge.support.text import listed
+from wheelforge.wheel.name import escape
+
+_METADATA = (".dist-info", ".egg-info")
+
+
+def find_installed(argument: str) -> Environment:
+    layout = layout_of(argument)
+    sites = _with_added_sites(layout.sites)
+    library_folders = tuple(prefix / "lib" for prefix in layout.conda_prefixes)
+    finder = _Finder(Environment(argument, library_folders=library_folders), sites)
+    for prefix in layout.conda_prefixes:
+        finder.read_conda(prefix)
+    for site in sites:
+        finder.read_site(site)
+    finder.add_conda_packages()
+    if finder.unlisted:
+        names = listed(finder.unlisted, 20)
+        finder.note(f"No RECORD lists the files of {names}. The folders that are there were read instead.")
+    return finder.environment
+
+
+def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
+    """A `.pth` file may add a whole other site-packages."""
+    found = list(sites)
+    for site in sites:
+        for path_file in sorted(site.glob("*.pth")):
+            for folder in editable.added_folders(path_file):
+                if folder not in found and any(folder.glob("*.dist-info")):
+                    found.append(folder)
+    return found
+
+
+class _Finder:
+    def __init__(self, environment: Environment, sites: Sequence[Path]) -> None:
+        self.environment = environment
+        self._sites = sites
+        self.unlisted: list[Distribution] = []
+        self._conda: list[Distribution] = []
+        self._conda_owners: dict[Path, Distribution] = {}
+        self._owned: set[Path] = set()
+        self._earlier_names: set[str] = set()
+
+    def note(self, text: str) -> None:
+        self.environment.notes.append(text)
+
+    def read_conda(self, prefix: Path) -> None:
+        for record in _entries(prefix / "conda-meta"):
+            if record.suffix != ".json":
+                continue
+            package = records.conda_package(record, self._sites)
+            if package is None:
+                reason = "its record is damaged, so its files outside site-packages and lib were not read"
+                self._conda.append(Distribution(record.stem, "", record, unread=[reason]))
+            elif _is_replaced(package):
+                self.note(f"conda lists {package}, but pip has removed or replaced it.")
+            else:
+                self._conda.append(package)
+                self._conda_owners |= dict.fromkeys(package.files.values(), package)
+        self._owned.update(self._conda_owners)
+        strays = Distribution("lib", "", prefix / "lib")
+        for path in sorted(prefix.glob("lib/*.so*")):
+            if path not in self._owned and is_named_as_binary(path.name):
+                strays.files[f"lib/{path.name}"] = path
+        if strays.files:
+            self._conda.append(strays)
+
+    def add_conda_packages(self) -> None:
+        self.environment.distributions += self._conda
+
+    def read_site(self, site: Path) -> None:
+        entries = _entries(site)
+        found = []
+        for entry in entries:
+            if entry.suffix in _METADATA:
+                found.append(records.python_distribution(entry))
+        unlisted = []
+        own = []
+        for distribution in found:
+            self._owned.update(distribution.files.values())
+            if package := self._conda_package_of(distribution):
+                package.requires += distribution.requires
+            else:
+                own.append(distribution)
+                if not distribution.files:
+                    unlisted.append(distribution)
+        self.unlisted += unlisted
+
+        for distribution in own:
+            self._follow_editable(distribution)
+        own += self._follow_path_files(entries)
+        own += self._adopt_strays(entries, own, unlisted)
+
+        # Python imports from the first folder that has the name.
+        for distribution in own:
+            if escape(distribution.name) not in self._earlier_names or not distribution.version:
+                self.environment.distributions.append(distribution)
+            else:
+                self.note(f"{distribution} in {site} was not read: an earlier folder has that name.")
+        names = {escape(distribution.name) for distribution in own if distribution.version}
+        for distribution in found:
+            package = self._conda_package_of(distribution)
+            if package in self._conda and escape(distribution.name) in self._earlier_names:
+                self._conda.remove(package)
+                self.note(f"{package} in {site} was not read: an earlier folder has that name.")
+        self._earlier_names |= names
+
+    def _conda_package_of(self, distribution: Distribution) -> Distribution | None:
+        for path in (distribution.path / "METADATA", distribution.path / "PKG-INFO", distribution.path):
+            if path in self._conda_owners:
+                return self._conda_owners[path]
+        return None
+
+    def _follow_editable(self, distribution: Distribution) -> None:
+        project = editable.project_folder(distribution)
+        places = editable.package_folders(distribution)
+        is_editable = project or any(name.startswith("__editable__") for name in distribution.files)
+        self._add_places(distribution, places)
+        if is_editable and places:
+            self._note_editable(distribution, [place.parent for place in places.values()])
+        elif is_editable and not distribution.unread:
+            self._search_project(distribution, project)
+
+    def _search_project(self, distribution: Distribution, project: Path | None) -> None:
+        """Only an import hook's code knows where the files are. Most often, in the project's build folder."""
+        if project:
+            self._add_places(distribution, {project.name: project})
+        if project and any(map(is_named_as_binary, distribution.files)):
+            self._note_editable(distribution, [project])
+        else:
+            where = f", and no library is in {project}" if project else ""
+            distribution.unread.append(f"it is an editable install whose import hook was not run{where}")
+
+    def _follow_path_files(self, entries: Sequence[Path]) -> list[Distribution]:
+        """The folders that `setup.py develop`, or the user, has put on the path."""
+        folders = []
+        for entry in entries:
+            if entry.suffix in (".pth", ".egg-link") and entry not in self._owned:
+                for folder in editable.added_folders(entry):
+                    # Python passes over a line whose folder is gone. An egg-link is an install.
+                    if entry.suffix == ".egg-link" or os.path.isdir(folder):  # noqa: PTH112
+                        folders.append(folder)
+        found = []
+        for folder in dict.fromkeys(folders):
+            if any(map(folder.is_relative_to, self._sites)):
+                continue  # It is read as a site, or as a part of one.
+            metadata = min(folder.glob("*.egg-info"), default=None)
+            distribution = (
+                records.python_distribution(metadata) if metadata else Distribution(folder.name, "", folder)
+            )
+            self._add_places(distribution, editable.packages_in(folder, distribution))
+            if not distribution.unread:
+                self._note_editable(distribution, [folder])
+            found.append(distribution)
+        return found
+
+    def _add_places(self, distribution: Distribution, places: dict[str, Path]) -> None:
+        for name, place in places.items():
+            if place.parent not in self._sites:  # A site is read as one.
+                editable.add_binaries(distribution, name, place)
+        self._owned.update(distribution.files.values())
+
+    def _note_editable(self, distribution: Distribution, folders: Iterable[Path]) -> None:
+        places = listed(sorted(set(folders)), 3)
+        self.note(
+            f"{distribution} is an editable install. Below {places}, only the files that are named as "
+            "libraries or device code were read."
+        )
+
+    def _adopt_strays(
+        self, entries: Sequence[Path], own: Sequence[Distribution], unlisted: Sequence[Distribution]
+    ) -> list[Distribution]:
+        """Give each unlisted file to the distribution of its folder, or else to one named as that folder."""
+        owners = _owners_of_folders(own, unlisted)
+        added = []
+        for entry in entries:
+            stem = escape(entry.name.removesuffix(".libs").partition(".")[0].partition("-")[0])
+            owner = owners.get(entry.name) or owners.get(stem) or Distribution(entry.name, "", entry)
+            is_folder = os.path.isdir(entry)  # noqa: PTH112
+            for path in files_below(entry, owner.unread) if is_folder else [entry]:
+                if path not in self._owned:
+                    owner.files[path.relative_to(entry.parent).as_posix()] = path
+            if owner not in own and (owner.files or owner.unread) and entry.name != "__pycache__":
+                added.append(owner)
+        return added
+
+
+def _owners_of_folders(
+    own: Sequence[Distribution], unlisted: Sequence[Distribution]
+) -> dict[str, Distribution]:
+    """A folder that several share, such as `nvidia`, has none."""
+    claims: dict[str, set[Distribution]] = {}
+    for distribution in own:
+        names = {name.partition("/")[0] for name in distribution.files}
+        if distribution in unlisted:
+            names.add(distribution.path.name)
+            names.update(map(escape, records.top_level_names(distribution) or [distribution.name]))
+        for name in names:
+            claims.setdefault(name, set()).add(distribution)
+    return {name: claimants.pop() for name, claimants in claims.items() if len(claimants) == 1}
+
+
+def _is_replaced(package: Distribution) -> bool:
+    """pip leaves conda's record behind."""
+    metadata = []
+    for name, path in package.files.items():
+        if name.partition("/")[0].endswith(_METADATA):
+            metadata.append(path)
+    return bool(metadata) and not any(map(os.path.lexists, metadata))
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from None

@@ -1,0 +1,69 @@
+"""What installers record of a distribution: dist-info, egg-info and conda-meta."""
+
+import csv
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wheelforge.check.environment.distribution import Distribution
+from wheelforge.wheel.headers import Headers
+
+
+def text_of(path: Path) -> str | None:
+    """None if the file is missing or cannot be read."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="surrogateescape") if path.is_file() else None
+    except OSError:
+        return None
+
+
+def python_distribution(metadata: Path) -> Distribution:
+    """From a dist-info or egg-info. It has no files if nothing lists them."""
+    text = text_of(metadata / "METADATA") or text_of(metadata / "PKG-INFO") or text_of(metadata) or ""
+    headers = Headers.parse(text.encode("utf-8", "surrogateescape"))
+    name, _, rest = metadata.stem.partition("-")
+    return Distribution(
+        name=headers.get("Name") or name,
+        version=headers.get("Version") or rest.partition("-")[0],
+        path=metadata,
+        requires=headers.all("Requires-Dist"),
+        files=_by_name(_listed_files(metadata), [metadata.parent], metadata.parent),
+    )
+
+
+def conda_package(record: Path, sites: Sequence[Path]) -> Distribution | None:
+    """None if the record is damaged."""
+    prefix = record.parent.parent
+    try:
+        fields = json.loads(text_of(record) or "")
+        files = _by_name([prefix / name for name in fields["files"]], sites, prefix)
+        return Distribution(str(fields["name"]), str(fields["version"]), record, files=files)
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def top_level_names(distribution: Distribution) -> list[str]:
+    return (text_of(distribution.path / "top_level.txt") or "").split()
+
+
+def _listed_files(metadata: Path) -> list[Path]:
+    if listing := text_of(metadata / "installed-files.txt"):
+        return [metadata / line for line in listing.splitlines() if line]
+    try:
+        rows = list(csv.reader((text_of(metadata / "RECORD") or "").splitlines()))
+    except csv.Error:
+        return []
+    return [metadata.parent / row[0] for row in rows if row and "\0" not in row[0]]
+
+
+def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> dict[str, Path]:
+    """Each file by its path below site-packages, or else from the other folder."""
+    starts = [f"{site}{os.sep}" for site in sites]
+    files = {}
+    for path in paths:
+        text = os.path.normpath(path)
+        start = next(filter(text.startswith, starts), None)
+        name = text.removeprefix(start) if start else os.path.relpath(text, otherwise)
+        files[name.replace(os.sep, "/")] = Path(text)
+    return files

@@ -1,0 +1,27 @@
+"""What a distribution says that it needs."""
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from wheelforge.check.environment.distribution import Distribution
+from wheelforge.wheel.name import escape
+
+
+def requirements_on(name: str, distribution: Distribution) -> list[Requirement]:
+    """Also those in an extra or for another platform."""
+    found = []
+    for text in distribution.requires:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if escape(requirement.name) == escape(name):
+            found.append(requirement)
+    return found
+
+
+def unmet_requirement(distribution: Distribution, supplier: Distribution) -> str | None:
+    """Such as `torch==2.9.0`, if the supplier's version is none that the distribution asks for."""
+    pins = [each for each in requirements_on(supplier.name, distribution) if each.specifier]
+    if not pins or any(pin.specifier.contains(supplier.version, prereleases=True) for pin in pins):
+        return None
+    return f"{pins[0].name}{pins[0].specifier}"

@@ -1,0 +1,140 @@
+"""Reading the binaries of one distribution."""
+
+import io
+import os
+import zipfile
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from wheelforge.binary.inventory import Binary, Inventory
+from wheelforge.binary.readers import native
+from wheelforge.check.contents import FileContents
+from wheelforge.check.environment.distribution import Distribution, is_named_as_binary
+from wheelforge.check.files import read_contents
+from wheelforge.support.errors import InputError
+from wheelforge.wheel.bundle.bundle_map import bundle_map_among
+from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
+from wheelforge.wheel.split.split_map import SplitMap, split_map_of
+
+# Nine files in ten. Opening them would take longer than reading the binaries.
+_SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh")
+_WORKERS = min(os.cpu_count() or 1, 4)
+
+
+@dataclass(frozen=True)
+class Read:
+    distribution: Distribution
+    contents: FileContents
+    links: dict[str, Path] = field(default_factory=dict)
+    """The files that are only another name for one that is read, each with that one's real path."""
+    absent: tuple[str, ...] = ()
+    """Listed files that are gone or are broken links, and are not named as binaries."""
+
+
+def read_distribution(distribution: Distribution, listed_files: Collection[Path]) -> Read:
+    """`listed_files` are those of the whole environment."""
+    if distribution.is_wheel:
+        return _read_wheel(distribution)
+    sizes = {}
+    links = {}
+    absent = []
+    unread = []
+    to_read: dict[Path, str] = {}
+    for name, path in distribution.files.items():
+        try:
+            sizes[name] = path.stat().st_size
+        except OSError as error:
+            is_gone = isinstance(error, FileNotFoundError) or os.path.islink(path)  # noqa: PTH114
+            if is_named_as_binary(name) or not (is_gone or name.endswith(_SOURCE_SUFFIXES)):
+                unread.append(Binary(name, "other", problems=(_why_unread(path, error),)))
+            elif not name.endswith(".pyc"):
+                absent.append(name)
+            continue
+        if name.endswith(_SOURCE_SUFFIXES) or not path.is_file():
+            continue
+        real = path.resolve() if path.is_symlink() else path
+        if real in to_read or (real != path and real in listed_files):
+            links[name] = real
+            del sizes[name]
+        else:
+            to_read[real] = name
+
+    binaries = [*_read_files(to_read, sizes), *unread]
+    # Without the installer's mark, the check takes these files for what they are: a wheel's.
+    sizes.pop(f"{distribution.path.name}/INSTALLER", None)
+    inventory = Inventory(str(distribution.path), sum(sizes.values()), tuple(binaries), sizes=sizes)
+    try:
+        split = _split_map(distribution, sizes)
+        bundle = bundle_map_among(
+            sizes, lambda name: distribution.files[name].read_bytes(), distribution.path
+        )
+    except (InputError, OSError) as error:
+        distribution.unread.append(str(error))
+        split = bundle = None
+    contents = FileContents(inventory, split=split, bundle=bundle)
+    return Read(distribution, _without_stubs(contents), links, tuple(absent))
+
+
+def _read_wheel(distribution: Distribution) -> Read:
+    try:
+        contents = read_contents(distribution.path)
+    except InputError as error:
+        distribution.unread.append(str(error))
+        return Read(distribution, FileContents(Inventory(str(distribution.path), 0, ())))
+    if contents.wheel:
+        distribution.name = contents.wheel.metadata.get("Name") or distribution.name
+        distribution.requires = contents.wheel.metadata.all("Requires-Dist")
+    # How a wheel is packed and tagged is its maker's concern. Here it counts as it would when installed.
+    return Read(distribution, _without_stubs(replace(contents, wheel=None, actual_record={})))
+
+
+def _why_unread(path: Path, error: OSError) -> str:
+    if os.path.islink(path):  # noqa: PTH114
+        return f"it is a broken link to {path.readlink()}"
+    if isinstance(error, FileNotFoundError):
+        return "the installer lists it, but it is gone"
+    return f"it cannot be read: {error.strerror}"
+
+
+def _read_files(names: dict[Path, str], sizes: dict[str, int]) -> list[Binary]:
+    # The largest first, so that no core idles at the end.
+    paths = sorted(names, key=lambda path: sizes[names[path]], reverse=True)
+    binaries = []
+    pool = ThreadPoolExecutor(_WORKERS)
+    try:
+        for found in pool.map(lambda path: _read_file(names[path], path), paths):
+            binaries += found
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return sorted(binaries, key=lambda binary: binary.path)
+
+
+def _read_file(name: str, path: Path) -> list[Binary]:
+    try:
+        return native.read_installed(name, path)
+    except (InputError, OSError) as error:
+        reason = str(error).removeprefix(f"{path}: ")
+        return [Binary(name, "other", problems=(f"it cannot be read: {reason}",))]
+
+
+def _without_stubs(contents: FileContents) -> FileContents:
+    """A toolkit's `stubs` folder is for the linker. Its libraries have every symbol and no code."""
+    binaries = []
+    for binary in contents.inventory.binaries:
+        is_stub = Path(binary.path).parent.name == "stubs" and not binary.fatbins and not binary.problems
+        if not is_stub:
+            binaries.append(binary)
+    return replace(contents, inventory=replace(contents.inventory, binaries=tuple(binaries)))
+
+
+def _split_map(distribution: Distribution, names: Iterable[str]) -> SplitMap | None:
+    if not any(name.startswith(PACKAGE_PREFIX) for name in names):
+        return None
+    # The map's reader takes a wheel, of which it reads the map and the names of the files.
+    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+        for name in names:
+            is_map = name.startswith(PACKAGE_PREFIX) and name.endswith(".json")
+            archive.writestr(name, distribution.files[name].read_bytes() if is_map else b"")
+        return split_map_of(archive, distribution.path)

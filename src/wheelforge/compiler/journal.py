@@ -1,0 +1,176 @@
+"""Reading the launcher's journal of a build. `launcher/journal.py` has its format."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelforge.compiler.launcher.settings import PROJECT
+
+_CACHE_EVENTS = {
+    "reused": "hit",
+    "compiled": "miss, compiled and stored",
+    "damaged": "damaged entry dropped",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a compiler or linker. Paths have their stable names, as in `/project/a.cu`."""
+
+    sources: tuple[str, ...]
+    output: str | None
+    folder: str
+
+
+@dataclass(frozen=True)
+class ForcedTargets:
+    """What `force-targets` did to one call of nvcc."""
+
+    sources: list[str]
+    before: list[str]
+    after: list[str]
+    why_left: str | None
+
+
+@dataclass(frozen=True)
+class LostBranch:
+    """Lines of a function that have code for the project's own target, and none for a forced one."""
+
+    function: str
+    file: str
+    line: int
+    has_fallback: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What one source loses on a forced architecture, such as `86`, against one of the project's own."""
+
+    source: str
+    own: str
+    forced: str
+    emptied: Sequence[str] = ()
+    """The mangled names of the kernels that no longer do anything."""
+    branches: Sequence[LostBranch] = ()
+    error: str | None = None
+    """The compiler's, if the comparison could not be finished."""
+
+
+@dataclass(frozen=True)
+class MissingTargets:
+    """A source whose kernels were compiled without some of the cell's targets."""
+
+    source: str
+    found: list[str]
+    missing: list[str]
+
+
+@dataclass(frozen=True)
+class CudaFile:
+    """A compile that `--part` can deal out."""
+
+    name: str
+    """Of the source with its macros and targets; the same on every machine."""
+    source: str
+    size: int
+    targets: int
+
+    @property
+    def path(self) -> str:
+        return self.source.removeprefix(f"{PROJECT}/")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One compiler process, as `--profile` measured it."""
+
+    file: str
+    target: str | None
+    step: str
+    cached: bool
+    start: float
+    """In seconds since 1970."""
+    seconds: float
+    cpu_seconds: float
+    peak_memory: int
+    bytes: int
+    """Of its output."""
+
+    @property
+    def path(self) -> str:
+        return self.file.removeprefix(f"{PROJECT}/")
+
+
+@dataclass
+class Journal:
+    cache_uses: list[tuple[str, str]] = field(default_factory=list)
+    """What became of each cache entry, and its key."""
+    failed_calls: list[Call] = field(default_factory=list)
+    """Those that did not succeed at a later try."""
+    device_code: set[str] = field(default_factory=set)
+    """The fingerprint of each fatbin, cubin and PTX file that was made."""
+    forced_targets: list[ForcedTargets] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    missing_targets: list[MissingTargets] = field(default_factory=list)
+    history: list[str] = field(default_factory=list)
+    """Each use of the cache and each call, in words and in order."""
+    compiled_sources: set[str] = field(default_factory=set)
+    steps: list[Step] = field(default_factory=list)
+    unused_bindings: set[str] = field(default_factory=set)
+    cuda_files: dict[str, CudaFile] = field(default_factory=dict)
+    """By name. The sets that follow hold these names."""
+    share_compiled: set[str] = field(default_factory=set)
+    placeholders_linked: set[str] = field(default_factory=set)
+    placeholders_loaded: set[str] = field(default_factory=set)
+    placeholders_run: set[str] = field(default_factory=set)
+
+
+def read_journal(path: Path, start: int = 0) -> Journal:
+    """From the byte `start` on."""
+    journal = Journal()
+    if not path.exists():
+        return journal
+    names = {
+        "share-compiled": journal.share_compiled,
+        "placeholder-linked": journal.placeholders_linked,
+        "placeholder-loaded": journal.placeholders_loaded,
+        "placeholder-run": journal.placeholders_run,
+    }
+    # A killed launcher may have left the last line unfinished.
+    *lines, _ = path.read_bytes()[start:].decode("ascii", "replace").split("\n")
+    for line in lines:
+        event, _, value = line.partition(" ")
+        if event in _CACHE_EVENTS:
+            journal.cache_uses.append((event, value))
+            journal.history.append(f"step {value[:12]}: {_CACHE_EVENTS[event]}")
+        elif event == "device-code":
+            journal.device_code.add(value)
+        elif event == "forced":
+            journal.forced_targets.append(ForcedTargets(**json.loads(value)))
+        elif event == "compared":
+            fields = json.loads(value)
+            branches = [LostBranch(**branch) for branch in fields.pop("branches", [])]
+            journal.comparisons.append(Comparison(**fields, branches=branches))
+        elif event == "targets-missing":
+            journal.missing_targets.append(MissingTargets(**json.loads(value)))
+        elif event == "step":
+            journal.steps.append(Step(**json.loads(value)))
+        elif event == "unused-bindings":
+            journal.unused_bindings.add(json.loads(value))
+        elif event == "cuda-file":
+            file = CudaFile(**json.loads(value))
+            journal.cuda_files[file.name] = file
+        elif event in names:
+            names[event].update(value.split())
+        elif event in ("succeeded", "failed"):
+            fields = json.loads(value)
+            call = Call(tuple(fields["sources"]), fields["output"], fields["folder"])
+            journal.history.append(f"{' '.join(call.sources) or call.output or 'a call'} {event}")
+            if call in journal.failed_calls:
+                journal.failed_calls.remove(call)
+            if event == "failed":
+                journal.failed_calls.append(call)
+            else:
+                journal.compiled_sources.update(call.sources)
+    return journal

@@ -1,0 +1,191 @@
+"""Reading pip's requirements format. What only a build could tell is set aside, so that nothing is run."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote, urlsplit
+
+from packaging.markers import InvalidMarker, Marker
+from packaging.requirements import InvalidRequirement, Requirement
+
+from wheelforge.indexes.indexes import Indexes
+from wheelforge.support.errors import InputError
+from wheelforge.support.redaction import redact
+
+_COMMENT = re.compile(r"(^|\s+)#.*")
+_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_OPTIONS_START = re.compile(r"(?:^|\s)(?=--?[a-zA-Z])")
+_URL = re.compile(r"[a-z][a-z0-9+]+:")
+_ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_EGG_NAME = re.compile(r"[#&]egg=([\w.-]+)")
+# They steer builds, or say what is so here anyway.
+_IGNORED_OPTIONS = (
+    "--no-binary",
+    "--only-binary",
+    "--use-feature",
+    "--config-settings",
+    "-C",
+    "--global-option",
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    requirement: Requirement
+    hashes: tuple[str, ...] = ()
+    """Such as `sha256:…`."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder, repository or sdist."""
+
+    name: str
+    """Its project's if the line gives that, or else the place."""
+    place: str
+    marker: Marker | None = None
+
+
+@dataclass
+class Requirements:
+    indexes: Indexes
+    lines: list[Line] = field(default_factory=list)
+    constraints: list[Line] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    require_hashes: bool = False
+
+    def read(self, path: Path, *, as_constraints: bool = False, within: tuple[Path, ...] = ()) -> None:
+        if path.resolve() in within:
+            raise InputError(f"{path}: it includes itself")
+        for number, line in _logical_lines(read_text(path)):
+            try:
+                includes = self._read_line(line, path.parent, as_constraints)
+            except InputError as error:
+                raise InputError(redact(f"{path}:{number}: {error}")) from None
+            for name, constrains in includes:
+                self.read(path.parent / name, as_constraints=constrains, within=(*within, path.resolve()))
+
+    def _read_line(self, line: str, folder: Path, as_constraints: bool) -> list[tuple[str, bool]]:
+        """Returns the files that it includes, and whether each holds constraints."""
+        text, *rest = _OPTIONS_START.split(line, maxsplit=1)
+        options = _parse_options("".join(rest))
+        if options.editable:
+            self.sources.append(_source(options.editable))
+        if text.strip():
+            found = _requirement(text.strip())
+            if isinstance(found, Source):
+                self.sources.append(found)
+            else:
+                (self.constraints if as_constraints else self.lines).append(Line(found, tuple(options.hash)))
+        self.require_hashes |= options.require_hashes
+        self.indexes.update(options, folder)
+        includes = [(name, as_constraints) for name in options.requirement]
+        includes += [(name, True) for name in options.constraint]
+        for name, _ in includes:
+            if _URL.match(name):
+                raise InputError(f"{name} is a URL. Download it, and name the file")
+        return includes
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        # PowerShell's `pip freeze >` writes UTF-16. JSON tells that from UTF-8 by the same rules.
+        return data.decode(json.detect_encoding(data), errors="replace")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _logical_lines(text: str) -> list[tuple[int, str]]:
+    """Continued lines joined, without comments, and with `${NAME}` filled in."""
+    lines = []
+    start = 0
+    joined = ""
+    for number, line in enumerate([*text.splitlines(), ""], start=1):
+        start = start or number
+        if line.endswith("\\") and not line.lstrip().startswith("#"):
+            joined += line.removesuffix("\\")
+            continue
+        whole = _COMMENT.sub("", joined + _COMMENT.sub("", line)).strip()
+        if whole:
+            lines.append((start, _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], whole)))
+        start = 0
+        joined = ""
+    return lines
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def _parse_options(text: str) -> argparse.Namespace:
+    try:
+        return _OPTIONS.parse_args(shlex.split(text, posix=os.name != "nt"))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _option_parser() -> _Parser:
+    parser = _Parser(add_help=False)
+    parser.add_argument("-e", "--editable")
+    parser.add_argument("-i", "--index-url", "--pypi-url")
+    for names in ("-r --requirement", "-c --constraint", "-f --find-links"):
+        parser.add_argument(*names.split(), action="append", default=[])
+    for name in ("--extra-index-url", "--trusted-host", "--hash"):
+        parser.add_argument(name, action="append", default=[])
+    for name in ("--no-index", "--pre", "--require-hashes", "--prefer-binary"):
+        parser.add_argument(name, action="store_true")
+    parser.add_argument(*_IGNORED_OPTIONS, dest="ignored")
+    return parser
+
+
+_OPTIONS = _option_parser()
+
+
+def _requirement(text: str) -> Requirement | Source:
+    place, _, marker = text.partition("; " if _URL.match(text) else ";")
+    place = place.strip()
+    is_path = place.startswith(".") or "/" in place or os.sep in place or place.endswith(_ARCHIVES)
+    is_named = re.match(r"[\w.-]+\s*(\[.*\])?\s*@", place)
+    try:
+        if is_path and not is_named:
+            return _unnamed(place, Marker(marker) if marker else None)
+        requirement = Requirement(text)
+    except (InvalidRequirement, InvalidMarker) as error:
+        raise InputError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
+    if requirement.url and not _is_wheel(requirement.url):
+        return Source(requirement.name, requirement.url, requirement.marker)
+    if requirement.url:
+        requirement.url = as_url(requirement.url)
+    return requirement
+
+
+def _unnamed(text: str, marker: Marker | None) -> Requirement | Source:
+    place, bracket, extras = text.partition(".whl[")
+    place += ".whl" if bracket else ""
+    if not _is_wheel(place):
+        return _source(text, marker)
+    name = Path(unquote(urlsplit(place).path)).name.partition("-")[0]
+    requirement = Requirement(f"{name}[{extras or ']'} @ {as_url(place)}")
+    requirement.marker = marker
+    return requirement
+
+
+def _source(place: str, marker: Marker | None = None) -> Source:
+    named = _EGG_NAME.search(place)
+    return Source(named[1] if named else redact(place), place, marker)
+
+
+def _is_wheel(place: str) -> bool:
+    return urlsplit(place).path.endswith(".whl")
+
+
+def as_url(place: str) -> str:
+    """As with pip, a path starts from the working directory."""
+    return place if _URL.match(place) else Path(place).absolute().as_uri()

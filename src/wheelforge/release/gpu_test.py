@@ -1,0 +1,181 @@
+"""Running the matrix's test on finished wheels, on this machine's GPU."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.build.testing.forcing import forced_for, refuse_other_builds
+from wheelforge.build.testing.import_test import import_command
+from wheelforge.build.testing.sandbox import Interpreter, Sandbox, find_interpreters
+from wheelforge.build.testing.steps import install_for_test, test_command, test_names
+from wheelforge.cuda import Gpu
+from wheelforge.cuda.driver import Driver
+from wheelforge.plan.cell import Cell, Plan
+from wheelforge.platform import can_run
+from wheelforge.project.sources.source_tree import copy_files
+from wheelforge.project.sources.tree import read_source
+from wheelforge.support.digest import file_digest
+from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
+from wheelforge.toolchain.libraries import index_for_torch
+from wheelforge.wheel.name import WheelName
+from wheelforge.wheel.variants import installable_copy
+from wheelforge.wheelhouse.folder import FoundWheel
+from wheelforge.wheelhouse.record import Record, record_path, write_record
+
+
+@dataclass(frozen=True)
+class GpuTestResult:
+    cell: Cell
+    status: Literal["passed", "failed", "error", "skipped"]
+    """Only the first two mean that the test ran, and leave a record."""
+    detail: str = ""
+    wheel: Path | None = None
+    record: Path | None = None
+    log: Sequence[str] = ()
+    exit_code: int = 0
+
+
+@dataclass(frozen=True)
+class Machine:
+    driver: Driver
+    interpreters: dict[str, Interpreter]
+    site_packages: bool
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(self.driver.devices[0].sm)
+
+
+def this_machine(
+    driver: Driver, cells: Sequence[Cell], pythons: Sequence[str], site_packages: bool
+) -> Machine:
+    if not any(cell.test for cell in cells):
+        raise InputError(
+            "the matrix has no `test` for these cells. Write one, such as `test: pytest {project}/tests`"
+        )
+    if not driver.devices:
+        raise UnavailableError(f"no GPU to test on: {driver.problem}. Nothing was recorded")
+    if len({device.sm for device in driver.devices}) > 1:
+        raise InputError("this machine has GPUs of several kinds. Choose one kind with CUDA_VISIBLE_DEVICES")
+    return Machine(driver, find_interpreters({cell.python for cell in cells}, pythons), site_packages)
+
+
+def run_gpu_tests(
+    found: Sequence[FoundWheel],
+    plan: Plan,
+    cells: Sequence[Cell],
+    machine: Machine,
+    starting: Callable[[Cell], None],
+) -> Iterator[GpuTestResult]:
+    wheels_by_cell: dict[str, list[FoundWheel]] = {}
+    for wheel in found:
+        manifest = wheel.manifest or wheel.valid_manifest()
+        for cell_id in manifest.cells:
+            wheels_by_cell.setdefault(cell_id, []).append(wheel)
+    for cell in cells:
+        wheels = wheels_by_cell.get(cell.id, [])
+        if reason := _reason_to_skip(cell, wheels, machine):
+            yield GpuTestResult(cell, "skipped", reason)
+            continue
+        starting(cell)
+        log: list[str] = []
+        try:
+            yield _test_cell(cell, wheels, plan, machine, log)
+        except WheelforgeError as error:
+            yield GpuTestResult(cell, "error", str(error), wheels[0].path, None, log, error.exit_code)
+
+
+def _reason_to_skip(cell: Cell, wheels: Sequence[FoundWheel], machine: Machine) -> str | None:
+    gpu = machine.gpu
+    if not cell.test:
+        return "it has no test"
+    if not wheels:
+        return "no wheel here serves it"
+    if not can_run(cell.platform):
+        return f"this machine is not {cell.platform}"
+    if cuda := cell.toolkit:
+        if not any(target.runs_on(gpu) for target in cell.targets) and gpu not in cell.stand_ins:
+            return f"it is not built for {gpu}"
+        if machine.driver.cuda and machine.driver.cuda[0] < cuda.major:
+            return f"CUDA {cuda} needs driver {cuda.sass_driver} or later"
+    if cell.python not in machine.interpreters:
+        return f"no Python {cell.python} is found: name one with --python"
+    return None
+
+
+def _test_cell(
+    cell: Cell, wheels: Sequence[FoundWheel], plan: Plan, machine: Machine, log: list[str]
+) -> GpuTestResult:
+    if len(wheels) > 1:
+        paths = ", ".join(str(found.path) for found in wheels)
+        raise InputError(f"keep one of the wheels that serve it: {paths}")
+    wheel = wheels[0].path
+    if wheels[0].valid_manifest().is_unmerged:
+        raise InputError(f"{wheel} is not yet part of its bundle: run `wheelforge merge` first")
+    sha256 = wheels[0].valid_manifest().sha256
+    interpreter = machine.interpreters[cell.python]
+    failure = _install_and_test(cell, wheel.absolute(), plan, machine, log)
+    if file_digest(wheel) != sha256:
+        raise InputError(f"{wheel} changed while it was being tested")
+    record = Record(
+        version=1,
+        wheel=wheel.name,
+        sha256=sha256,
+        cell=cell.id,
+        test=str(cell.test),
+        passed=failure is None,
+        gpu=str(machine.gpu),
+        gpu_name=machine.driver.devices[0].name,
+        driver=machine.driver.version,
+        python=interpreter.release,
+        site_packages=machine.site_packages,
+        finished=datetime.now(UTC).replace(microsecond=0),
+    )
+    path = record_path(wheel, cell, machine.gpu)
+    write_record(path, record)
+    if failure:
+        return GpuTestResult(cell, "failed", failure, wheel, path, log, exit_code=1)
+    return GpuTestResult(cell, "passed", "", wheel, path, log)
+
+
+def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: Machine, log: list[str]) -> str | None:
+    """How the test failed, if it did."""
+    with tempfile.TemporaryDirectory(prefix="wheelforge-test-") as scratch:
+        sandbox = Sandbox(machine.interpreters[cell.python], Path(scratch), log.append, machine.site_packages)
+        # PyPI has one CUDA build of each torch; the machine's own needs no index at all.
+        index = []
+        if cell.torch and not machine.site_packages:
+            index = ["--extra-index-url", index_for_torch(cell)]
+        wheels = wheel.parent
+        if WheelName.parse(wheel.name).variant:
+            wheel = installable_copy(wheel, Path(scratch))
+        sandbox.create(wheel)
+        install_for_test(lambda requires: sandbox.install([*requires, *index]), sandbox.venv, cell, wheel)
+        refuse_other_builds(sandbox.venv, cell, wheel)
+        forced = forced_for(cell, wheel)
+        # A machine with a GPU often has no network to fetch the project from.
+        project = _project_folder(plan, wheels, Path(scratch)) if test_names(cell, "project") else Path()
+        deadline = time.monotonic() + cell.timeout if cell.timeout else None
+        try:
+            # The record may stand in for the test of a bundle after its merge, which includes the imports.
+            for each in forced.each_group() if forced.build else ():
+                if code := sandbox.run(import_command(cell, wheel, each), deadline):
+                    return f"the import test exited with {code}"
+            command = test_command(cell, project, wheel, plan.path.parent)
+            code = sandbox.run([*forced.prefix, *command], deadline)
+        except TimeoutError:
+            return f"the test outlasted the matrix's timeout of {cell.timeout} s"
+    return f"the test exited with {code}" if code else None
+
+
+def _project_folder(plan: Plan, wheels: Path, scratch: Path) -> Path:
+    if plan.project.is_dir() and not (plan.source.is_fetched or plan.source.patches):
+        return plan.project.absolute() / plan.source.subdirectory
+    # A copy, since builds share the tree in the cache and a test may write to it.
+    source = read_source(plan, wheels)
+    copy_files(source, scratch / "project")
+    return scratch / "project" / source.subdirectory

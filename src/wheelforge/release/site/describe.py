@@ -1,0 +1,89 @@
+"""What an index says of one wheel, read from the wheel and its manifest."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from wheelforge.check.expectations import Expectations
+from wheelforge.check.files import check_file
+from wheelforge.cuda import Gpu, Toolkit, parse_targets
+from wheelforge.cuda.gpu import KNOWN_GPUS
+from wheelforge.plan.cell import PromisedGpu
+from wheelforge.release.site.state import Listing, Support
+from wheelforge.support import versioned
+from wheelforge.support.errors import InputError
+from wheelforge.wheel.contents import read_wheel
+from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.variants import read_properties
+from wheelforge.wheelhouse.folder import FoundWheel
+from wheelforge.wheelhouse.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class NewWheel:
+    path: Path
+    listing: Listing
+    metadata: bytes
+
+
+def describe(wheel: FoundWheel, url: str) -> NewWheel:
+    manifest = wheel.valid_manifest()
+    if manifest.is_unmerged:
+        raise InputError(f"{wheel.path} is not yet part of its bundle: run `wheelforge merge` first")
+    pythons = [_python_of(cell_id, manifest.of_cell(cell_id)) for cell_id in manifest.cells]
+    metadata = read_wheel(wheel.path).metadata
+    fields = {
+        **manifest.model_dump(include={"sha256", "size", "cuda", "torch", "sm_set", "platform", "bundle"}),
+        "file": wheel.path.name,
+        "url": url,
+        "metadata_sha256": hashlib.sha256(bytes(metadata)).hexdigest(),
+        "requires_python": metadata.get("Requires-Python") or None,
+        "pythons": list(dict.fromkeys(pythons)),
+        "builds": [(build.cuda, build.torch) for build in manifest.builds],
+        "extras": _cuda_extras(metadata) if manifest.builds else [],
+        "variant": read_properties(wheel.path),
+        "gpus": _support(wheel.path, manifest),
+    }
+    listing = versioned.parse(Listing, to_json(fields), str(wheel.path), "a wheel that an index can list")
+    return NewWheel(wheel.path, listing, bytes(metadata))
+
+
+def _cuda_extras(metadata: Headers) -> list[str]:
+    return [extra for extra in metadata.all("Provides-Extra") if re.fullmatch(r"cu[0-9]+", extra)]
+
+
+def _python_of(cell_id: str, manifest: Manifest) -> str:
+    """`3.12` for `cu129-default-cp312-aarch64`."""
+    prefix = f"{Toolkit.parse(manifest.cuda).tag}-{manifest.sm_set}-cp3"
+    minor = cell_id.removeprefix(prefix).partition("-")[0]
+    return f"3.{minor}"
+
+
+def _support(wheel: Path, manifest: Manifest) -> dict[str, Support]:
+    """Read from the wheel's code, and not taken from its manifest."""
+    gpus = tuple(PromisedGpu(gpu, jit=True) for gpu in _reachable_gpus(manifest))
+    result = check_file(wheel, Expectations(gpus=gpus, cuda=Toolkit.parse(manifest.cuda)))
+    for finding in result.findings:
+        if finding.code == "bundle-map":
+            raise InputError(f"{wheel}: {finding.message}")
+    support = {}
+    for name, gpu in result.gpus.items():
+        if gpu.verdict != "none" and gpu.verdict != "unknown":
+            support[name] = Support(verdict=gpu.verdict, driver=gpu.driver)
+    return support
+
+
+def _reachable_gpus(manifest: Manifest) -> list[Gpu]:
+    """Those on which one of the cell's targets runs. No Tegra GPU sits beside an x86_64 CPU."""
+    targets = parse_targets(" ".join(manifest.targets))
+    named = [target.gpu for target in targets]
+    gpus = []
+    for gpu in sorted({*KNOWN_GPUS, *named}):
+        if gpu.is_tegra and manifest.platform == "x86_64":
+            continue
+        if any(target.runs_on(gpu) for target in targets):
+            gpus.append(gpu)
+    return gpus

@@ -1,0 +1,125 @@
+"""The pages of an index: PEP 503 with metadata files (PEP 658, 714), its JSON, and a front page."""
+
+import hashlib
+import json
+import string
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib import resources
+from urllib.parse import quote
+
+from wheelforge.cuda import Gpu
+from wheelforge.cuda.gpu import KNOWN_GPUS
+from wheelforge.release.site import json_pages
+from wheelforge.release.site.state import Listing
+from wheelforge.support.text import format_size
+from wheelforge.wheel.variants import index_files
+
+FRONT_PAGE = "index.html"
+
+
+def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
+    """Text by path below the root. `listings` are in order of project and version."""
+    channels: dict[str, dict[str, list[Listing]]] = defaultdict(lambda: defaultdict(list))
+    for listing in listings:
+        channels[listing.channel][listing.project].append(listing)
+    pages = {}
+    rows = []
+    for channel, projects in sorted(channels.items()):
+        project_links = [f'<a href="{project}/">{project}</a>' for project in projects]
+        pages[f"{channel}/index.html"] = _page(channel, project_links)
+        pages[f"{channel}/index.json"] = json_pages.channel_page(projects)
+        for project, files in projects.items():
+            links = list(map(_link, files))
+            variants = [(listing.name, listing.variant) for listing in files if listing.variant]
+            variant_files = index_files(variants)
+            for name, text in variant_files.items():
+                pages[f"{channel}/{project}/{name}"] = text
+                sha256 = hashlib.sha256(text.encode()).hexdigest()
+                links.append(f'<a href="{quote(name)}#sha256={sha256}">{name}</a>')
+            pages[f"{channel}/{project}/index.html"] = _page(project, links)
+            pages[f"{channel}/{project}/index.json"] = json_pages.project_page(project, files, variant_files)
+            rows.append(_row(channel, project, files))
+    pages[FRONT_PAGE] = _front_page(listings, rows)
+    return pages
+
+
+def _page(title: str, links: Iterable[str]) -> str:
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        f'<meta name="pypi:repository-version" content="1.0">\n<title>{title}</title>\n</head>\n<body>\n'
+        + "".join(f"{link}<br>\n" for link in links)
+        + "</body>\n</html>\n"
+    )
+
+
+def _link(listing: Listing) -> str:
+    attributes = {
+        "href": f"{listing.link}#sha256={listing.sha256}",
+        "data-requires-python": listing.requires_python,
+        "data-core-metadata": f"sha256={listing.metadata_sha256}",
+        "data-dist-info-metadata": f"sha256={listing.metadata_sha256}",  # Its name before PEP 714.
+        # PEP 700 has this for JSON alone, which a static host does not offer. uv reads it here too.
+        "data-upload-time": listing.upload_time_text,
+    }
+    written = ""
+    for name, value in attributes.items():
+        if value:
+            written += f' {name}="{escape(value)}"'
+    return f"<a{written}>{listing.file}</a>"
+
+
+def _row(channel: str, project: str, files: Sequence[Listing]) -> str:
+    """The front page's summary of a project's newest version in one channel."""
+    newest = files[-1].name.version
+    pythons = []
+    native_gpus = set()
+    for listing in files:
+        if listing.name.version != newest:
+            continue
+        pythons += listing.pythons
+        for gpu, support in listing.gpus.items():
+            if support.verdict != "jit":
+                native_gpus.add(Gpu.parse(gpu))
+    cells = (
+        f'<a href="{channel}/{project}/">{channel}</a>',
+        f"{project} {newest}",
+        ", ".join(dict.fromkeys(pythons)),
+        ", ".join(map(str, sorted(native_gpus))) or "by PTX only",
+    )
+    return "<tr><td>" + "</td><td>".join(cells) + "</td></tr>"
+
+
+def _front_page(listings: Sequence[Listing], rows: Iterable[str]) -> str:
+    gpus = set(KNOWN_GPUS)
+    for listing in listings:
+        gpus.update(map(Gpu.parse, listing.gpus))
+    data = {
+        "gpus": [[str(gpu), gpu.products] for gpu in sorted(gpus)],
+        "wheels": list(map(_picker_entry, reversed(listings))),
+    }
+    files = resources.files("wheelforge.release.site")
+    return string.Template((files / "front.html").read_text("utf-8")).substitute(
+        title=", ".join(dict.fromkeys(listing.project for listing in listings)),
+        rows="\n".join(rows),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        script=(files / "front.js").read_text("utf-8"),
+    )
+
+
+def _picker_entry(listing: Listing) -> dict[str, object]:
+    """What front.js needs to choose a wheel for the visitor's GPU, driver and Python."""
+    version = listing.name.version
+    return {
+        **listing.model_dump(include={"file", "url", "size", "cuda", "torch", "platform", "pythons", "gpus"}),
+        **listing.model_dump(include={"bundle", "extras"}),
+        "builds": listing.builds or [(listing.cuda, listing.torch)],
+        "isVariant": listing.variant is not None,
+        "project": listing.project,
+        "release": version.public,
+        "prerelease": version.is_prerelease,
+        "version": str(version),
+        "channel": listing.channel,
+        "sizeText": format_size(listing.size),
+    }

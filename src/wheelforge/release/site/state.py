@@ -1,0 +1,143 @@
+"""The list of wheels from which every page of an index is written."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
+
+import pydantic
+from packaging.utils import canonicalize_name
+
+from wheelforge.support import versioned
+from wheelforge.support.errors import InputError
+from wheelforge.wheel.name import WheelName
+from wheelforge.wheelhouse.released import is_url
+
+# A list may come from the web, and these end up in paths and in a command that people paste.
+_Word = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+_Dotted = Annotated[str, pydantic.Field(pattern=r"^[0-9]+\.[0-9]+$")]
+_Gpu = Annotated[str, pydantic.Field(pattern=r"^([3-9]|1[0-9])\.[0-9]$")]
+_Sha256 = Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]{64}$")]
+_Time = Annotated[
+    pydantic.AwareDatetime,
+    pydantic.Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC)),
+]
+
+
+class Support(pydantic.BaseModel, frozen=True):
+    """How a wheel runs on one GPU, and the oldest driver that it needs there."""
+
+    verdict: Literal["native", "jit", "partial"]
+    driver: int | None
+
+
+class Listing(pydantic.BaseModel, frozen=True):
+    file: str
+    url: str
+    """An http(s) URL, or a quoted path below the index's root."""
+    sha256: _Sha256
+    size: int
+    metadata_sha256: _Sha256
+    requires_python: str | None
+    cuda: _Dotted
+    torch: _Word | None
+    sm_set: _Word
+    platform: _Word
+    pythons: list[_Word]
+    gpus: dict[_Gpu, Support]
+    bundle: list[Literal["cuda", "torch"]] = []
+    """The axes that a bundle merges. `cuda` and `torch` are then those of its last build."""
+    builds: list[tuple[_Dotted, _Word | None]] = []
+    """The CUDA and torch of each."""
+    extras: list[_Word] = []
+    """Those of a bundle's that bring NVIDIA's libraries, such as `cu12`."""
+    variant: dict[_Word, list[_Word]] | None = None
+    """The properties of a wheel variant."""
+    upload_time: _Time | None = None
+    """When an index first listed this content. Lists of version 0.1 do not say."""
+
+    @pydantic.field_validator("file")
+    @classmethod
+    def _names_a_wheel(cls, file: str) -> str:
+        try:
+            if WheelName.parse(file).distribution[0].isalnum():
+                return file
+        except InputError:
+            pass
+        raise ValueError("not a wheel's name")
+
+    @pydantic.field_validator("url")
+    @classmethod
+    def _is_web_or_below_the_root(cls, url: str) -> str:
+        if is_url(url):
+            return url
+        parts = unquote(url).split("/")
+        if urlsplit(url).scheme or "" in parts or ".." in parts:
+            raise ValueError("neither an http(s) URL nor a path below the index")
+        return url
+
+    def with_first_time_of(self, listings: Iterable["Listing"]) -> "Listing":
+        times = [listing.upload_time for listing in listings if listing.upload_time]
+        return self.model_copy(update={"upload_time": min(times, default=None)})
+
+    @property
+    def name(self) -> WheelName:
+        return WheelName.parse(self.file)
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.name.distribution)
+
+    @property
+    def link(self) -> str:
+        """From a project's page, which is two folders below the root."""
+        return self.url if is_url(self.url) else f"../../{self.url}"
+
+    @property
+    def upload_time_text(self) -> str | None:
+        return f"{self.upload_time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if self.upload_time else None
+
+    @property
+    def channel(self) -> str:
+        """The folder that installers are pointed at: `cu129`, `cu130-torch2.11-datacenter`, `bundle`."""
+        if self.variant:
+            parts = ["variants"]
+        elif "cuda" in self.bundle:
+            parts = ["bundle"]
+        else:
+            parts = ["cu" + self.cuda.replace(".", "")]
+        if self.torch and "torch" not in self.bundle:
+            parts.append(f"torch{self.torch}")
+        if self.sm_set != "default" and not self.variant:
+            parts.append(self.sm_set)
+        return "-".join(parts)
+
+
+class State(pydantic.BaseModel, frozen=True):
+    version: Literal[1]
+    wheels: list[Listing]
+
+
+def parse_state(data: bytes, place: str) -> list[Listing]:
+    return versioned.parse(State, data, place, "an index's list of wheels").wheels
+
+
+def dump_state(listings: Iterable[Listing]) -> bytes:
+    return (
+        State(version=1, wheels=list(listings)).model_dump_json(indent=1, exclude_defaults=True).encode()
+        + b"\n"
+    )
+
+
+def merge_listings(listings: Iterable[Listing]) -> list[Listing]:
+    """One for each file name. A later one may move a file, but never change its content or its time."""
+    by_file: dict[str, Listing] = {}
+    for listing in listings:
+        earlier = by_file.get(listing.file)
+        if earlier and earlier.sha256 != listing.sha256:
+            raise InputError(
+                f"{listing.file} is already listed with other content, and lock files may hold its hash.\n"
+                "Release a new version, or pass --force to replace it"
+            )
+        by_file[listing.file] = listing.with_first_time_of([listing, earlier or listing])
+    return sorted(by_file.values(), key=lambda listing: (listing.project, listing.name.version, listing.file))

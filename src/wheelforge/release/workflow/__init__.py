@@ -1,0 +1,1 @@
+"""The GitHub workflow and its job matrix."""

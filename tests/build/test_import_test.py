@@ -1,0 +1,57 @@
+"""Which modules the import test reaches, in a real environment."""
+
+import os
+import subprocess
+import venv
+
+import pytest
+from wheel_trees import make_tree
+
+from wheelforge.build.testing.forcing import forced_for
+from wheelforge.build.testing.import_test import import_command
+from wheelforge.build.testing.steps import install_for_test
+from wheelforge.matrix.load import load_plan
+from wheelforge.toolchain.venv import site_packages
+from wheelforge.wheel.archive import pack, unpack
+
+pytestmark = pytest.mark.integration
+
+PKGUTIL = '__path__ = __import__("pkgutil").extend_path(__path__, __name__)\n'
+BROKEN = "raise RuntimeError\n"
+NEEDY = "import not_installed\n"
+
+
+def installed(folder, files):
+    """The cell, the wheel, and the variables of an environment that has the wheel."""
+    (folder / "pyproject.toml").touch()
+    (folder / "matrix.yaml").write_text("cuda: 13.0\npython: 3.12\nsm: [80]\n")
+    wheel = pack(make_tree(folder / "tree", files), folder, epoch=0)
+    venv.create(folder / "env", symlinks=True)
+    unpack(wheel, site_packages(folder / "env"))
+    return load_plan(folder).cells[0], wheel, {"PATH": f"{folder}/env/bin:{os.defpath}"}
+
+
+@pytest.mark.parametrize(
+    ("files", "passes"),
+    [
+        ({"acme/deep/kern/__init__.py": BROKEN}, False),
+        ({"acme/kern/__init__.py": "import acme.kern.absent\n"}, False),
+        ({"acme/__init__.py": PKGUTIL, "acme/kern/__init__.py": BROKEN}, False),
+        ({"my/ops.py": NEEDY}, False),  # The distribution is My.Lib.
+        ({"third_party/tool/__init__.py": NEEDY, "csrc/generate.py": BROKEN}, True),
+        ({"my/__init__.py": "", "my/optional/__init__.py": NEEDY}, True),
+        ({"my/tests/__init__.py": BROKEN, "my/__main__.py": BROKEN}, True),
+    ],
+)
+def test_namespace_packages_are_imported_and_stray_scripts_are_not(tmp_path, files, passes):
+    cell, wheel, env = installed(tmp_path, files)
+    done = subprocess.run(import_command(cell, wheel, forced_for(cell, wheel)), env=env)
+    assert done.returncode == (0 if passes else 1)
+
+
+def test_the_source_tree_does_not_hide_a_package_in_a_namespace(tmp_path):
+    cell, wheel, env = installed(tmp_path, {"acme/kern/__init__.py": "print('wheel')\n"})
+    make_tree(tmp_path / "source", {"acme/kern/__init__.py": "print('source')\n"})
+    install_for_test(lambda requires: None, tmp_path / "env", cell, wheel)
+    command = ["python", "-c", "import acme.kern"]
+    assert subprocess.check_output(command, env=env, cwd=tmp_path / "source") == b"wheel\n"

@@ -1,0 +1,90 @@
+"""The real sccache against a Redis that fails after it has started. Nothing is compiled."""
+
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+from projects import cache_with_downloads, tiny_project
+
+from wheelforge.build.environment import shared_folders
+from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.storage.remote import RemoteCache
+from wheelforge.matrix.load import load_plan
+from wheelforge.platform import build_platform
+from wheelforge.toolchain.conda import unlocked_environment
+
+pytestmark = pytest.mark.toolchain
+KEY = "ab" * 32
+
+
+@pytest.fixture
+def redis(tmp_path, monkeypatch):
+    """Yields a function that sends it a command."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    programs = unlocked_environment(["redis-server"]) / "bin"
+    for name in [name for name in os.environ if name.startswith("SCCACHE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SCCACHE_REDIS_ENDPOINT", f"tcp://127.0.0.1:{port}")
+    command = [programs / "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout)
+            yield lambda *words: subprocess.run([programs / "redis-cli", "-p", port, *words], check=True)
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = tiny_project(tmp_path)
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(project.cache))
+    return project
+
+
+def build(project, lock="extend", compiles=True):
+    """The warnings of a build of one compiler step, and whether its entry was there beforehand."""
+    plan, notes = load_plan(project.folder / "matrix.yaml"), []
+    observer = Observer(lambda *unused: None, notes.append)
+    with open_session(plan, Options(engine="local", lock=lock), observer) as session:
+        job = session.job(plan.cells[0])
+        entry = entry_path(shared_folders(1)[0], KEY)
+        with RemoteCache(session).shared_with(job):
+            fetched = entry.exists()
+            if compiles:
+                entry.write_text("an entry")
+                job.journal.write_text(f"compiled {KEY}\n")
+    return "\n".join(notes), fetched
+
+
+def test_entries_travel_without_a_warning_and_sccache_is_locked(project, redis, tmp_path, monkeypatch):
+    assert build(project) == ("", False)
+    pins = json.loads((project.folder / "matrix.lock").read_bytes())["conda"][f"{build_platform()}/sccache"][
+        "pins"
+    ]
+    assert any("/sccache-" in file for file in pins)
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(cache_with_downloads(tmp_path / "other machine")))
+    assert build(project, "frozen") == ("", True)
+
+
+def test_a_lock_without_sccache_still_serves(project, redis):
+    warnings, _ = build(project, "frozen")
+    assert warnings.endswith("does not pin sccache: run `wheelforge lock`")
+    assert len(warnings.splitlines()) == 1
+
+
+def test_a_failed_upload_is_a_warning(project, redis):
+    redis("ACL", "SETUSER", "default", "resetkeys", "~*.sccache_check", "%R~*")
+    warnings, _ = build(project)
+    assert "4 of 4 entries could not be stored" in warnings
+    assert "no permissions" in warnings.lower()
+
+
+def test_a_failed_download_is_a_warning(project, redis):
+    redis("ACL", "SETUSER", "default", "resetkeys", "~*.sccache_check")
+    warnings, _ = build(project, compiles=False)
+    assert "could not be fetched" in warnings
