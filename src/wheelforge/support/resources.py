@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import psutil
-
-from wheelforge.plan.cell import Cell
 
 _KERNEL_SETTINGS = Path("/proc/sys/vm")
 _JOB_MEMORY = 2 * 2**30
@@ -16,12 +15,22 @@ _TORCH_JOB_MEMORY = 4 * 2**30
 _LAUNCHER_MEMORY = 2**28
 
 
+class Workload(Protocol):
+    """What tells how much memory one compiler process needs. A cell is one."""
+
+    @property
+    def job_memory(self) -> int | None: ...
+
+    @property
+    def torch(self) -> str | None: ...
+
+
 @dataclass(frozen=True)
 class Resources:
     cores: int
     memory: int
 
-    def jobs(self, cell: Cell, measured_peak: int = 0, is_whole: bool = False) -> int:
+    def jobs(self, cell: Workload, measured_peak: int = 0, is_whole: bool = False) -> int:
         """Compiler processes at a time, over all cells. A peak of only some steps can only lower that."""
         if cell.job_memory:
             return self._jobs(cell.job_memory)
