@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelforge.check.files import check_against, read_inventory
-from wheelforge.check.options import parse_options
+from wheelforge.check.judge import judge
+from wheelforge.check.options import Defaults, parse_question
+from wheelforge.check.read import read_contents, read_inventory
 from wheelforge.check.result import FileResult
 from wheelforge.check.tally import Cost, tally
 from wheelforge.report import terminal
@@ -50,7 +51,8 @@ def check_file(
         from wheelforge.matrix.policy import load_policy
 
         policy_file = load_policy(Path(policy))
-    options = parse_options(
+    defaults = Defaults(plan, cell, policy_file)
+    asked = parse_question(
         sm=None if sm is None else _words(sm),
         gpus=None if gpus is None else _words(gpus),
         driver=None if driver is None else str(driver),
@@ -58,11 +60,9 @@ def check_file(
         allow_specialized=allow_specialized,
         strict=strict,
         require=_words(require),
-        plan=plan,
-        cell=cell,
-        policy_file=policy_file,
     )
-    result = check_against(Path(path), options.expectations)
+    contents = read_contents(Path(path))
+    result = judge(contents, asked.with_defaults(defaults.question_for(contents)))
     if baseline is None:
         return result
     from wheelforge.check.baseline import Baseline

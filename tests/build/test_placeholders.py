@@ -6,9 +6,9 @@ import zipfile
 import pytest
 from compilers import Compiler
 
-from wheelforge.check.expectations import expectations_for
-from wheelforge.check.files import check_file
+from wheelforge.check.judge import check_file
 from wheelforge.compiler.parts.leftovers import refuse_placeholders
+from wheelforge.plan.question import question_for
 from wheelforge.support.errors import BuildError
 
 pytestmark = pytest.mark.toolchain
@@ -49,7 +49,7 @@ def test_a_wheel_with_a_placeholder_is_refused(part, tmp_path):
         archive.write(tmp_path / "a.so", "tiny/a.so")
         archive.writestr("tiny-1.0.dist-info/METADATA", "Name: tiny\nVersion: 1.0\n")
         archive.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
-    inventory = check_file(wheel, expectations_for(part.job.cell)).inventory
+    inventory = check_file(wheel, question_for(part.job.cell)).inventory
     with pytest.raises(BuildError, match=r"tiny/a\.so is a placeholder"):
         refuse_placeholders(wheel, inventory)
 

@@ -12,11 +12,11 @@ from check_samples import K, codes, compiled, linked, make_wheel, only, verdicts
 
 from wheelforge import check_file
 from wheelforge.binary.readers import native
-from wheelforge.check import files, manylinux
-from wheelforge.check.expectations import Expectations
+from wheelforge.check import judge, manylinux
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.driver_functions import first_driver, release_of
 from wheelforge.cuda.shared_memory import static_limit
+from wheelforge.plan.question import Question
 
 
 def test_the_manylinux_table_is_auditwheels():
@@ -103,5 +103,5 @@ def test_a_real_library_with_every_fault(tmp_path, layout):
     assert (result.driver, result.findings[0].kernels) == (550, ("_Z1kPf",))
     (binary,) = native.read_inventory(wheel).binaries
     assert ("libc.so.6", "GLIBC_2.2.5") in binary.linking.versions
-    both = files.check_file(wheel, Expectations(), reader="both", cuobjdump=cuobjdump("12.9"))
+    both = judge.check_file(wheel, Question(), reader="both", cuobjdump=cuobjdump("12.9"))
     assert codes(both) == codes(result)[1:]

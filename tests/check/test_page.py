@@ -4,10 +4,10 @@ import pytest
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.judge import judge
 from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.report import html
 
 pytestmark = pytest.mark.browser
@@ -46,7 +46,7 @@ def rows(page):
 
 
 def test_the_map_of_20000_kernels_is_searched_filtered_and_scrolled(show):
-    promise = Expectations(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in (80, 90, 120)))
+    promise = Question(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in (80, 90, 120)))
     page = show(html.render_check([judge(FileContents(INVENTORY), promise)]))
     assert page.inner_text("output") == "20,001 of 20,001 kernels"
     assert rows(page)[:3] == [["gemm<777>()", "nmj"], [MARKUP, "nmm"], ["gemm<5>()", "snj"]]
@@ -79,7 +79,7 @@ def table_rows(page, heading):
 
 def test_the_page_says_what_to_do_and_unfolds_a_cause(show):
     binaries = tuple(Binary(f"{MARKUP}{number}", "elf", (SMALL,)) for number in range(9))
-    promise = Expectations(gpus=(PromisedGpu(Gpu(80)), PromisedGpu(Gpu(90))))
+    promise = Question(gpus=(PromisedGpu(Gpu(80)), PromisedGpu(Gpu(90))))
     page = show(
         html.render_check([judge(FileContents(Inventory("m.whl", 1, binaries)), promise)], preface=MARKUP)
     )

@@ -5,11 +5,11 @@ import pytest
 from check_samples import codes, only, verdicts
 from conftest import CORPUS
 
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.files import read_contents
 from wheelforge.check.judge import judge
+from wheelforge.check.read import read_contents
 from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.report.terminal import render_check
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]
@@ -18,7 +18,7 @@ LENIENT = {"allow_specialized": True, "allow_jit": True}
 
 
 def assert_fits_a_screen(contents):
-    assert len(render_check(judge(contents, Expectations()), color=False).splitlines()) <= 60
+    assert len(render_check(judge(contents, Question()), color=False).splitlines()) <= 60
 
 
 @pytest.mark.parametrize("description", sorted(CORPUS.glob("*.json")), ids=lambda path: path.stem)
@@ -32,7 +32,7 @@ def checker(name, folder="verdicts"):
     assert_fits_a_screen(contents)
 
     def check(*sms, **expected):
-        return judge(contents, Expectations(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in sms), **expected))
+        return judge(contents, Question(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in sms), **expected))
 
     return check
 
@@ -90,7 +90,7 @@ def test_flash_attention_3_is_half_empty_by_design():
 
 def test_a_library_of_nvidias_is_its_own_wheels_own():
     result = checker("custatevec_cu12-1.16.0")(80, 90)
-    assert (set(verdicts(result).values()), result.bundled) == ({"native"}, ())
+    assert (set(verdicts(result).values()), result.vendored) == ({"native"}, ())
     assert "no-kernels" not in codes(result)
 
 

@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.file_patterns import file_matches
 from wheelforge.check.judge import judge
-from wheelforge.check.names import demangle, matching, short_name
-from wheelforge.check.options import parse_options
+from wheelforge.check.names import demangle, file_matches, matching, short_name
+from wheelforge.check.options import parse_question
 from wheelforge.cuda import Gpu, Target, Toolkit, parse_targets
 from wheelforge.plan.cell import Allowance, Module, Policy, PromisedGpu, Serving
+from wheelforge.plan.question import Question
 from wheelforge.support.errors import InputError
 
 FLASH = "_ZN5flash16flash_fwd_kernelI6__halfLi64EEEvPT_"
@@ -56,7 +55,7 @@ def test_names_are_shown_as_they_were_written():
     [["8.9,9.0"], ["9.0", "89"], ["RTX 4090 H100"], ["NVIDIA GeForce RTX 4090; h100"], [" 8.9  9.0, "]],
 )
 def test_gpus_as_people_list_them(words):
-    assert parse_options(gpus=words).gpus == (Gpu(89), Gpu(90))
+    assert parse_gpu_option(words) == (Gpu(89), Gpu(90))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,7 @@ def test_gpus_as_people_list_them(words):
 )
 def test_bad_questions(asked, said):
     with pytest.raises(InputError, match=said):
-        parse_options(**asked)
+        parse_question(**asked)
 
 
 def file_of(*binaries):
@@ -86,7 +85,7 @@ def image(target, kernels, **more):
 
 def test_of_two_images_for_one_target_only_what_both_hold_is_sure():
     twins = Fatbin((image(Target(80), "ab"), image(Target(80), "a")))
-    assert judge(file_of([twins]), Expectations()).findings[0].kernels == ("b",)
+    assert judge(file_of([twins]), Question()).findings[0].kernels == ("b",)
 
 
 @pytest.mark.parametrize(
@@ -94,21 +93,19 @@ def test_of_two_images_for_one_target_only_what_both_hold_is_sure():
 )
 def test_a_driver_need_that_is_not_known_is_not_met(unclear):
     for asked in ({}, {"targets": (unclear.target,)}):
-        promise = Expectations(allow_jit=True, policy=Policy(min_driver=999), **asked)
+        promise = Question(allow_jit=True, policy=Policy(min_driver=999), **asked)
         assert [each.code for each in judge(file_of([Fatbin((unclear,))]), promise).findings] == ["undecoded"]
 
 
 def test_a_required_kernel_that_only_asserts_on_every_target():
     contents = file_of([Fatbin((image(Target(80), "a", reporting={"a": 384}),))])
-    assert judge(contents, Expectations()).ok
-    assert not judge(contents, Expectations(policy=Policy(require=("a",)))).ok
+    assert judge(contents, Question()).ok
+    assert not judge(contents, Question(policy=Policy(require=("a",)))).ok
 
 
 def test_ptx_does_not_make_a_stub_of_what_ptxas_emptied_everywhere():
     emptied = [image(Target(sm), "a", hollow=frozenset("a")) for sm in (80, 90)]
-    assert (
-        judge(file_of([Fatbin((*emptied, image(Target(90, ptx=True), "a")))]), Expectations()).findings == ()
-    )
+    assert judge(file_of([Fatbin((*emptied, image(Target(90, ptx=True), "a")))]), Question()).findings == ()
 
 
 TARGETS = st.sampled_from(
@@ -138,7 +135,7 @@ def test_the_verdict_is_that_of_launching_every_kernel(binaries, gpu, allow_jit)
     expected = "none" if not any(runs) else "partial" if None in runs else "native"
     if expected == "native" and any(target.ptx for target in runs):
         expected = "jit"
-    result = judge(file_of(*binaries), Expectations(gpus=(PromisedGpu(gpu),), allow_jit=allow_jit))
+    result = judge(file_of(*binaries), Question(gpus=(PromisedGpu(gpu),), allow_jit=allow_jit))
     assert result.gpus[str(gpu)].verdict == expected
     assert result.ok == (expected == "native" or (expected == "jit" and allow_jit))
 
@@ -159,6 +156,6 @@ POLICIES = st.builds(
 @quick
 @given(FILES, GPUS, st.lists(MODULES, max_size=2), POLICIES)
 def test_no_policy_passes_a_gpu_on_which_nothing_runs(binaries, gpu, modules, policy):
-    promise = Expectations(gpus=(PromisedGpu(gpu, jit=True),), modules=tuple(modules), policy=policy)
+    promise = Question(gpus=(PromisedGpu(gpu, jit=True),), modules=tuple(modules), policy=policy)
     result = judge(file_of(*binaries), promise)
     assert not result.ok or (any(launches(binaries, gpu)) and result.gpus[str(gpu)].verdict != "none")

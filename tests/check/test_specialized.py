@@ -6,10 +6,10 @@ import pytest
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory, Linking
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.judge import judge
 from wheelforge.cuda import Gpu, Target, Toolkit, parse_targets
 from wheelforge.plan.cell import Policy, PromisedGpu
+from wheelforge.plan.question import Question
 
 ALL = "75 80 90 100 120"
 NUMBERS = itertools.count()
@@ -33,7 +33,7 @@ def library(*fatbins, path=None, format="elf", soname=None, **linking):
 
 def check(gpu, *binaries, files=(), **expected):
     inventory = Inventory("m.whl", 1, binaries, sizes=dict.fromkeys(files, 1))
-    result = judge(FileContents(inventory), Expectations(gpus=(PromisedGpu(Gpu(gpu)),), **expected))
+    result = judge(FileContents(inventory), Question(gpus=(PromisedGpu(Gpu(gpu)),), **expected))
     return result, result.gpus[str(Gpu(gpu))]
 
 
@@ -151,7 +151,7 @@ def test_a_profilers_kernels_earn_nothing():
     profiler = source(ALL, ["tools_memcmp", "tools_l2flush"])
     copy = library(source(ALL), path="m/libcupti.so", soname="libcupti.so.12")
     result, gpu = check(90, library(profiler), copy)
-    assert (gpu.verdict, codes(result), len(result.bundled)) == ("none", ["no-kernels"], 2)
+    assert (gpu.verdict, codes(result), len(result.vendored)) == ("none", ["no-kernels"], 2)
     assert check(90, library(profiler, source("80")))[1].verdict == "none"
 
 
@@ -178,7 +178,7 @@ def test_compiling_at_run_time_proves_nothing(binaries, files):
 )
 def test_a_library_of_nvidias_in_its_own_wheel(wheel, is_own):
     binary = library(source(ALL), path="m/libcutensor.so.2")
-    assert judge(FileContents(Inventory(wheel, 1, (binary,))), Expectations()).ok == is_own
+    assert judge(FileContents(Inventory(wheel, 1, (binary,))), Question()).ok == is_own
 
 
 def test_sources_beside_a_module_may_have_been_skipped():

@@ -18,8 +18,8 @@ from toolkit import prefix
 
 from wheelforge import InputError, check_file
 from wheelforge.binary.readers import cuobjdump
-from wheelforge.check import files
-from wheelforge.check.expectations import Expectations
+from wheelforge.check import judge
+from wheelforge.plan.question import Question
 from wheelforge.toolchain.cuobjdump import find_cuobjdump
 
 pytestmark = pytest.mark.toolchain
@@ -41,7 +41,7 @@ def loose(folder, data):
 )
 def test_nvidias_library_does_not_stand_in(tmp_path, name, asked):
     result = check_file(make_wheel(tmp_path, {"m/_C.so": host_library(), name: library("80")}), **asked)
-    assert (only(result, "no-kernels").severity, result.bundled) == ("error", (name,))
+    assert (only(result, "no-kernels").severity, result.vendored) == ("error", (name,))
     assert set(verdicts(result).values()) <= {"none"}
 
 
@@ -182,12 +182,12 @@ def test_drivers_for_machine_code_compression_and_the_runtime(tmp_path):
 def test_both_readers_must_agree(tmp_path, monkeypatch):
     wheel, program = make_wheel(tmp_path, {"m/_C.so": library("80 90")}), find_cuobjdump(None)
     for reader in ("both", "cuobjdump"):
-        result = files.check_file(wheel, Expectations(), reader=reader, cuobjdump=program)
+        result = judge.check_file(wheel, Question(), reader=reader, cuobjdump=program)
         assert (codes(result), list(result.gpus)) == ([], ["8.0", "9.0"])
     # The readers agree on all that can be compiled, so cuobjdump is shown another wheel.
     other, read = make_wheel(tmp_path, {"m/_C.so": library("80 90a")}), cuobjdump.read_inventory
     monkeypatch.setattr(cuobjdump, "read_inventory", lambda path, program: read(other, program))
-    result = files.check_file(wheel, Expectations(), reader="both", cuobjdump=program)
+    result = judge.check_file(wheel, Question(), reader="both", cuobjdump=program)
     assert (codes(result), result.ok) == (["readers-disagree"], False)
 
 

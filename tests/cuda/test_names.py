@@ -3,7 +3,7 @@
 import pytest
 from matrices import cell
 
-from wheelforge.check.options import parse_options
+from wheelforge.check.options import parse_gpu_option
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import COMPILED_GPUS, KNOWN_GPUS
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
@@ -58,7 +58,7 @@ NAMES = {
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_command_line_and_the_matrix_read_a_name_alike(name):
-    assert " ".join(map(str, parse_options(gpus=[name]).gpus)) == NAMES[name]
+    assert " ".join(map(str, parse_gpu_option([name]))) == NAMES[name]
     quoted = name.replace("\n", "\\n")
     planned = cell(sm="compute_50", gpus=f'{{gpus: "{quoted}", jit: true}}')
     assert " ".join(str(promise.gpu) for promise in planned.gpus) == NAMES[name]
@@ -69,7 +69,7 @@ def test_the_command_line_and_the_matrix_read_a_name_alike(name):
 )
 def test_a_name_that_does_not_tell_the_gpu_is_refused(name):
     with pytest.raises(InputError, match="not a GPU"):
-        parse_options(gpus=[name])
+        parse_gpu_option([name])
 
 
 def test_an_architecture_is_one_gpu_only_if_it_has_one():

@@ -13,13 +13,13 @@ from bundle_wheels import OUT, PYTHON, TWO_CUDAS, TWO_TORCHES, UNMERGED, Project
 from release_wheels import serving
 
 from wheelforge.check.bundle.installed import loadable
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.files import read_contents
 from wheelforge.check.judge import judge
+from wheelforge.check.read import read_contents
 from wheelforge.cli import main
 from wheelforge.cuda import Gpu, driver, parse_targets
 from wheelforge.matrix.farm import load_farm
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.release.workflow.jobs import plan_jobs
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.bundle.bundle_map import Build
@@ -307,7 +307,7 @@ def test_a_build_whose_libraries_are_not_installed_serves_no_gpu(project):
     contents = read_contents(project.merged())
     smaller, findings = loadable(contents, ["mylib/libk.so.cu126"], None)
     assert findings == []
-    assert judge(smaller, Expectations(gpus=(PromisedGpu(Gpu(70)),))).gpus["7.0"].verdict == "none"
+    assert judge(smaller, Question(gpus=(PromisedGpu(Gpu(70)),))).gpus["7.0"].verdict == "none"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import uv
 from bundle_wheels import OUT, TWO_CUDAS, TWO_TORCHES, Project
 from release_wheels import make_wheel
 
-from wheelforge.check.expectations import expectations_for
+from wheelforge.plan.question import question_for
 from wheelforge.support.errors import CheckError
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.variants import read_properties
@@ -30,7 +30,7 @@ def variant(project, cell, tmp_path, requires="", **code):
     unpack(plain, scratch / "tree")
     with (scratch / "tree/mylib-1.0.dist-info/METADATA").open("a") as metadata:
         metadata.write(requires and f"Requires-Dist: {requires}\n")
-    wheel = make_variant(pack(scratch / "tree", OUT, epoch=0), cell, expectations_for(cell), scratch, 0)
+    wheel = make_variant(pack(scratch / "tree", OUT, epoch=0), cell, question_for(cell), scratch, 0)
     project.leave_manifest(wheel, cell)
     return wheel
 

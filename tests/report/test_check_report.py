@@ -9,11 +9,11 @@ import pytest
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.judge import judge
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.plan.cell import Policy, PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.report import data, markdown, terminal
 from wheelforge.report.advice import advice
 
@@ -32,7 +32,7 @@ def fatbin(targets, name="k", number=1):
 def checked(libraries, gpus, **expected):
     binaries = tuple(Binary(path, "elf", tuple(fatbins)) for path, fatbins in libraries.items())
     promised = tuple(PromisedGpu(Gpu(sm)) for sm in gpus)
-    return judge(FileContents(Inventory("m.so", 1, binaries)), Expectations(gpus=promised, **expected))
+    return judge(FileContents(Inventory("m.so", 1, binaries)), Question(gpus=promised, **expected))
 
 
 WITH_SPECIALISED = {

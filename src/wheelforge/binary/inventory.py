@@ -1,6 +1,6 @@
 """What both readers find in a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -108,3 +108,13 @@ class Inventory:
     """The SHA-256, in hex, of each file in a wheel that could be unpacked."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The unpacked size of each file in a wheel."""
+
+
+def compilers_of(binaries: Iterable[Binary]) -> set[Toolkit]:
+    """The toolkits that machine code names. PTX tells only its ISA version, which releases share."""
+    toolkits = set()
+    for binary in binaries:
+        for image in binary.images:
+            if image.kind == "sass" and image.kernels and image.toolkit:
+                toolkits.add(image.toolkit)
+    return toolkits

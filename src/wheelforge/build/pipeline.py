@@ -23,8 +23,8 @@ from wheelforge.build.recorder.inputs import Inputs, inputs_of
 from wheelforge.build.recorder.tracing import Trace
 from wheelforge.build.session import Session
 from wheelforge.build.unstaged import refuse_unstaged
-from wheelforge.check.expectations import expectations_for
-from wheelforge.check.files import Reader, check_file
+from wheelforge.check.contents import Reader
+from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
 from wheelforge.compiler.decisions import log_decisions
 from wheelforge.compiler.forced_losses import report_losses
@@ -36,6 +36,7 @@ from wheelforge.compiler.profile.history import History, load_history, store_his
 from wheelforge.compiler.profile.time_left import showing_time_left
 from wheelforge.compiler.target_control import forcing_log, refuse_missing_targets
 from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.plan.question import question_for
 from wheelforge.project.sources import lfs
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import BuildError, CheckError, WheelforgeError
@@ -142,14 +143,14 @@ class CellBuild:
         job.phase("checking")
         cuobjdump = self.provision.cuobjdump()
         reader: Reader = "both" if cuobjdump else "native"
-        check = check_file(wheel, expectations_for(cell), reader=reader, cuobjdump=cuobjdump)
+        check = check_file(wheel, question_for(cell), reader=reader, cuobjdump=cuobjdump)
         self.result.check = check
         refuse_placeholders(wheel, check.inventory)
         self._refuse_failed_check(wheel, check)
         self._refuse_ready_made_code(wheel, check)
         lfs.require_no_pointer_in(wheel, job.source.lfs_pointers)
         if cell.label == "variant" and not cell.bundle:
-            wheel = make_variant(wheel, cell, expectations_for(cell), job.folder, job.source.epoch)
+            wheel = make_variant(wheel, cell, question_for(cell), job.folder, job.source.epoch)
         manifest = self._manifest(wheel, check, inputs)
         self.session.compiled.add(manifest.sha256)
         return BuiltWheel(wheel, manifest)

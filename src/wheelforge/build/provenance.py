@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
-from wheelforge.check.file_patterns import file_matches
+from wheelforge.check.names import file_matches
 from wheelforge.compiler.journal import Call, Journal
 from wheelforge.compiler.launcher.device_code import fatbin_spans, fingerprint, mapped
 from wheelforge.compiler.launcher.settings import PROJECT

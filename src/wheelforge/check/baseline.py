@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from wheelforge.check.kernel_identity import stable_names
+from wheelforge.check.names import stable_names
 from wheelforge.check.result import FileResult
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError

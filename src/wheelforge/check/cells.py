@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from wheelforge.binary.inventory import Inventory
-from wheelforge.check.compilers import compilers_of
+from wheelforge.binary.inventory import Inventory, compilers_of
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import expectations_for
-from wheelforge.check.vendor import bundled_libraries, runtime_major
+from wheelforge.check.vendor import runtime_major, vendored_libraries
 from wheelforge.plan.cell import Cell, Plan
+from wheelforge.plan.question import question_for
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
 from wheelforge.wheel.label import fits_build, labels_of
@@ -38,7 +37,7 @@ def find_cell(plan: Plan, contents: FileContents) -> Cell:
             f"{path}: no cell of {plan.path} has this file's CUDA version, label, Python and platform\n"
             f"  The cells: {_ids(plan.cells)}\n  To hold it to one of them all the same, use --cell ID."
         )
-    if any(expectations_for(cell) != expectations_for(cells[0]) for cell in cells):
+    if any(question_for(cell) != question_for(cells[0]) for cell in cells):
         raise InputError(
             f"{path}: it could be from several cells of {plan.path}, and they promise different things\n"
             f"  Choose one with --cell ID: {_ids(cells)}"
@@ -61,11 +60,11 @@ def _by_toolkit(inventory: Inventory, cells: list[Cell]) -> list[Cell]:
     """The cells whose toolkit compiled the file; failing that, those whose runtime it links."""
     if len({cell.toolkit for cell in cells}) <= 1:
         return cells
-    bundled = bundled_libraries(inventory)
+    vendored = vendored_libraries(inventory)
     own_binaries = []
     runtimes = set()
     for binary in inventory.binaries:
-        if binary.path not in bundled:
+        if binary.path not in vendored:
             own_binaries.append(binary)
             if major := runtime_major(binary):
                 runtimes.add(major)

@@ -1,13 +1,21 @@
 """All that is read from one file before it is judged."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal
 
 from wheelforge.binary.inventory import Inventory
 from wheelforge.check.module_use import Use
 from wheelforge.wheel.bundle.bundle_map import BundleMap
 from wheelforge.wheel.contents import RecordRow, WheelContents
+from wheelforge.wheel.name import escape
 from wheelforge.wheel.split.split_map import SplitMap
+
+Reader = Literal["native", "cuobjdump", "both"]
+
+_WHEEL_FILE = re.compile(r"([^/]+\.dist-info)/WHEEL")
 
 
 @dataclass(frozen=True)
@@ -17,8 +25,35 @@ class FileContents:
     actual_record: Mapping[str, RecordRow] = field(default_factory=dict)
     """The RECORD rows that the wheel's members really have."""
     split: SplitMap | None = None
-    disagreements: Sequence[str] = ()
-    """Where the own reader and cuobjdump differ, if both were run."""
+    bundle: BundleMap | None = None
     module_uses: Mapping[str, Use] = field(default_factory=dict)
     """Of the libraries that are named like a module and cannot be imported."""
-    bundle: BundleMap | None = None
+    reader: Reader = "native"
+    """Which reader made the inventory. With `both` it is the native reader's."""
+    disagreements: Sequence[str] = ()
+    """Where the native reader and cuobjdump differ, if both were run."""
+
+
+def is_wheel(inventory: Inventory) -> bool:
+    return has_wheel_suffix(inventory) or dist_info_of(inventory) is not None
+
+
+def distribution_of(inventory: Inventory) -> str:
+    """The escaped name of a wheel's distribution; empty for another file."""
+    name = PurePath(inventory.path).name if has_wheel_suffix(inventory) else dist_info_of(inventory)
+    return escape((name or "").partition("-")[0])
+
+
+def has_wheel_suffix(inventory: Inventory) -> bool:
+    return PurePath(inventory.path).suffix.lower() == ".whl"
+
+
+def dist_info_of(inventory: Inventory) -> str | None:
+    """The one dist-info folder of a wheel. None for any other file, such as a zip of installed packages."""
+    folders = []
+    for member in inventory.sizes:
+        if found := _WHEEL_FILE.fullmatch(member):
+            folders.append(found[1])
+    if len(folders) != 1 or f"{folders[0]}/INSTALLER" in inventory.sizes:
+        return None
+    return folders[0]

@@ -6,14 +6,14 @@ from functools import cached_property
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check import host_code
+from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.outcome import GpuOutcome
-from wheelforge.check.coverage.parts import Part
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.module_use import Use
 from wheelforge.check.names import matching, matching_any
 from wheelforge.check.result import GpuResult, SpecializedCode
 from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import Allowance
+from wheelforge.plan.question import Question
 from wheelforge.wheel.contents import RecordRow, WheelContents
 from wheelforge.wheel.split.split_map import SplitMap
 
@@ -21,12 +21,12 @@ from wheelforge.wheel.split.split_map import SplitMap
 @dataclass(frozen=True)
 class CheckContext:
     inventory: Inventory
-    expectations: Expectations
+    question: Question
     wheel: WheelContents | None
     actual_record: Mapping[str, RecordRow]
     """The RECORD rows that the wheel's members really have."""
     split: SplitMap | None
-    parts: tuple[Part, ...]
+    components: tuple[Component, ...]
     outcomes: Mapping[Gpu, tuple[GpuOutcome, ...]]
     """For the GPUs that were asked about; where only targets were, for the GPUs that those name."""
     gpus: Mapping[Gpu, GpuResult]
@@ -46,7 +46,7 @@ class CheckContext:
 
     @cached_property
     def paths_with_kernels(self) -> set[str]:
-        return {part.binary.path for part in self.parts}
+        return {component.binary.path for component in self.components}
 
     @cached_property
     def in_use(self) -> set[host_code.Library]:
@@ -54,14 +54,14 @@ class CheckContext:
         return host_code.in_use(self.libraries, self.paths_with_kernels)
 
     @cached_property
-    def own_parts(self) -> list[Part]:
-        """The project's own, without NVIDIA's bundled libraries."""
-        return [part for part in self.parts if not part.bundled]
+    def own_components(self) -> list[Component]:
+        """The project's own, without NVIDIA's vendored libraries."""
+        return [component for component in self.components if not component.vendored]
 
     @cached_property
     def own_file_names(self) -> list[str]:
         """The project's files with kernels, as it built them."""
-        return sorted({part.name for part in self.own_parts})
+        return sorted({component.name for component in self.own_components})
 
     def original_path(self, binary: Binary) -> str:
         """As the project built it. A split wheel holds each copy under another."""
@@ -75,16 +75,16 @@ class CheckContext:
         """The outcomes on the GPUs that get a verdict; if so asked, those of the common code."""
         for gpu in self.gpus:
             for outcome in self.outcomes[gpu]:
-                yield outcome.common if self.expectations.allow_specialized else outcome
+                yield outcome.common if self.question.allow_specialized else outcome
 
     def not_allowed(self, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:
         """Those of the kernels that the matrix does not allow to be missing there."""
-        for allowance in self.expectations.policy.allow:
+        for allowance in self.question.policy.allow:
             kernels -= allowed_by(allowance, kernels, gpu)
         return kernels
 
     def required(self, kernels: frozenset[str]) -> frozenset[str]:
-        return matching_any(kernels, self.expectations.policy.require)
+        return matching_any(kernels, self.question.policy.require)
 
 
 def allowed_by(allowance: Allowance, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:

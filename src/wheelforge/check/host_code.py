@@ -1,11 +1,12 @@
 """A file's libraries as the system's loader sees them: which are modules, and which are sure to be loaded."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
+from wheelforge.check.vendor import is_nvidia_file
 from wheelforge.wheel.split.split_map import SplitMap
 
 TAGGED_MODULE = re.compile(
@@ -17,6 +18,12 @@ _MODULE_FILE = re.compile(r"(\w+)(?:\.(?:cpython-|cp|pypy)[0-9][\w-]*|\.abi3t?(?
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _DEVICE_LINK_PREFIX = "__cudaRegisterLinkedBinary"
 _INIT_PREFIXES = ("PyInit_", "PyInitU_", "PyModExport_", "PyModExportU_")
+_COMPILER_FILE = re.compile(
+    r"(?:ptxas|nvcc|cicc|tileiras)(?:-\w+)?(?:\.exe)?"
+    r"|\w*libdevice[\w.]*\.bc"  # The math library that every compiler for NVIDIA's GPUs links.
+    r"|_?(?:nvrtc|nvvm)\.py"  # A binding, which finds the library by itself.
+)
+_COMPILER_LIBRARY = re.compile(r"(?:lib)?(?:nvrtc|nvvm)(?:64_|[-.])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +90,17 @@ def libraries_of(inventory: Inventory, split: SplitMap | None) -> list[Library]:
     return libraries
 
 
+def unimportable(libraries: Iterable[Library]) -> list[Library]:
+    """Those that are named like a module and cannot be imported. Most are never meant to be."""
+    found = []
+    for library in libraries:
+        if library.module is None or library.is_importable or library.binary.format == "macho":
+            continue
+        if library.init_functions or not library.file_name.startswith("lib"):
+            found.append(library)
+    return found
+
+
 def link_names(libraries: Collection[Library]) -> set[str]:
     names = set()
     for library in libraries:
@@ -123,3 +141,29 @@ def unlinked_objects(binary: Binary, inventory: Inventory) -> list[str]:
     if not any(name.startswith(_DEVICE_LINK_PREFIX) for name in binary.linking.imports):
         return []
     return sorted(name for name in outside_imports(binary, inventory) if name.startswith(_DEVICE_LINK_PREFIX))
+
+
+def run_time_compilers(inventory: Inventory) -> tuple[str, ...]:
+    """The paths of the files that tell of it."""
+    paths = set()
+    for path in inventory.sizes:
+        if _COMPILER_FILE.fullmatch(path.rpartition("/")[2]):
+            paths.add(path)
+    for binary in inventory.binaries:
+        if _calls_compiler(binary):
+            paths.add(binary.path)
+    # Beside a compiled module, CUDA sources may be the very ones that its build skipped.
+    if not paths and not inventory.binaries:
+        paths.update(sorted(path for path in inventory.sizes if path.endswith(".cu"))[:1])
+    return tuple(sorted(paths))
+
+
+def _calls_compiler(binary: Binary) -> bool:
+    if is_nvidia_file(binary):
+        return False
+    linking = binary.linking
+    if "nvrtcCompileProgram" in linking.imports or "nvrtcCompileProgram" in linking.exports:
+        return True
+    # An ELF file may link NVRTC only because its framework's flags do. Of a DLL, no more is known.
+    libraries = linking.opens if binary.format == "elf" else binary.needed
+    return any(map(_COMPILER_LIBRARY.match, libraries))

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
+from pathlib import Path
 
-from wheelforge.check.contents import FileContents
+from wheelforge.check.contents import FileContents, Reader
 from wheelforge.check.context import CheckContext
+from wheelforge.check.coverage.components import Component, applies_to, components_of
 from wheelforge.check.coverage.namesakes import units_needed
 from wheelforge.check.coverage.outcome import GpuOutcome, gpu_result, outcome_of
-from wheelforge.check.coverage.parts import Part, applies_to, parts_of
 from wheelforge.check.coverage.specialized import Specialization
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.result import Code, FileResult, Finding
+from wheelforge.check.host_code import run_time_compilers
+from wheelforge.check.read import read_contents
+from wheelforge.check.result import FileResult, Finding, worst_first
 from wheelforge.check.rules import (
     abi3,
     allow,
@@ -38,8 +39,9 @@ from wheelforge.check.rules import (
     targets,
     unread,
 )
-from wheelforge.check.run_time import run_time_compilers
 from wheelforge.cuda import Gpu, Target
+from wheelforge.plan.question import Question
+from wheelforge.support.errors import InputError
 from wheelforge.wheel.split.split_map import SplitMap
 
 _RULES = (
@@ -70,20 +72,42 @@ _RULES = (
 )
 
 
-def judge(contents: FileContents, expectations: Expectations) -> FileResult:
-    if not (contents.bundle or expectations.builds):
-        return _judge_one_build(contents, expectations)
+def check_file(
+    path: Path, question: Question, *, reader: Reader = "native", cuobjdump: Path | None = None
+) -> FileResult:
+    """Read a file and judge it."""
+    find_cuobjdump = (lambda cuda: cuobjdump) if cuobjdump else None
+    return judge(read_contents(path, reader, find_cuobjdump), question)
+
+
+def judge(contents: FileContents, question: Question) -> FileResult:
+    """Answer the question for a file that has been read. Each build of a bundle is judged by itself."""
+    _refuse_unanswerable(contents, question)
+    if not (contents.bundle or question.builds):
+        return _judge_one_build(contents, question)
     from wheelforge.check.bundle.judge import judge_bundle  # Most files do without it.
 
-    result = judge_bundle(contents, expectations, _judge_one_build)
-    return replace(result, findings=tuple(sorted(result.findings, key=_worst_first)))
+    result = judge_bundle(contents, question, _judge_one_build)
+    return replace(result, findings=worst_first(result.findings))
 
 
-def _judge_one_build(contents: FileContents, expectations: Expectations) -> FileResult:
-    if contents.split and expectations.cell is None:
-        stand_ins = {**contents.split.stand_ins, **expectations.stand_ins}
-        expectations = replace(expectations, stand_ins=stand_ins)
-    context = _context(contents, expectations)
+def _refuse_unanswerable(contents: FileContents, question: Question) -> None:
+    """Raise if the question depends on something that the chosen reader does not see."""
+    policy = question.policy
+    needs_stubs = policy.strict or policy.require
+    needs_toolkit = policy.min_driver and not question.cuda
+    if contents.reader == "cuobjdump" and (needs_stubs or needs_toolkit):
+        raise InputError(
+            "cuobjdump tells neither stubs nor the toolkit, which --strict, `require` and --driver need. "
+            "Use --reader both"
+        )
+
+
+def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
+    if contents.split and question.cell is None:
+        stand_ins = {**contents.split.stand_ins, **question.stand_ins}
+        question = replace(question, stand_ins=stand_ins)
+    context = _context(contents, question)
 
     findings: list[Finding] = []
     for rule in _RULES:
@@ -91,55 +115,50 @@ def _judge_one_build(contents: FileContents, expectations: Expectations) -> File
     if contents.disagreements:
         lines = ["the own reader and cuobjdump read this file differently", *contents.disagreements]
         findings.append(Finding("readers-disagree", "\n".join(lines)))
-    findings.sort(key=_worst_first)
 
-    bundled = []
-    for part in context.parts:
-        if part.bundled and part.binary.path not in bundled:
-            bundled.append(part.binary.path)
+    vendored = []
+    for component in context.components:
+        if component.vendored and component.binary.path not in vendored:
+            vendored.append(component.binary.path)
     needs = driver.needs(context) | driver_functions.needs(context)
     return FileResult(
         inventory=contents.inventory,
-        promise=expectations,
-        findings=tuple(findings),
+        question=question,
+        findings=worst_first(findings),
         gpus={str(gpu): result for gpu, result in context.gpus.items()},
         driver=max(needs).version if needs else None,
-        bundled=tuple(bundled),
+        vendored=tuple(vendored),
         specialized=context.specialized,
         run_time_compilers=context.run_time_compilers,
     )
 
 
-def _worst_first(finding: Finding) -> tuple[bool, int]:
-    return (finding.severity != "error", get_args(Code).index(finding.code))
-
-
-def _context(contents: FileContents, expectations: Expectations) -> CheckContext:
+def _context(contents: FileContents, question: Question) -> CheckContext:
     inventory = contents.inventory
     split = contents.split
-    parts = parts_of(inventory, expectations, split)
-    targets_only = bool(expectations.targets) and not expectations.gpus
+    components = components_of(inventory, question, split)
+    targets_only = bool(question.targets) and not question.gpus
     damaged = any(binary.problems for binary in inventory.binaries)
     compilers = run_time_compilers(inventory)
-    only_at_run_time = bool(compilers) and all(part.bundled for part in parts)
-    specialization = Specialization(parts, expectations.stand_ins)
+    only_at_run_time = bool(compilers) and all(component.vendored for component in components)
+    specialization = Specialization(components, question.stand_ins)
 
     outcomes = {}
     results = {}
     judged: list[GpuOutcome] = []
-    for gpu in sorted(_gpus_to_check(expectations, parts, split)):
-        outcomes[gpu] = _outcomes_on(gpu, parts, expectations, split)
+    for gpu in sorted(_gpus_to_check(question, components, split)):
+        outcomes[gpu] = _outcomes_on(gpu, components, question, split)
         if not targets_only:
             outcomes[gpu] = specialization.set_aside(outcomes[gpu])
             results[gpu] = gpu_result(gpu, outcomes[gpu], incomplete=damaged or only_at_run_time)
             judged += outcomes[gpu]
     return CheckContext(
         inventory=inventory,
-        expectations=expectations,
+        question=question,
         wheel=contents.wheel,
         actual_record=contents.actual_record,
         split=split,
-        parts=parts,
+        components=components,
         outcomes=outcomes,
         gpus=results,
         module_uses=contents.module_uses,
@@ -149,33 +168,33 @@ def _context(contents: FileContents, expectations: Expectations) -> CheckContext
 
 
 def _outcomes_on(
-    gpu: Gpu, parts: Sequence[Part], expectations: Expectations, split: SplitMap | None
+    gpu: Gpu, components: Sequence[Component], question: Question, split: SplitMap | None
 ) -> tuple[GpuOutcome, ...]:
     # A split wheel's loader stops the import on a GPU that has no group.
     if split and not split.group_for(gpu):
         return ()
-    parts = [part for part in parts if applies_to(part, gpu, expectations, split)]
+    components = [component for component in components if applies_to(component, gpu, question, split)]
     # Where targets are promised, every source file has to have them.
-    if expectations.targets:
-        needed = {part: part.units for part in parts}
+    if question.targets:
+        needed = {component: component.units for component in components}
     else:
-        needed = units_needed(parts, gpu, expectations.stand_ins)
+        needed = units_needed(components, gpu, question.stand_ins)
     outcomes = []
-    for part in parts:
-        if needed[part]:
-            outcomes.append(outcome_of(part, needed[part], gpu, expectations))
+    for component in components:
+        if needed[component]:
+            outcomes.append(outcome_of(component, needed[component], gpu, question))
     return tuple(outcomes)
 
 
-def _gpus_to_check(expectations: Expectations, parts: Sequence[Part], split: SplitMap | None) -> set[Gpu]:
+def _gpus_to_check(question: Question, components: Sequence[Component], split: SplitMap | None) -> set[Gpu]:
     """Those that were asked about; else those of the project's machine code; else those of its PTX."""
-    if expectations.gpus:
-        return {promised.gpu for promised in expectations.gpus}
-    if expectations.targets:
-        return {target.gpu for target in expectations.targets}
+    if question.gpus:
+        return {promised.gpu for promised in question.gpus}
+    if question.targets:
+        return {target.gpu for target in question.targets}
     sass_gpus = set()
     ptx_gpus = set()
-    for target in _own_targets(parts, split):
+    for target in _own_targets(components, split):
         if target.ptx:
             ptx_gpus.add(target.gpu)
         else:
@@ -183,13 +202,13 @@ def _gpus_to_check(expectations: Expectations, parts: Sequence[Part], split: Spl
     return sass_gpus or ptx_gpus
 
 
-def _own_targets(parts: Sequence[Part], split: SplitMap | None) -> set[Target]:
+def _own_targets(components: Sequence[Component], split: SplitMap | None) -> set[Target]:
     targets: set[Target] = set()
-    for part in parts:
-        if part.bundled:
+    for component in components:
+        if component.vendored:
             continue
-        targets.update(part.targets)
-        for unit in part.units:
+        targets.update(component.targets)
+        for unit in component.units:
             for image in unit.undecoded:
                 if image.target and unit.may_hide_kernels:
                     targets.add(image.target)

@@ -3,6 +3,7 @@
 import fnmatch
 import heapq
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
@@ -13,6 +14,11 @@ _LONGEST_SHOWN = 80
 _UNWRITTEN_NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b(?:CUB|THRUST)_[0-9]\w*::")
 # nvcc puts this before a static kernel of relocatable code; the number is the length of the file's id.
 _STATIC_PREFIX = re.compile(r"__nv_static_([0-9]{1,4})_")
+# CUB and Thrust put their version and the target list into a namespace, and name tunings by the newest SM.
+_CUB_NAMESPACE = re.compile(r"\b(?:(?:CUB|THRUST)_[0-9]\w*|_V_[0-9]\w*)::")
+_CUB_TUNING = re.compile(r"(?<=::Policy)[0-9]{3,4}\b")
+_FILE_NAMESPACE = re.compile(r"\b_INTERNAL_[0-9a-f]{8}_\w+::")
+_REPAIR_HASH = re.compile(r"-[0-9a-f]{8,32}(?=\.)")
 
 
 def demangle(kernel: str) -> str:
@@ -92,3 +98,47 @@ def without_last(text: str, pair: str) -> str:
             if depth == 0:
                 return text[: -bracket.end()]
     return text
+
+
+def stable_names(old: Collection[str], new: Collection[str]) -> dict[str, str]:
+    """For each mangled name, a name that is equal for the same kernel in both builds."""
+    signatures = {kernel: _signature(kernel) for kernel in {*old, *new}}
+    before = {signatures[kernel] for kernel in old}
+    after = {signatures[kernel] for kernel in new}
+    removed = _overloads(before - after)
+    added = _overloads(after - before)
+    # A kernel whose parameters changed is the same kernel. With several overloads, nothing is assumed.
+    old_signatures = {}
+    for name, overloads in removed.items():
+        if len(overloads) == 1 and len(added.get(name, ())) == 1:
+            old_signatures[added[name][0]] = overloads[0]
+    names = {}
+    for kernel, signature in signatures.items():
+        names[kernel] = old_signatures.get(signature, signature)
+    return names
+
+
+def _signature(kernel: str) -> str:
+    name = _FILE_NAMESPACE.sub("", _CUB_NAMESPACE.sub("", demangle(kernel)))
+    return _CUB_TUNING.sub("", name) if "cub::" in name else name
+
+
+def _overloads(signatures: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for signature in signatures:
+        found[without_last(signature, "()")].append(signature)
+    return found
+
+
+def file_matches(path: str, pattern: str) -> bool:
+    """Whether a glob names the path or an end of it, before or after a repair tool put a hash in the name."""
+    for spelling in (path, _REPAIR_HASH.sub("", path)):
+        parts = spelling.split("/")
+        for start in range(len(parts)):
+            if fnmatch.fnmatchcase("/".join(parts[start:]), pattern):
+                return True
+    return False
+
+
+def any_file_matches(paths: Iterable[str], pattern: str) -> bool:
+    return any(file_matches(path, pattern) for path in paths)

@@ -1,109 +1,21 @@
-"""The options of a check, from the command line or the API, and what they expect of a file."""
+"""Making the check's question from the user's options, and from the matrix or policy file that they name."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations, expectations_for
-from wheelforge.cuda import Gpu, Target, parse_targets
+from wheelforge.cuda import Gpu, parse_targets
 from wheelforge.cuda.gpu import NamedGpu, parse_gpus
 from wheelforge.cuda.toolkit import Toolkit, parse_driver
-from wheelforge.plan.cell import Plan, PromisedGpu
+from wheelforge.plan.cell import Plan, Policy, PromisedGpu
+from wheelforge.plan.question import PolicyFile, Question, question_for, question_for_bundle
 from wheelforge.support.errors import InputError, UnavailableError
-
-if TYPE_CHECKING:  # Only a check with a matrix or a policy needs them.
-    from wheelforge.plan.bundle import Bundle
-    from wheelforge.plan.policy_file import PolicyFile
 
 _LOCAL = re.compile(r"(?<![^,;\s])local(?![^,;\s])", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class CheckOptions:
-    targets: tuple[Target, ...] = ()
-    gpus: tuple[Gpu, ...] = ()
-    driver: int | None = None
-    allow_jit: bool = False
-    strict: bool = False
-    require: tuple[str, ...] = ()
-    plan: Plan | None = None
-    cell: str | None = None
-    named_gpus: tuple[NamedGpu, ...] = ()
-    driver_is_named: bool = False
-    allow_specialized: bool = False
-    policy_file: "PolicyFile | None" = None
-
-    def for_environment(self) -> "CheckOptions":
-        """An environment is asked whether it runs. Only `strict` holds it to what a release must meet."""
-        return self if self.strict else replace(self, allow_jit=True, allow_specialized=True)
-
-    def expectations(self, contents: FileContents, package: str | None = None) -> Expectations:
-        """Those of the file's cell or of the policy, if there is one. An explicit option overrides them."""
-        if bundle := self._bundle_of(contents):
-            builds = {cell.build_name: self._overriding(expectations_for(cell)) for cell in bundle.cells}
-            return self._overriding(Expectations(cell=bundle.id, builds=builds))
-        return self._overriding(self._from_policy(contents, package) or self._from_matrix(contents))
-
-    def _bundle_of(self, contents: FileContents) -> "Bundle | None":
-        if not self.plan:
-            return None
-        from wheelforge.check.bundle.cells import find_bundle  # Needed only with a matrix.
-
-        return find_bundle(self.plan, contents, self.cell)
-
-    def _overriding(self, base: Expectations) -> Expectations:
-        gpus = []
-        for gpu in self.gpus:
-            gpus.append(PromisedGpu(gpu, jit=PromisedGpu(gpu, jit=True) in base.gpus))
-
-        modules = []
-        for module in base.modules:
-            # A module without targets of its own has the cell's, so --sm overrides those too.
-            if self.targets and module.targets == base.targets:
-                modules.append(replace(module, targets=self.targets))
-            else:
-                modules.append(module)
-
-        policy = replace(
-            base.policy,
-            require=(*base.policy.require, *self.require),
-            min_driver=self.driver or base.policy.min_driver,
-            strict=self.strict or base.policy.strict,
-        )
-        return replace(
-            base,
-            modules=tuple(modules),
-            targets=self.targets or base.targets,
-            gpus=tuple(gpus) or base.gpus,
-            allow_jit=self.allow_jit,
-            allow_specialized=self.allow_specialized,
-            named_gpus=self.named_gpus,
-            driver_is_named=self.driver_is_named,
-            driver_is_exact=self.driver is not None,
-            policy=policy,
-        )
-
-    def _from_policy(self, contents: FileContents, package: str | None) -> Expectations | None:
-        if self.policy_file is None:
-            return None
-        if package is None and contents.wheel:
-            package = contents.wheel.name.distribution
-        rules = self.policy_file.rules_for(package)
-        return Expectations(gpus=rules.gpus, stand_ins=rules.stand_ins, policy=rules.policy)
-
-    def _from_matrix(self, contents: FileContents) -> Expectations:
-        if not self.plan:
-            return Expectations()
-        from wheelforge.check.cells import cell_named, find_cell  # Needed only with a matrix.
-
-        if self.cell:
-            return expectations_for(cell_named(self.plan, self.cell))
-        return expectations_for(find_cell(self.plan, contents))
-
-
-def parse_options(
+def parse_question(
     *,
     sm: Iterable[str] | None = None,
     gpus: Iterable[str] | None = None,
@@ -112,48 +24,80 @@ def parse_options(
     allow_specialized: bool = False,
     strict: bool = False,
     require: Iterable[str] = (),
-    plan: Plan | None = None,
-    cell: str | None = None,
-    policy_file: "PolicyFile | None" = None,
-) -> CheckOptions:
-    """None means not asked. An empty list, as from an unset shell variable, is an error."""
-    if cell is not None and plan is None:
-        raise InputError("a cell is part of a matrix: name the matrix too, with -m FILE")
-    if plan and policy_file:
-        raise InputError("a matrix has its own policy: give -m or --policy, not both")
-    named: tuple[NamedGpu, ...] = ()
-    local_driver = None
-    if gpus is not None:
-        named, local_driver = _gpus(",".join(gpus))
-    return CheckOptions(
-        targets=() if sm is None else parse_targets(" ".join(sm)),
-        gpus=tuple(sorted({each.gpu for each in named})),
-        driver=local_driver if driver is None else parse_driver(driver),
+) -> Question:
+    """Parse the options of the command line or the API.
+
+    None means not asked. An empty list, as from an unset shell variable, is an error.
+    """
+    named_gpus, local_driver = _parse_gpus(gpus)
+    targets = () if sm is None else parse_targets(" ".join(sm))
+    min_driver = local_driver if driver is None else parse_driver(driver)
+    return Question(
+        targets=targets,
+        gpus=tuple(map(PromisedGpu, sorted({named.gpu for named in named_gpus}))),
+        policy=Policy(require=tuple(require), min_driver=min_driver, strict=strict),
         allow_jit=allow_jit,
         allow_specialized=allow_specialized,
-        strict=strict,
-        require=tuple(require),
-        plan=plan,
-        cell=cell,
-        policy_file=policy_file,
-        named_gpus=named,
+        named_gpus=named_gpus,
         driver_is_named=driver is not None,
+        driver_is_exact=min_driver is not None,
     )
 
 
-def _gpus(text: str) -> tuple[tuple[NamedGpu, ...], int | None]:
-    """The GPUs, and this machine's driver if `local` is among them."""
+def parse_gpu_option(values: Iterable[str] | None) -> tuple[Gpu, ...]:
+    """Parse an option of another command that lists GPUs as `check --gpu` does."""
+    return tuple(promise.gpu for promise in parse_question(gpus=values).gpus)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The matrix or policy file, if any, that supplies what the options leave open."""
+
+    plan: Plan | None = None
+    cell: str | None = None
+    """The id of one of the plan's cells. Without it, each file is matched to its own."""
+    policy_file: PolicyFile | None = None
+
+    def __post_init__(self) -> None:
+        if self.cell is not None and self.plan is None:
+            raise InputError("a cell is part of a matrix: name the matrix too, with -m FILE")
+        if self.plan and self.policy_file:
+            raise InputError("a matrix has its own policy: give -m or --policy, not both")
+
+    def question_for(self, contents: FileContents) -> Question:
+        """Return the question of the file's cell or bundle, or of its package in the policy file."""
+        if self.policy_file:
+            return self.policy_file.question_for(contents.wheel.name.distribution if contents.wheel else None)
+        if self.plan is None:
+            return Question()
+        # A check without a matrix starts faster without these.
+        from wheelforge.check.bundle.cells import find_bundle
+        from wheelforge.check.cells import cell_named, find_cell
+
+        if bundle := find_bundle(self.plan, contents, self.cell):
+            return question_for_bundle(bundle)
+        if self.cell:
+            return question_for(cell_named(self.plan, self.cell))
+        return question_for(find_cell(self.plan, contents))
+
+
+def _parse_gpus(values: Iterable[str] | None) -> tuple[tuple[NamedGpu, ...], int | None]:
+    """Return the GPUs that are listed, and this machine's driver if `local` is among them."""
+    if values is None:
+        return (), None
+    text = ",".join(values)
     named = parse_gpus(_LOCAL.sub(",", text))
     if _LOCAL.search(text):
-        local, driver = _local()
+        local, driver = _local_gpus()
         return (*named, *local), driver
     if not named:
         raise InputError("no GPU is given: write one such as 8.9, H100 or local")
     return named, None
 
 
-def _local() -> tuple[list[NamedGpu], int | None]:
-    from wheelforge.cuda.driver import query
+def _local_gpus() -> tuple[list[NamedGpu], int | None]:
+    """Ask this machine's driver for its GPUs and its version."""
+    from wheelforge.cuda.driver import query  # Only `local` needs it.
 
     found = query()
     if not found.devices:

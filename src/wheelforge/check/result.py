@@ -1,12 +1,12 @@
 """What the check says of a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.check.expectations import Expectations
 from wheelforge.cuda import Gpu, Target
+from wheelforge.plan.question import Question
 
 Verdict = Literal["native", "jit", "partial", "none", "unknown"]
 Severity = Literal["error", "warning"]
@@ -63,6 +63,14 @@ class Finding:
     """Those that a library needs and does not get. Mangled names, sorted."""
 
 
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sort findings for a report: errors before warnings, and each in the order of `Code`."""
+    codes = get_args(Code)
+    return tuple(
+        sorted(findings, key=lambda finding: (finding.severity != "error", codes.index(finding.code)))
+    )
+
+
 @dataclass(frozen=True)
 class Coverage:
     """The kernels of one binary that should run on one GPU. The other sets are subsets of `kernels`."""
@@ -115,14 +123,14 @@ class SpecializedCode:
 @dataclass(frozen=True)
 class FileResult:
     inventory: Inventory = field(repr=False)
-    promise: Expectations = field(repr=False)
+    question: Question = field(repr=False)
     """What the file was checked against."""
     findings: tuple[Finding, ...]
     gpus: Mapping[str, GpuResult] = field(default_factory=dict)
     """By compute capability, such as `8.9`. Empty when only targets were asked about."""
     driver: int | None = None
     """The oldest driver that serves every GPU or target that was asked about."""
-    bundled: tuple[str, ...] = ()
+    vendored: tuple[str, ...] = ()
     """The binaries that were taken for NVIDIA's own libraries."""
     specialized: tuple[SpecializedCode, ...] = ()
     """What the `common` verdicts set aside, whether or not the GPUs were judged by those."""

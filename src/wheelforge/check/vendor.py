@@ -3,8 +3,7 @@
 import re
 
 from wheelforge.binary.inventory import Binary, Inventory
-from wheelforge.check.nvidia_projects import publishes
-from wheelforge.check.wheel_identity import distribution_of, is_wheel
+from wheelforge.check.contents import distribution_of, is_wheel
 from wheelforge.cuda.libraries import is_nvidia_file_name
 
 _RUNTIME = re.compile(r"libcudart(?:[-.][0-9a-f]+)*\.so\.([0-9]+)[.0-9]*|cudart64_(1[0-9])[0-9]?[-.].*")
@@ -14,10 +13,24 @@ _LIBRARY_IN_KERNEL = re.compile(r"cu(?:blas|solver|sparse|dnn|fft)")
 # Many of those libraries' kernels name an architecture or a LAPACK routine instead.
 _LIBRARY_STYLE = re.compile(r"(?:maxwell|volta|turing|ampere|hopper)_|xmma|cutlass_[0-9]|magma|getrf|geqr")
 _TELLING_SHARE = 1 / 4
+# Where the project on PyPI is not named as the library is.
+PROJECTS = {
+    "cudart": "cuda_runtime",
+    "nvrtc": "cuda_nvrtc",
+    "cupti": "cuda_cupti",
+    "cublaslt": "cublas",
+    "nvblas": "cublas",
+    "cufftw": "cufft",
+    "cusolvermg": "cusolver",
+    "cutensormg": "cutensor",
+    "mathdx": "libmathdx",
+    "nvinfer": "tensorrt",
+}
+NVIDIA_PROJECT = re.compile(r"(?:nvidia_)?(?P<project>\w*?)(?:_cu(?P<major>[0-9]+))?(?:_libs)?")
 
 
-def bundled_libraries(inventory: Inventory) -> frozenset[str]:
-    """The paths of NVIDIA's libraries that a wheel carries along. In a loose file nothing is bundled."""
+def vendored_libraries(inventory: Inventory) -> frozenset[str]:
+    """The paths of NVIDIA's libraries that a wheel carries along. In a loose file nothing is vendored."""
     if not is_wheel(inventory):
         return frozenset()
     distribution = distribution_of(inventory)
@@ -73,3 +86,19 @@ def runtime_major(binary: Binary) -> int | None:
         if found := _RUNTIME.fullmatch(name):
             return int(found[1] or found[2])
     return None
+
+
+def library_stem(file_name: str) -> str:
+    return file_name.partition(".")[0].removeprefix("lib").lower()
+
+
+def project_of(file_name: str) -> str:
+    family = re.split(r"[-_]", library_stem(file_name))[0]
+    return "npp" if family.startswith("npp") else PROJECTS.get(family, family)
+
+
+def publishes(distribution: str, file_name: str) -> bool:
+    """Whether a distribution, by its escaped name, is the one of this library: `cutensor_cu12`."""
+    project = project_of(file_name)
+    found = NVIDIA_PROJECT.fullmatch(distribution)
+    return found is not None and found["project"] in (project, f"lib{project}")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from wheelforge.check.files import Reader
+from wheelforge.check.contents import Reader
 from wheelforge.cuda import Toolkit
 from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.support.errors import InputError

@@ -18,7 +18,7 @@ from wheelforge.matrix.syntax.fields import ListOf, NamedEntries, NonEmpty, Sect
 from wheelforge.matrix.syntax.model import Check, FormatVersion, GpuEntry, StandIn
 from wheelforge.matrix.syntax.read import refuse_newer_format, report_errors
 from wheelforge.plan.cell import PromisedGpu
-from wheelforge.plan.policy_file import PolicyFile, Rules
+from wheelforge.plan.question import PackageEntry, PolicyFile, Question
 from wheelforge.support.errors import InputError
 
 _EXAMPLE = "A whole policy is one line:\n  gpus: [A100, H100]"
@@ -62,13 +62,16 @@ def load_policy(path: Path) -> PolicyFile:
         report_errors(failure.errors(include_url=False), problems)
         problems.raise_if_any()
         raise
-    packages = tuple((name.value, _rules(rules, problems)) for name, rules in section.packages.items())
-    policy_file = PolicyFile(_rules(section, problems), packages)
+    packages = []
+    for name, rules in section.packages.items():
+        written = frozenset(rules.check.model_fields_set if rules.check else ())
+        packages.append(PackageEntry(name.value, _question(rules, problems), written))
+    policy_file = PolicyFile(_question(section, problems), tuple(packages))
     problems.raise_if_any()
     return policy_file
 
 
-def _rules(section: _RulesSection, problems: Problems) -> Rules:
+def _question(section: _RulesSection, problems: Problems) -> Question:
     for rule in (*section.gpus, *section.stand_ins):
         if rule.when:
             hint = "For some packages alone, write packages: {NAME: {gpus: ...}}."
@@ -78,9 +81,8 @@ def _rules(section: _RulesSection, problems: Problems) -> Rules:
         for named in flatten(entry.gpus):
             # A GPU that is promised both ways is promised machine code.
             accepts_jit[named.gpu] = accepts_jit.get(named.gpu, True) and bool(value_of(entry.jit))
-    return Rules(
+    return Question(
         gpus=tuple(PromisedGpu(gpu, accepts_jit[gpu]) for gpu in sorted(accepts_jit)),
         stand_ins={rule.gpu.value: rule.sm.value for rule in section.stand_ins},
         policy=policy_of(section.check, SizeBudget(problems)),
-        written=frozenset(section.check.model_fields_set if section.check else ()),
     )

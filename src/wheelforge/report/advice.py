@@ -31,11 +31,11 @@ def advice(result: FileResult) -> dict[str, Advice]:
 def _obstacle(result: FileResult, gpu: GpuResult, findings: Sequence[Finding]) -> str | None:
     """What keeps kernels from running, the most basic cause first."""
     codes = {finding.code for finding in findings}
-    verdict = gpu.common if result.promise.allow_specialized else gpu.verdict
+    verdict = gpu.common if result.question.allow_specialized else gpu.verdict
     if "gpu-cpu" in codes:
         return "will fail: get the build for aarch64"
     if "gpu-driver" in codes:
-        return f"will fail: there is no driver {result.promise.policy.min_driver} for this GPU"
+        return f"will fail: there is no driver {result.question.policy.min_driver} for this GPU"
     if "no-kernels" in codes or (verdict == "none" and not _has_own_kernels(result)):
         if result.run_time_compilers:
             return "cannot tell: it seems to compile its kernels at run time"
@@ -53,7 +53,7 @@ def _obstacle(result: FileResult, gpu: GpuResult, findings: Sequence[Finding]) -
 
 def _has_own_kernels(result: FileResult) -> bool:
     for binary in result.inventory.binaries:
-        if binary.path not in result.bundled and any(image.kernels for image in binary.images):
+        if binary.path not in result.vendored and any(image.kernels for image in binary.images):
             return True
     return False
 
@@ -69,7 +69,7 @@ def _driver_needed(result: FileResult, gpu: GpuResult) -> int | None:
 def _for_missing_kernels(result: FileResult, gpu: GpuResult) -> str:
     if gpu.common in _RUNNING:
         flags = "--allow-specialized"
-        if gpu.common == "jit" and not result.promise.allow_jit:
+        if gpu.common == "jit" and not result.question.allow_jit:
             flags += " --allow-jit"
         return f"common code runs: pass {flags} if the library picks kernels by GPU"
     return f"will fail in {_missing(result, gpu)}: get or build a wheel that has all for sm_{gpu.gpu.sm}"
@@ -79,13 +79,13 @@ def _missing(result: FileResult, gpu: GpuResult) -> str:
     number = 0
     for coverage in gpu.coverage:
         number += len(coverage.missing)
-        if result.promise.allow_specialized:
+        if result.question.allow_specialized:
             number -= len(coverage.set_aside)
     return count(number, "kernel")
 
 
 def _how_it_runs(result: FileResult, gpu: GpuResult, findings: Sequence[Finding]) -> str:
-    verdict = gpu.common if result.promise.allow_specialized else gpu.verdict
+    verdict = gpu.common if result.question.allow_specialized else gpu.verdict
     errors = [finding.code for finding in findings if finding.severity == "error"]
     if others := [code for code in errors if code != "jit-only"]:
         return f"has its kernels, but see error[{others[0]}]"

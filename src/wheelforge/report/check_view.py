@@ -40,7 +40,7 @@ def check_view(result: FileResult, *, everything: bool = False) -> CheckView:
 
 def sections(result: FileResult, *, everything: bool) -> list[Section]:
     most_names = None if everything else _MOST_NAMES
-    own = [binary for binary in result.inventory.binaries if binary.path not in result.bundled]
+    own = [binary for binary in result.inventory.binaries if binary.path not in result.vendored]
     notes = []
     if result.gpus:
         table, left_out = libraries.library_table(result, None if everything else _MOST_LIBRARIES)
@@ -50,9 +50,9 @@ def sections(result: FileResult, *, everything: bool) -> list[Section]:
     else:
         found = [Section("", tables.target_table(own))]
     notes += libraries.set_aside_notes(result, most_names)
-    if result.bundled:
+    if result.vendored:
         how = "judged by GPU only" if result.gpus else "not judged, as no GPU was asked about"
-        notes.append(f"NVIDIA's libraries, {how}: {listed(result.bundled, most_names)}")
+        notes.append(f"NVIDIA's libraries, {how}: {listed(result.vendored, most_names)}")
     if result.run_time_compilers:
         evidence = listed(result.run_time_compilers, most_names)
         notes.append(f"It seems to compile kernels at run time, and no check sees those: {evidence}")

@@ -6,7 +6,7 @@ from typing import Any
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.result import FileResult, Finding, GpuResult, SpecializedCode
 from wheelforge.check.tally import tally
-from wheelforge.check.vendor import bundled_libraries
+from wheelforge.check.vendor import vendored_libraries
 from wheelforge.report import dropping, sizes
 from wheelforge.report.advice import Advice, advice
 from wheelforge.report.tables import binaries_to_list, own_binaries, unread_reasons
@@ -43,8 +43,8 @@ def file_dict(result: FileResult) -> dict[str, Any]:
         **distribution,
         "size": result.inventory.size,
         "ok": result.ok,
-        "cell": result.promise.cell,
-        "asked_targets": _strings(result.promise.targets),
+        "cell": result.question.cell,
+        "asked_targets": _strings(result.question.targets),
         "driver": result.driver,
         "gpus": {name: _gpu(gpu, lines[name]) for name, gpu in result.gpus.items()},
         "binaries": _binaries(result.inventory),
@@ -56,7 +56,7 @@ def file_dict(result: FileResult) -> dict[str, Any]:
 
 
 def _binaries(inventory: Inventory) -> list[dict[str, Any]]:
-    bundled = bundled_libraries(inventory)
+    bundled = vendored_libraries(inventory)
     return [_binary(binary, binary.path in bundled) for binary in binaries_to_list(inventory)]
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from wheelforge.check.baseline import REMARK
-from wheelforge.check.environment.result import EnvironmentResult
+from wheelforge.check.environment.check import EnvironmentResult
 from wheelforge.check.result import FileResult, Finding, SpecializedCode
 from wheelforge.cuda import Gpu
 from wheelforge.report import data, html, markdown, tables, terminal
@@ -47,7 +47,7 @@ def _summary(result: EnvironmentResult, *, color: bool = False) -> str:
         heading += f"   driver {driver} or later"
     blocks = [_line(heading)]
     gpus = _gpus(result)
-    if gpus and all(file.promise.gpus for file in result.files):
+    if gpus and all(file.question.gpus for file in result.files):
         blocks.append("\n".join(_line(f"  {gpu:<5} {_answer(result, gpu)}") for gpu in gpus))
     if result.files:
         blocks.append(terminal.render_table(_table(result, gpus), indent="  ", color=color))
@@ -111,10 +111,10 @@ def _verdict(file: FileResult, gpu: str) -> str:
     if found is None:
         return _NO_KERNELS
     is_unread = any(finding.code in _UNREAD for finding in file.findings)
-    only_bundled = all(each.binary in file.bundled for each in found.coverage)
+    only_bundled = all(each.binary in file.vendored for each in found.coverage)
     if not is_unread and (not found.kernels or (only_bundled and file.ok)):
         return _NO_KERNELS
-    return (found.common or found.verdict) if file.promise.allow_specialized else found.verdict
+    return (found.common or found.verdict) if file.question.allow_specialized else found.verdict
 
 
 def _table(result: EnvironmentResult, gpus: list[str]) -> tables.Table:
@@ -131,7 +131,7 @@ def _table(result: EnvironmentResult, gpus: list[str]) -> tables.Table:
 
 
 def _set_aside(file: FileResult) -> tuple[SpecializedCode, ...]:
-    return file.specialized if file.promise.allow_specialized else ()
+    return file.specialized if file.question.allow_specialized else ()
 
 
 def _warnings(result: EnvironmentResult) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.tally import tally
-from wheelforge.check.vendor import bundled_libraries
+from wheelforge.check.vendor import vendored_libraries
 from wheelforge.cuda import Gpu
 from wheelforge.report import dropping, sizes
 from wheelforge.report.tables import Section, Table, binaries_to_list, own_binaries, unread_reasons
@@ -30,7 +30,7 @@ def sections(inventory: Inventory, *, everything: bool = False) -> list[Section]
 
 def _binary_sections(binaries: Sequence[Binary], inventory: Inventory, everything: bool) -> list[Section]:
     """The total by target, and either a row or a table for each binary."""
-    bundled = bundled_libraries(inventory)
+    bundled = vendored_libraries(inventory)
     titles = {}
     for binary in binaries:
         titles[binary.path] = f"{binary.path}   (NVIDIA's)" if binary.path in bundled else binary.path

@@ -40,7 +40,7 @@ def library_table(result: FileResult, most: int | None) -> tuple[Table, list[str
 def set_aside_notes(result: FileResult, most: int | None) -> list[str]:
     if not result.specialized:
         return []
-    how = "Set aside" if result.promise.allow_specialized else "--allow-specialized would set aside"
+    how = "Set aside" if result.question.allow_specialized else "--allow-specialized would set aside"
     notes = [f"{how} as specialised for other GPUs (marked * or aside):"]
     kernels: Counter[tuple[str, str]] = Counter()
     for code in result.specialized:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.result import FileResult, Finding
 from wheelforge.check.tally import tally
-from wheelforge.check.vendor import bundled_libraries
+from wheelforge.check.vendor import vendored_libraries
 from wheelforge.support.text import count, format_size, listed
 
 CAVEAT = "The check proves that kernels are present, not that they are correct."
@@ -46,8 +46,8 @@ def title(result: FileResult) -> str:
 
 def facts(result: FileResult) -> list[str]:
     found = [format_size(result.inventory.size)] if result.inventory.size else []
-    if result.promise.cell:
-        found.append(f"cell {result.promise.cell}")
+    if result.question.cell:
+        found.append(f"cell {result.question.cell}")
     if result.builds:
         found.append(f"builds {listed(result.builds, 8)}")
     if result.driver:
@@ -101,5 +101,5 @@ def unread_reasons(binary: Binary) -> list[str]:
 
 def own_binaries(inventory: Inventory) -> list[Binary]:
     """Those of the listed ones that the project's own build makes."""
-    bundled = bundled_libraries(inventory)
+    bundled = vendored_libraries(inventory)
     return [binary for binary in binaries_to_list(inventory) if binary.path not in bundled]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from wheelforge.binary.readers.native import read_inventory
 from wheelforge.check.bundle.drivers import drivers_by_target
-from wheelforge.check.expectations import expectations_for_bundle
-from wheelforge.check.files import check_file
+from wheelforge.check.judge import check_file
 from wheelforge.plan.bundle import Bundle, bundles_of
 from wheelforge.plan.cell import Cell, Plan
+from wheelforge.plan.question import question_for_bundle
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.wheel.archive import pack
@@ -81,10 +81,10 @@ def make_bundle(planned: Merge, scratch: Path) -> BuiltWheel:
     epoch = max(epoch_of(wheel.path) for wheel in wheels)
     tree = merge(wheels, scratch, local=label.local, name_suffix=label.name_suffix)
     wheel = pack(tree, scratch, epoch=epoch)
-    expectations = expectations_for_bundle(bundle)
+    question = question_for_bundle(bundle)
     if label.variant:
-        wheel = make_variant(wheel, bundle.cells[0], expectations, scratch, epoch)
-    findings = check_file(wheel, expectations).findings
+        wheel = make_variant(wheel, bundle.cells[0], question, scratch, epoch)
+    findings = check_file(wheel, question).findings
     if errors := [f"[{each.code}] {each.message}" for each in findings if each.severity == "error"]:
         raise CheckError("\n".join(["the bundle failed its check:", *errors]))
     return BuiltWheel(wheel, _manifest(wheel, planned))

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.files import check_file
+from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
 from wheelforge.cuda import Gpu, Toolkit
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.cell import Cell, PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.platform import Platform
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.wheel.archive import pack, unpack
@@ -18,12 +18,12 @@ from wheelforge.wheel.variants import Properties, add_variant_file, with_variant
 _ONLY_BESIDE_ARM = Gpu(121)
 
 
-def make_variant(wheel: Path, cell: Cell, expectations: Expectations, scratch: Path, epoch: int) -> Path:
+def make_variant(wheel: Path, cell: Cell, question: Question, scratch: Path, epoch: int) -> Path:
     """The wheel with its variant's label and file. It takes the place of the plain one."""
     if cell.toolkit is None:
         raise InputError(f"{cell.id} has no CUDA, which a variant's properties describe: use another `label`")
     gpus = tuple(PromisedGpu(gpu, jit=True) for gpu in _gpus_beside(cell.platform))
-    properties = _properties(check_file(wheel, replace(expectations, gpus=gpus)), cell.toolkit)
+    properties = _properties(check_file(wheel, replace(question, gpus=gpus)), cell.toolkit)
     tree = scratch / "variant"
     unpack(wheel, tree)
     add_variant_file(tree, cell.release_label.variant, properties)

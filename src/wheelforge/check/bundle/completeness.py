@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.result import Finding
+from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
 from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
 from wheelforge.wheel.bundle.metadata import torch_specifier
@@ -15,16 +15,16 @@ from wheelforge.wheel.name import escape
 _ADVICE = "Build all of its cells, and merge them again."
 
 
-def against_matrix(bundle: BundleMap | None, expectations: Expectations) -> Iterator[Finding]:
-    if not expectations.builds:
+def against_matrix(bundle: BundleMap | None, question: Question) -> Iterator[Finding]:
+    if not question.builds:
         return
     if bundle is None:
-        message = f"the matrix bundles {listed(expectations.builds)}, but this wheel is no bundle"
+        message = f"the matrix bundles {listed(question.builds)}, but this wheel is no bundle"
         yield Finding("bundle-map", f"{message}\n{_ADVICE}")
         return
-    if lacking := [name for name in expectations.builds if name not in bundle.names]:
+    if lacking := [name for name in question.builds if name not in bundle.names]:
         yield Finding("bundle-map", f"the bundle lacks {listed(lacking)}, which the matrix has\n{_ADVICE}")
-    if extra := [name for name in bundle.names if name not in expectations.builds]:
+    if extra := [name for name in bundle.names if name not in question.builds]:
         yield Finding("bundle-map", f"the bundle holds {listed(extra)}, which the matrix lacks\n{_ADVICE}")
 
 

@@ -8,14 +8,14 @@ from wheelforge.check.bundle import completeness
 from wheelforge.check.bundle.picks import builds_for, drivers_by_build
 from wheelforge.check.bundle.view import contents_of_build, with_members
 from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.result import FileResult, Finding, GpuResult, Verdict
 from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
 from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
 
-Judge = Callable[[FileContents, Expectations], FileResult]
+Judge = Callable[[FileContents, Question], FileResult]
 """Of a wheel that is no bundle."""
 
 _WORST_FIRST: tuple[Verdict, ...] = ("none", "partial", "unknown", "jit", "native")
@@ -23,7 +23,7 @@ _WORST_FIRST: tuple[Verdict, ...] = ("none", "partial", "unknown", "jit", "nativ
 _OF_ONE_MACHINE = ("kernel-missing", "gpu-unserved", "jit-only", "stub", "required-missing", "allow-unused")
 
 
-def judge_bundle(contents: FileContents, asked: Expectations, judge: Judge) -> FileResult:
+def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileResult:
     """The findings are not sorted."""
     bundle = contents.bundle
     findings = list(completeness.against_matrix(bundle, asked))
@@ -37,11 +37,11 @@ def judge_bundle(contents: FileContents, asked: Expectations, judge: Judge) -> F
     results = {}
     for build in bundle.builds:
         own = contents_of_build(contents, bundle, build)
-        expectations = _expectations(bundle, build, asked)
+        question = _question(bundle, build, asked)
         if picks:
-            result = _judge_where_picked(own, expectations, build, picks, judge)
+            result = _judge_where_picked(own, question, build, picks, judge)
         else:
-            result = judge(own, _with_gpus_of_others(expectations, build, bundle, asked))
+            result = judge(own, _with_gpus_of_others(question, build, bundle, asked))
         result = replace(result, findings=(*completeness.against_code(build, own), *result.findings))
         results[build.name] = with_members(result, build)
 
@@ -55,25 +55,25 @@ def judge_bundle(contents: FileContents, asked: Expectations, judge: Judge) -> F
     drivers = [gpu.driver for gpu in gpus.values()] or [result.driver for result in each]
     return FileResult(
         inventory=contents.inventory,
-        promise=asked,
+        question=asked,
         findings=(*findings, *_joined_findings(results)),
         gpus={str(gpu): gpus[gpu] for gpu in sorted(gpus)},
         driver=max(filter(None, drivers), default=None),
-        bundled=tuple(dict.fromkeys(chain.from_iterable(result.bundled for result in each))),
+        vendored=tuple(dict.fromkeys(chain.from_iterable(result.vendored for result in each))),
         specialized=tuple(dict.fromkeys(chain.from_iterable(result.specialized for result in each))),
         run_time_compilers=each[0].run_time_compilers,
         builds=bundle.names,
     )
 
 
-def _gpus_in_question(bundle: BundleMap, asked: Expectations) -> Sequence[PromisedGpu]:
+def _gpus_in_question(bundle: BundleMap, asked: Question) -> Sequence[PromisedGpu]:
     """None without a GPU or a driver to choose by: then each build answers for its own GPUs."""
     if asked.gpus or asked.policy.min_driver is None:
         return asked.gpus
     return list(_promises(bundle.builds, asked).values())
 
 
-def _promises(builds: Iterable[Build], asked: Expectations) -> dict[Gpu, PromisedGpu]:
+def _promises(builds: Iterable[Build], asked: Question) -> dict[Gpu, PromisedGpu]:
     """The GPUs of these builds' cells. Without a matrix, those of their targets."""
     promises: dict[Gpu, PromisedGpu] = {}
     for build in builds:
@@ -84,30 +84,28 @@ def _promises(builds: Iterable[Build], asked: Expectations) -> dict[Gpu, Promise
     return promises
 
 
-def _with_gpus_of_others(
-    expectations: Expectations, build: Build, bundle: BundleMap, asked: Expectations
-) -> Expectations:
+def _with_gpus_of_others(question: Question, build: Build, bundle: BundleMap, asked: Question) -> Question:
     """A build must keep another's promise where the loader prefers it: its sm_80 may displace an sm_89."""
-    if build.torch or not expectations.policy.kernels:
-        return expectations
+    if build.torch or not question.policy.kernels:
+        return question
     own = _promises([build], asked)
     taken_over = []
     for gpu, promise in _promises(bundle.builds, asked).items():
         if gpu not in own and build in builds_for(bundle, gpu, None):
             taken_over.append(promise)
-    return replace(expectations, gpus=(*own.values(), *taken_over)) if taken_over else expectations
+    return replace(question, gpus=(*own.values(), *taken_over)) if taken_over else question
 
 
-def _expectations(bundle: BundleMap, build: Build, asked: Expectations) -> Expectations:
+def _question(bundle: BundleMap, build: Build, asked: Question) -> Question:
     """Those of the build's cell. Without a matrix, the user's."""
-    expectations = asked.builds.get(build.name)
-    if expectations is None:
+    question = asked.builds.get(build.name)
+    if question is None:
         stand_ins = {**build.stand_ins, **asked.stand_ins}
-        expectations = replace(asked, cuda=build.cuda, stand_ins=stand_ins, builds={}, cell=None)
+        question = replace(asked, cuda=build.cuda, stand_ins=stand_ins, builds={}, cell=None)
     if asked.targets:
         targets = [target for target in asked.targets if _is_due(target, build, bundle)]
-        expectations = replace(expectations, targets=tuple(targets))
-    return expectations
+        question = replace(question, targets=tuple(targets))
+    return question
 
 
 def _is_due(target: Target, build: Build, bundle: BundleMap) -> bool:
@@ -117,12 +115,12 @@ def _is_due(target: Target, build: Build, bundle: BundleMap) -> bool:
 
 def _judge_where_picked(
     contents: FileContents,
-    expectations: Expectations,
+    question: Question,
     build: Build,
     picks: Mapping[PromisedGpu, Mapping[str, int | None]],
     judge: Judge,
 ) -> FileResult:
-    by_jit = {promise.gpu for promise in expectations.gpus if promise.jit}
+    by_jit = {promise.gpu for promise in question.gpus if promise.jit}
     promises = []
     drivers = []
     for promise, builds in picks.items():
@@ -130,18 +128,16 @@ def _judge_where_picked(
             promises.append(PromisedGpu(promise.gpu, jit=promise.jit or promise.gpu in by_jit))
             drivers.append(builds[build.name])
     if promises:
-        driver = min(filter(None, drivers), default=expectations.policy.min_driver)
-        policy = replace(expectations.policy, min_driver=driver)
-        return judge(contents, replace(expectations, gpus=tuple(promises), policy=policy))
-    policy = replace(expectations.policy, min_driver=None)
-    result = judge(contents, replace(expectations, gpus=(), named_gpus=(), policy=policy))
+        driver = min(filter(None, drivers), default=question.policy.min_driver)
+        policy = replace(question.policy, min_driver=driver)
+        return judge(contents, replace(question, gpus=tuple(promises), policy=policy))
+    policy = replace(question.policy, min_driver=None)
+    result = judge(contents, replace(question, gpus=(), named_gpus=(), policy=policy))
     findings = [finding for finding in result.findings if finding.code not in _OF_ONE_MACHINE]
     return replace(result, findings=tuple(findings), gpus={}, driver=None, specialized=())
 
 
-def _gpu_results(
-    bundle: BundleMap, results: Iterable[FileResult], asked: Expectations
-) -> dict[Gpu, GpuResult]:
+def _gpu_results(bundle: BundleMap, results: Iterable[FileResult], asked: Question) -> dict[Gpu, GpuResult]:
     by_gpu: dict[Gpu, list[GpuResult]] = {}
     for result in results:
         for gpu in result.gpus.values():

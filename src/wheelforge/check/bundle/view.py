@@ -53,7 +53,7 @@ def with_members(result: FileResult, build: Build) -> FileResult:
         result,
         findings=tuple(findings),
         gpus={name: of_gpu(gpu) for name, gpu in result.gpus.items()},
-        bundled=tuple(map(member, result.bundled)),
+        vendored=tuple(map(member, result.vendored)),
         specialized=tuple(replace(each, binary=member(each.binary)) for each in result.specialized),
     )
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.loading import Unit, union, with_kernels
-from wheelforge.check.coverage.parts import Part
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.selection import best_target
 
@@ -13,34 +13,34 @@ _LOOSE_FORMATS = ("cubin", "fatbin", "ptx")
 
 
 def units_needed(
-    parts: Sequence[Part], gpu: Gpu, stand_ins: Mapping[Gpu, Target]
-) -> dict[Part, tuple[Unit, ...]]:
-    """Each part's units, without the kernels of which another architecture's copy serves this GPU.
+    components: Sequence[Component], gpu: Gpu, stand_ins: Mapping[Gpu, Target]
+) -> dict[Component, tuple[Unit, ...]]:
+    """Each component's units, without the kernels of which another architecture's copy serves this GPU.
 
     Copies that share an architecture are not alternatives: they are two kernels, and one may lag behind.
     """
-    pools: dict[Part | None, list[Part]] = defaultdict(list)
-    for part in parts:
+    pools: dict[Component | None, list[Component]] = defaultdict(list)
+    for component in components:
         # A program loads loose device code by hand, so those files are alternatives to one another.
-        pools[None if part.binary.format in _LOOSE_FORMATS else part].append(part)
+        pools[None if component.binary.format in _LOOSE_FORMATS else component].append(component)
 
     needed = {}
     for pool in pools.values():
         copies = _NativeCopies(pool, gpu, stand_ins)
-        for part in pool:
-            needed[part] = with_kernels(map(copies.without_replaced, part.units))
+        for component in pool:
+            needed[component] = with_kernels(map(copies.without_replaced, component.units))
     return needed
 
 
 class _NativeCopies:
     """The kernels that have machine code for one GPU, by the architectures of their fatbin."""
 
-    def __init__(self, parts: Sequence[Part], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> None:
+    def __init__(self, components: Sequence[Component], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> None:
         self._native_units: set[int] = set()  # By identity, since a unit cannot be hashed.
         self._kernels: dict[frozenset[int], list[frozenset[str]]] = defaultdict(list)
         self._replacements: dict[frozenset[int], frozenset[str]] = {}
-        for part in parts:
-            for unit in part.units:
+        for component in components:
+            for unit in component.units:
                 target = best_target(unit.images, gpu, stand_ins)
                 if target and not target.ptx:
                     self._native_units.add(id(unit))

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wheelforge.binary.inventory import Image
+from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.loading import NOTHING, Unit, seems_stub, uncompilable
-from wheelforge.check.coverage.parts import Part
 from wheelforge.check.driver_needs import DriverNeed, driver_need, unmet
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.result import Coverage, GpuResult, Verdict
 from wheelforge.check.vendor import runtime_major
 from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.cuda.selection import best_target
 from wheelforge.cuda.toolkit import driver_for_ptx
+from wheelforge.plan.question import Question
 
 
 @dataclass(frozen=True)
 class GpuOutcome:
-    """One part on one GPU. A kernel that is in several fatbins fares as the worst of them."""
+    """One component on one GPU. A kernel that is in several fatbins fares as the worst of them."""
 
-    part: Part
+    component: Component
     gpu: Gpu
     loaded: frozenset[Target]
     """The targets of the images that the driver would pick."""
@@ -40,7 +40,7 @@ class GpuOutcome:
     """Those of `absent` that are specialised for other GPUs."""
     jit_set_aside: frozenset[str] = NOTHING
     is_for_others: bool = False
-    """Whether the whole part is specialised for other GPUs."""
+    """Whether the whole component is specialised for other GPUs."""
 
     @property
     def common(self) -> "GpuOutcome":
@@ -50,12 +50,12 @@ class GpuOutcome:
         return replace(self, absent=self.absent - self.set_aside, jit=self.jit - self.jit_set_aside)
 
 
-def outcome_of(part: Part, units: Sequence[Unit], gpu: Gpu, expectations: Expectations) -> GpuOutcome:
-    """`units` are those of the part that this GPU needs."""
-    runtime = runtime_major(part.binary)
-    toolkit = Toolkit(runtime, 0) if runtime else expectations.cuda
-    driver = expectations.policy.min_driver
-    lacks_function = driver is not None and bool(unmet(part.driver_calls, driver))
+def outcome_of(component: Component, units: Sequence[Unit], gpu: Gpu, question: Question) -> GpuOutcome:
+    """`units` are those of the component that this GPU needs."""
+    runtime = runtime_major(component.binary)
+    toolkit = Toolkit(runtime, 0) if runtime else question.cuda
+    driver = question.policy.min_driver
+    lacks_function = driver is not None and bool(unmet(component.driver_calls, driver))
 
     absent: set[str] = set()
     blocked: set[str] = set()
@@ -68,7 +68,7 @@ def outcome_of(part: Part, units: Sequence[Unit], gpu: Gpu, expectations: Expect
     undecided = False
     any_runs = False
     for unit in units:
-        target = best_target(unit.images, gpu, expectations.stand_ins)
+        target = best_target(unit.images, gpu, question.stand_ins)
         if unit.may_hide_kernels or (target is None and _may_link_at_run_time(unit, gpu)):
             undecided = True
             unknown |= unit.kernels
@@ -85,13 +85,13 @@ def outcome_of(part: Part, units: Sequence[Unit], gpu: Gpu, expectations: Expect
 
         image = unit.images[target]
         loaded.add(target)
-        needs |= part.driver_calls
+        needs |= component.driver_calls
         need = driver_need(image, toolkit)
         if need:
             needs.add(need)
 
         is_too_new = driver and (lacks_function or (need and need.version > driver))
-        if is_too_new or not part.is_linked:
+        if is_too_new or not component.is_linked:
             blocked |= present
         elif driver and (need is None or _has_unknown_isa(image)):
             undecided = True
@@ -102,10 +102,10 @@ def outcome_of(part: Part, units: Sequence[Unit], gpu: Gpu, expectations: Expect
                 jit |= present
             stubs |= present & unit.stubs.get(target, NOTHING)
             hollow |= present & seems_stub(image)
-    if any_runs and part.oldest_lto and part.oldest_lto > gpu.sm:
+    if any_runs and component.oldest_lto and component.oldest_lto > gpu.sm:
         undecided = True  # What it would link at run time is not for this GPU.
     return GpuOutcome(
-        part=part,
+        component=component,
         gpu=gpu,
         loaded=frozenset(loaded),
         absent=frozenset(absent),
@@ -135,7 +135,7 @@ def gpu_result(gpu: Gpu, outcomes: Sequence[GpuOutcome], *, incomplete: bool) ->
     loaded: set[Target] = set()
     needs: set[DriverNeed] = set()
     for outcome in outcomes:
-        by_binary[outcome.part.binary.path].append(outcome)
+        by_binary[outcome.component.binary.path].append(outcome)
         loaded |= outcome.loaded
         needs |= outcome.needs
 
@@ -160,8 +160,8 @@ def gpu_result(gpu: Gpu, outcomes: Sequence[GpuOutcome], *, incomplete: bool) ->
 
 
 def _verdict(outcomes: Sequence[GpuOutcome], incomplete: bool) -> Verdict:
-    """NVIDIA's bundled libraries can spoil a verdict, but only the project's own code can earn one."""
-    own = [outcome for outcome in outcomes if not outcome.part.bundled]
+    """NVIDIA's vendored libraries can spoil a verdict, but only the project's own code can earn one."""
+    own = [outcome for outcome in outcomes if not outcome.component.vendored]
     return _verdict_of(own, outcomes, incomplete)
 
 
@@ -185,14 +185,14 @@ def _coverage(binary: str, outcomes: Sequence[GpuOutcome]) -> Coverage:
     kernels = NOTHING
     missing = unknown = jit = stubs = set_aside = NOTHING
     for outcome in outcomes:
-        # Most binaries are one part, whose set all GPUs then share without a copy.
-        kernels = kernels | outcome.part.kernels if kernels else outcome.part.kernels
+        # Most binaries are one component, whose set all GPUs then share without a copy.
+        kernels = kernels | outcome.component.kernels if kernels else outcome.component.kernels
         missing |= outcome.absent | outcome.blocked
         unknown |= outcome.unknown
         jit |= outcome.jit
         stubs |= outcome.stubs
         set_aside |= outcome.set_aside
-    damaged = bool(outcomes[0].part.binary.problems)
+    damaged = bool(outcomes[0].component.binary.problems)
     common = [outcome.common for outcome in outcomes if not outcome.is_for_others]
     return Coverage(
         binary=binary,

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.loading import NOTHING, union
 from wheelforge.check.coverage.outcome import GpuOutcome
-from wheelforge.check.coverage.parts import Part
-from wheelforge.check.coverage.target_lists import TargetList, target_lists
 from wheelforge.check.result import SpecializedCode
+from wheelforge.check.vendor import is_nvidia_file, look_like_a_librarys, name_a_library
 from wheelforge.cuda import Gpu, Target
+from wheelforge.cuda.selection import best_target
 
 # In weighing a library's code, a kernel counts once for each generation, up to this many.
 _MOST_GENERATIONS = 3
@@ -29,9 +30,66 @@ _SMALL_SHARE = 1 / 8
 _NEGLIGIBLE_SHARE = 1 / 1000
 
 
+@dataclass(frozen=True, eq=False)
+class TargetList:
+    targets: frozenset[Target]
+    kernels: frozenset[str]
+    offered: frozenset[Target]
+    """All images of the kernels' fatbins. The driver may pick one that lacks them."""
+    is_linked_in: bool = False
+    """Whether it seems to come from a static library of NVIDIA's, such as cuBLAS."""
+
+    @property
+    def generations(self) -> set[int]:
+        """The major versions that the targets name."""
+        return {target.gpu.major for target in self.targets}
+
+    @property
+    def is_specific(self) -> bool:
+        """Whether each target has the suffix `a` or `f`, which nobody gets by default."""
+        return all(target.suffix for target in self.targets)
+
+    @property
+    def has_portable_ptx(self) -> bool:
+        return any(target.ptx and not target.suffix for target in self.targets)
+
+    @cached_property
+    def only_generation(self) -> int | None:
+        """The generation that alone can run it."""
+        if len(self.generations) > 1 or self.has_portable_ptx:
+            return None
+        return min(self.generations)
+
+    def loaded_on(self, gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> Target | None:
+        target = best_target(self.offered, gpu, stand_ins)
+        return target if target in self.targets else None
+
+    def starts_after(self, gpu: Gpu) -> bool:
+        return all(target.sm > gpu.sm for target in self.targets)
+
+
+def _target_lists(component: Component) -> list[TargetList]:
+    kernels: dict[tuple[frozenset[Target], frozenset[Target]], set[str]] = defaultdict(set)
+    for unit in component.units:
+        offered = frozenset(unit.images)
+        lacking = {target: unit.lacking(target) for target in offered}
+        uneven = set().union(*lacking.values())
+        if even := unit.kernels - uneven:
+            kernels[offered, offered] |= even
+        for kernel in uneven:
+            if holders := frozenset(target for target in offered if kernel not in lacking[target]):
+                kernels[holders, offered].add(kernel)
+    lists = [TargetList(targets, frozenset(names), offered) for (targets, offered), names in kernels.items()]
+    if len(lists) == 1 or is_nvidia_file(component.binary):
+        return lists
+    if not any(name_a_library(each.kernels) for each in lists if each.only_generation is None):
+        return lists
+    return [replace(each, is_linked_in=look_like_a_librarys(each.kernels)) for each in lists]
+
+
 @dataclass(frozen=True)
 class _Library:
-    """One part on one GPU."""
+    """One component on one GPU."""
 
     outcome: GpuOutcome
     running: list[TargetList]
@@ -56,15 +114,15 @@ class _Library:
 
 
 class Specialization:
-    """The target lists of one file's parts, and what they excuse on each GPU."""
+    """The target lists of one file's components, and what they excuse on each GPU."""
 
-    def __init__(self, parts: Sequence[Part], stand_ins: Mapping[Gpu, Target]) -> None:
+    def __init__(self, components: Sequence[Component], stand_ins: Mapping[Gpu, Target]) -> None:
         self._stand_ins = stand_ins
-        self._lists = {part: target_lists(part) for part in parts}
-        # What NVIDIA's bundled libraries do says nothing about the project's own, nor the reverse.
+        self._lists = {component: _target_lists(component) for component in components}
+        # What NVIDIA's vendored libraries do says nothing about the project's own, nor the reverse.
         self._generations: dict[bool, set[int]] = {False: set(), True: set()}
-        for part, lists in self._lists.items():
-            self._generations[part.bundled] |= _generations_with_own_code(_own(lists))
+        for component, lists in self._lists.items():
+            self._generations[component.vendored] |= _generations_with_own_code(_own(lists))
 
     def set_aside(self, outcomes: Sequence[GpuOutcome]) -> tuple[GpuOutcome, ...]:
         """The outcomes on one GPU, each marked with what is specialised for other GPUs."""
@@ -94,12 +152,12 @@ class Specialization:
         for outcome in outcomes:
             if not outcome.set_aside and not outcome.jit_set_aside:
                 continue
-            for each in self._lists[outcome.part]:
+            for each in self._lists[outcome.component]:
                 target = each.loaded_on(outcome.gpu, self._stand_ins)
                 if target and not target.ptx:
                     continue
                 if found := each.kernels & (outcome.jit_set_aside if target else outcome.set_aside):
-                    key = (outcome.part.binary.path, tuple(sorted(each.targets)))
+                    key = (outcome.component.binary.path, tuple(sorted(each.targets)))
                     kernels[key] |= found
                     gpus[key].add(outcome.gpu)
         return tuple(
@@ -110,15 +168,15 @@ class Specialization:
     def _library(self, outcome: GpuOutcome) -> _Library:
         running = []
         missing = []
-        for each in self._lists[outcome.part]:
+        for each in self._lists[outcome.component]:
             if each.loaded_on(outcome.gpu, self._stand_ins):
                 running.append(each)
             elif missed := each.kernels & outcome.absent:
                 missing.append(replace(each, kernels=missed))
         return _Library(outcome, running, missing)
 
-    def _picks_by_gpu(self, part: Part) -> bool:
-        return len(self._generations[part.bundled]) >= _GENERATIONS_OF_A_DISPATCHER
+    def _picks_by_gpu(self, component: Component) -> bool:
+        return len(self._generations[component.vendored]) >= _GENERATIONS_OF_A_DISPATCHER
 
     def _specialized_kernels(self, library: _Library) -> frozenset[str]:
         specialized = []
@@ -132,7 +190,7 @@ class Specialization:
 
     def _is_specialized(self, code: TargetList, library: _Library) -> bool:
         """For code that cannot run, in a library whose main code does."""
-        part = library.outcome.part
+        component = library.outcome.component
         gpu = library.outcome.gpu
         chosen_by_hand = any(target.suffix for target in code.targets - library.main_targets)
         if code.is_specific or chosen_by_hand:
@@ -143,25 +201,25 @@ class Specialization:
         if code.starts_after(gpu):
             # It may need what only newer GPUs have. A large part that lacks just one target forgot it.
             skipped = {target.sm for target in library.main_targets if code.starts_after(target.gpu)}
-            is_small = len(code.kernels) <= _SMALL_SHARE * len(part.kernels)
-            return len(skipped) > 1 or is_small or self._picks_by_gpu(part)
+            is_small = len(code.kernels) <= _SMALL_SHARE * len(component.kernels)
+            return len(skipped) > 1 or is_small or self._picks_by_gpu(component)
         if code.only_generation:
             # Alone, it is a file with a fixed, old target. Beside its like, it is one path of several.
-            others = _generations_with_own_code(self._lists[part]) - {code.only_generation}
-            return bool(others) or self._picks_by_gpu(part)
+            others = _generations_with_own_code(self._lists[component]) - {code.only_generation}
+            return bool(others) or self._picks_by_gpu(component)
         # A list with a gap is excused only by other code that this GPU's generation has to itself.
-        own_generations = _generations_with_own_code(self._lists[part])
-        return self._picks_by_gpu(part) and gpu.major in own_generations
+        own_generations = _generations_with_own_code(self._lists[component])
+        return self._picks_by_gpu(component) and gpu.major in own_generations
 
     def _negligible_jit(self, library: _Library) -> frozenset[str]:
         """Such as one probe kernel that is left as PTX among ten thousand with machine code."""
         outcome = library.outcome
-        is_negligible = len(outcome.jit) <= _NEGLIGIBLE_SHARE * len(outcome.part.kernels)
-        return outcome.jit if is_negligible and self._picks_by_gpu(outcome.part) else NOTHING
+        is_negligible = len(outcome.jit) <= _NEGLIGIBLE_SHARE * len(outcome.component.kernels)
+        return outcome.jit if is_negligible and self._picks_by_gpu(outcome.component) else NOTHING
 
     def _is_add_on(self, library: _Library) -> bool:
         """Whether a library whose main code cannot run is meant for other GPUs only."""
-        picks_by_gpu = self._picks_by_gpu(library.outcome.part)
+        picks_by_gpu = self._picks_by_gpu(library.outcome.component)
         gpu = library.outcome.gpu
         return all(each.is_specific or (picks_by_gpu and each.starts_after(gpu)) for each in library.missing)
 
@@ -173,13 +231,13 @@ class _Siblings:
         self._names: dict[frozenset[int], set[str]] = defaultdict(set)
         self._kernels: dict[frozenset[int], set[str]] = defaultdict(set)
         for library in libraries:
-            if library.running and not library.missing and not library.outcome.part.bundled:
+            if library.running and not library.missing and not library.outcome.component.vendored:
                 self._names[library.architectures].add(_without_architecture(library))
-                self._kernels[library.architectures] |= library.outcome.part.kernels
+                self._kernels[library.architectures] |= library.outcome.component.kernels
 
     def replace(self, library: _Library) -> bool:
         """Whether one that runs has the same name, or most of the same kernels."""
-        kernels = library.outcome.part.kernels
+        kernels = library.outcome.component.kernels
         for architectures, names in self._names.items():
             if not architectures.isdisjoint(library.architectures):
                 continue
@@ -191,7 +249,7 @@ class _Siblings:
 
 
 def _without_architecture(library: _Library) -> str:
-    return _numbers_pattern(library.architectures).sub("*", library.outcome.part.name)
+    return _numbers_pattern(library.architectures).sub("*", library.outcome.component.name)
 
 
 @lru_cache
@@ -205,7 +263,7 @@ def _project_runs(libraries: Sequence[_Library]) -> bool:
     running = 0
     largest_missing = 0
     for library in libraries:
-        if not library.outcome.part.bundled:
+        if not library.outcome.component.vendored:
             running += len(_kernels(_own(library.running)))
             largest_missing = max([largest_missing, *(len(each.kernels) for each in _own(library.missing))])
     return largest_missing < _LARGEST_LIBRARY * running

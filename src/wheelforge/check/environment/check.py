@@ -1,32 +1,52 @@
 """Judging each distribution of an environment, alone and with the others."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import get_args
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.bundle.installed import loadable
-from wheelforge.check.contents import FileContents
 from wheelforge.check.environment.distribution import Environment
 from wheelforge.check.environment.linking.judge import judge_links
 from wheelforge.check.environment.linking.library import is_cuda_library
 from wheelforge.check.environment.linking.loader import Loader
 from wheelforge.check.environment.read import Read, read_distribution
-from wheelforge.check.environment.result import EnvironmentResult
-from wheelforge.check.expectations import Expectations
 from wheelforge.check.judge import judge
-from wheelforge.check.result import Code, FileResult, Finding
+from wheelforge.check.result import FileResult, Finding, worst_first
 from wheelforge.cuda.libraries import DRIVER_SONAMES, matches
+from wheelforge.plan.question import PolicyFile, Question
 from wheelforge.support.text import count, listed
 from wheelforge.wheel.name import escape
 from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
 
-ExpectationsOf = Callable[[FileContents, str], Expectations]
-"""Of a distribution's contents and name."""
+
+@dataclass(frozen=True)
+class EnvironmentResult:
+    source: str
+    """The environment or the requirements files, as they were given."""
+    files: tuple[FileResult, ...] = field(repr=False)
+    """One for each distribution that holds GPU code, links a CUDA library, or could not be read."""
+    distributions: int
+    """How many were looked at."""
+    notes: tuple[str, ...] = ()
+    """What was read in another way than usual, or not at all."""
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.files)
+
+    def __bool__(self) -> bool:
+        """So that an assertion which forgets `.ok` is no pass."""
+        return self.ok
 
 
-def check_distributions(environment: Environment, expectations_of: ExpectationsOf) -> EnvironmentResult:
+def check_distributions(
+    environment: Environment, asked: Question, policy_file: PolicyFile | None
+) -> EnvironmentResult:
+    """Read each distribution, resolve its libraries against the others, and judge those with GPU code."""
+    # An environment is asked whether it runs. Only --strict holds it to what a release must meet.
+    if not asked.policy.strict:
+        asked = replace(asked, allow_jit=True, allow_specialized=True)
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
     listed_files: set[Path] = set()
     for distribution in distributions:
@@ -58,9 +78,9 @@ def check_distributions(environment: Environment, expectations_of: ExpectationsO
             )
 
         binaries = read.contents.inventory.binaries
-        expectations = expectations_of(read.contents, distribution.name)
-        if findings or any(map(_concerns_gpus, binaries)) or expectations.policy.require:
-            results.append(_result(read, expectations, findings))
+        question = asked.with_defaults(policy_file.question_for(distribution.name)) if policy_file else asked
+        if findings or any(map(_concerns_gpus, binaries)) or question.policy.require:
+            results.append(_result(read, question, findings))
         elif packed := [binary.path for binary in binaries if binary.problems]:
             # Test data is often damaged on purpose.
             notes.append(f"{distribution} has archives that could not be unpacked: {listed(packed, 2)}.")
@@ -89,12 +109,13 @@ def _concerns_gpus(binary: Binary) -> bool:
     return any(is_cuda_library(name) or matches(name, (*DRIVER_SONAMES, "nvcuda.dll")) for name in names)
 
 
-def _result(read: Read, expectations: Expectations, more: Sequence[Finding]) -> FileResult:
-    result = judge(read.contents, expectations)
+def _result(read: Read, question: Question, more: Sequence[Finding]) -> FileResult:
+    result = judge(read.contents, question)
     findings = list(more)
     for finding in result.findings:
         if finding.code != "no-kernels":
             findings.append(finding)
-    findings.sort(key=lambda finding: (finding.severity != "error", get_args(Code).index(finding.code)))
     distribution = read.distribution
-    return replace(result, findings=tuple(findings), name=distribution.name, version=distribution.version)
+    return replace(
+        result, findings=worst_first(findings), name=distribution.name, version=distribution.version
+    )

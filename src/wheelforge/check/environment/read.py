@@ -12,7 +12,7 @@ from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.binary.readers import native
 from wheelforge.check.contents import FileContents
 from wheelforge.check.environment.distribution import Distribution, is_named_as_binary
-from wheelforge.check.files import read_contents
+from wheelforge.check.read import read_contents
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.bundle.bundle_map import bundle_map_among
 from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext, allowed_by
-from wheelforge.check.coverage.parts import required_targets
+from wheelforge.check.coverage.components import required_targets
 from wheelforge.check.result import Finding
 from wheelforge.check.rules.stubs import stubs_in_use
 from wheelforge.cuda import Gpu
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    for allowance in context.expectations.policy.allow:
+    for allowance in context.question.policy.allow:
         if not any(allowed_by(allowance, kernels, gpu) for gpu, kernels in _gaps(context)):
             where = f" on GPUs {allowance.gpus}" if allowance.gpus else ""
             message = (
@@ -26,8 +26,8 @@ def _gaps(context: CheckContext) -> Iterator[tuple[Gpu, frozenset[str]]]:
     for outcome in context.judged_outcomes():
         # A kernel that `force-targets` emptied on every target is no stub, and needs an allowance too.
         yield outcome.gpu, outcome.absent | outcome.hollow
-    for part in context.own_parts:
-        for target in required_targets(part, context.expectations):
-            yield target.gpu, part.lacking(target)
-        for stubs_by_gpu in stubs_in_use(context, part).values():
+    for component in context.own_components:
+        for target in required_targets(component, context.question):
+            yield target.gpu, component.lacking(target)
+        for stubs_by_gpu in stubs_in_use(context, component).values():
             yield from stubs_by_gpu.items()

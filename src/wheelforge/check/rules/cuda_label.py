@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from wheelforge.binary.inventory import Binary
-from wheelforge.check.compilers import compilers_of
+from wheelforge.binary.inventory import Binary, compilers_of
 from wheelforge.check.context import CheckContext
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import runtime_major
@@ -24,7 +23,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 def _claims(context: CheckContext) -> dict[Label, str]:
     """Each CUDA version that is claimed, and by what. A label that agrees with the cell adds nothing."""
-    cuda = context.expectations.cuda
+    cuda = context.question.cuda
     claims = {}
     if context.wheel:
         for label in labels_of(context.wheel.name):
@@ -38,9 +37,9 @@ def _claims(context: CheckContext) -> dict[Label, str]:
 def _own_libraries(context: CheckContext) -> dict[str, Binary]:
     """The project's host binaries with kernels, by path."""
     libraries = {}
-    for part in context.own_parts:
-        if part.binary.format in ("elf", "pe"):
-            libraries[part.binary.path] = part.binary
+    for component in context.own_components:
+        if component.binary.format in ("elf", "pe"):
+            libraries[component.binary.path] = component.binary
     return libraries
 
 
@@ -63,6 +62,6 @@ def _other_minor(context: CheckContext, label: Label, claim: str) -> Iterator[Fi
     compilers = compilers_of(_own_libraries(context).values())
     if compilers and not any(map(label.fits, compilers)):
         # Machine code runs on any driver of its major version, but a cell's wheel must come from its toolkit.
-        severity: Severity = "error" if context.expectations.cuda else "warning"
+        severity: Severity = "error" if context.question.cuda else "warning"
         message = f"{claim}, but the kernels were compiled by CUDA {listed(sorted(compilers))}\n{_ADVICE}"
         yield Finding("cuda-label", message, severity)

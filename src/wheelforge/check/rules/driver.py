@@ -22,7 +22,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
                 "Leave it out: auditwheel repair --exclude libcuda.so.1"
             )
             yield Finding("driver-bundled", message, binary=binary.path)
-    if driver := context.expectations.policy.min_driver:
+    if driver := context.question.policy.min_driver:
         yield from _too_old(context, driver)
         yield from _unknown_major(context, driver)
 
@@ -49,8 +49,8 @@ def _too_old(context: CheckContext, driver: int) -> Iterator[Finding]:
     needs_by_path: dict[str, set[DriverNeed]] = defaultdict(set)
     for outcome in context.all_outcomes():
         if outcome.blocked:
-            blocked[outcome.part.binary.path].append(outcome)
-            needs_by_path[outcome.part.binary.path] |= outcome.needs
+            blocked[outcome.component.binary.path].append(outcome)
+            needs_by_path[outcome.component.binary.path] |= outcome.needs
     for path, need in _runtime_needs(context).items():
         needs_by_path[path].add(need)
     for path in sorted(needs_by_path):

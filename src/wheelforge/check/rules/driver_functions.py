@@ -8,7 +8,7 @@ from wheelforge.check.result import Finding
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    driver = context.expectations.policy.min_driver
+    driver = context.question.policy.min_driver
     if not driver:
         return
     for path, calls in _needs_by_path(context).items():

@@ -8,15 +8,15 @@ from wheelforge.support.text import listed
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    driver = context.expectations.policy.min_driver
-    if driver and context.expectations.driver_is_named:
+    driver = context.question.policy.min_driver
+    if driver and context.question.driver_is_named:
         yield from _gpus_without_driver(context, driver)
     yield from _gpus_with_another_cpu(context)
 
 
 def _gpus_without_driver(context: CheckContext, driver: int) -> Iterator[Finding]:
     # Where no GPU was named, one that has this driver is enough.
-    if not context.expectations.named_gpus:
+    if not context.question.named_gpus:
         for gpu in context.outcomes:
             if not gpu.is_newer_than(driver):
                 return
@@ -36,7 +36,7 @@ def _gpus_without_driver(context: CheckContext, driver: int) -> Iterator[Finding
 def _gpus_with_another_cpu(context: CheckContext) -> Iterator[Finding]:
     names = []
     gpus = set()
-    for named in context.expectations.named_gpus:
+    for named in context.question.named_gpus:
         if named.needs_arm:
             names.append(named.name)
             gpus.add(named.gpu)
@@ -53,7 +53,7 @@ def _other_than_arm(context: CheckContext) -> str | None:
     platforms = context.wheel.name.platforms if context.wheel else ("any",)
     if not any(platform.endswith(("any", "aarch64", "arm64")) for platform in platforms):
         return listed(platforms)
-    machines = {part.binary.machine for part in context.own_parts if part.binary.machine}
+    machines = {component.binary.machine for component in context.own_components if component.binary.machine}
     if machines and "aarch64" not in machines:
         return listed(sorted(machines))
     return None

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wheelforge.check.context import CheckContext
+from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.loading import uncompilable
 from wheelforge.check.coverage.outcome import GpuOutcome
-from wheelforge.check.coverage.parts import Part
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu, Target
@@ -18,21 +18,21 @@ _FIRST_FAMILY = 100
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    # GPUs that miss the same kernels of a part share one finding.
-    grouped: dict[tuple[Part, frozenset[str]], list[GpuOutcome]] = defaultdict(list)
+    # GPUs that miss the same kernels of a component share one finding.
+    grouped: dict[tuple[Component, frozenset[str]], list[GpuOutcome]] = defaultdict(list)
     for outcome in context.judged_outcomes():
         kernels = outcome.absent
         # No allowance makes a wheel fit for a GPU on which nothing runs.
         if kernels and context.gpus[outcome.gpu].verdict != "none":
             kernels = context.not_allowed(kernels, outcome.gpu)
         if kernels:
-            grouped[outcome.part, kernels].append(outcome)
-    for (part, kernels), outcomes in grouped.items():
-        yield _finding(context, part, kernels, outcomes)
+            grouped[outcome.component, kernels].append(outcome)
+    for (component, kernels), outcomes in grouped.items():
+        yield _finding(context, component, kernels, outcomes)
 
 
 def _finding(
-    context: CheckContext, part: Part, kernels: frozenset[str], outcomes: Sequence[GpuOutcome]
+    context: CheckContext, component: Component, kernels: frozenset[str], outcomes: Sequence[GpuOutcome]
 ) -> Finding:
     gpus = []
     advice: list[str] = []
@@ -42,30 +42,30 @@ def _finding(
         advice += _advice(context, outcome, kernels)
         if not outcome.any_runs and context.gpus[outcome.gpu].verdict == "partial":
             only_other_files_run = True
-    if all(kernels <= outcome.set_aside for outcome in outcomes) and not context.expectations.targets:
+    if all(kernels <= outcome.set_aside for outcome in outcomes) and not context.question.targets:
         advice.append("They seem to be specialised for other GPUs: --allow-specialized sets them aside.")
-    if only_other_files_run and not part.bundled and part.group is None:
+    if only_other_files_run and not component.vendored and component.group is None:
         advice.append("If the project loads this file only on some GPUs, say so in the matrix: check.serves.")
     lines = [
         f"{count(len(kernels), 'kernel')} cannot run on {listed(gpus)}",
-        _where(part, kernels),
+        _where(component, kernels),
         *dict.fromkeys(advice),
     ]
     return Finding(
         "kernel-missing",
         "\n".join(lines),
-        binary=part.binary.path,
+        binary=component.binary.path,
         kernels=tuple(sorted(kernels)),
         gpus=tuple(gpus),
     )
 
 
-def _where(part: Part, kernels: frozenset[str]) -> str:
+def _where(component: Component, kernels: frozenset[str]) -> str:
     """The kernels' names, and the targets for which they do exist."""
     # A kernel of the same name in another fatbin does not count: a target has to hold every copy.
-    with_all = set(part.targets)
+    with_all = set(component.targets)
     with_any: set[Target] = set()
-    for unit in part.units:
+    for unit in component.units:
         if unit.kernels.isdisjoint(kernels):
             continue
         with_any |= unit.targets_with(kernels)
@@ -78,12 +78,12 @@ def _where(part: Part, kernels: frozenset[str]) -> str:
 
 
 def _advice(context: CheckContext, outcome: GpuOutcome, kernels: frozenset[str]) -> Iterator[str]:
-    part = outcome.part
-    if part.bundled:
+    component = outcome.component
+    if component.vendored:
         yield "This is NVIDIA's library: bundle a version that serves this GPU, or depend on NVIDIA's wheel."
         return
-    for unit in part.units:
-        loaded = best_target(unit.images, outcome.gpu, context.expectations.stand_ins)
+    for unit in component.units:
+        loaded = best_target(unit.images, outcome.gpu, context.question.stand_ins)
         if loaded and (too_large := uncompilable(unit.images[loaded])):
             yield (
                 f"The driver cannot compile {loaded}: {name_some(too_large)} has up to "

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
+from wheelforge.check.coverage.components import module_targets
 from wheelforge.check.coverage.outcome import GpuOutcome
-from wheelforge.check.coverage.parts import module_targets
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu
@@ -18,7 +18,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     grouped: dict[tuple[str, frozenset[str]], list[Gpu]] = defaultdict(list)
     for outcome in context.judged_outcomes():
         if outcome.jit and not _accepted(context, outcome):
-            grouped[outcome.part.binary.path, outcome.jit].append(outcome.gpu)
+            grouped[outcome.component.binary.path, outcome.jit].append(outcome.gpu)
     for (binary, kernels), gpus in grouped.items():
         message = (
             f"{count(len(kernels), 'kernel')} would run on {listed(gpus)} only by compiling PTX\n"
@@ -30,8 +30,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _accepted(context: CheckContext, outcome: GpuOutcome) -> bool:
-    expectations = context.expectations
-    if expectations.allow_jit or PromisedGpu(outcome.gpu, jit=True) in expectations.gpus:
+    question = context.question
+    if question.allow_jit or PromisedGpu(outcome.gpu, jit=True) in question.gpus:
         return True
-    planned = best_target(module_targets(outcome.part, expectations), outcome.gpu, expectations.stand_ins)
+    planned = best_target(module_targets(outcome.component, question), outcome.gpu, question.stand_ins)
     return planned is not None and planned.ptx

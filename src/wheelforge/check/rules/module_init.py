@@ -1,23 +1,12 @@
 """Python imports `NAME.so` by calling `PyInit_NAME`, so a module must define that."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import Library
+from wheelforge.check.host_code import Library, unimportable
 from wheelforge.check.module_use import Use
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
-
-
-def unimportable(libraries: Iterable[Library]) -> list[Library]:
-    """Those that are named like a module and cannot be imported. Most are never meant to be."""
-    found = []
-    for library in libraries:
-        if library.module is None or library.is_importable or library.binary.format == "macho":
-            continue
-        if library.init_functions or not library.file_name.startswith("lib"):
-            found.append(library)
-    return found
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.parts import Part, in_module_files, kernels_of
-from wheelforge.check.file_patterns import any_file_matches
-from wheelforge.check.names import matching, name_some
+from wheelforge.check.coverage.components import Component, in_module_files, kernels_of
+from wheelforge.check.names import any_file_matches, matching, name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda.selection import best_target
 from wheelforge.plan.cell import Module
@@ -13,24 +12,30 @@ from wheelforge.support.text import count, listed
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    for module in context.expectations.modules:
-        parts = [part for part in context.own_parts if part.module is module and part.kernels]
+    for module in context.question.modules:
+        components = [
+            component
+            for component in context.own_components
+            if component.module is module and component.kernels
+        ]
         if module.off:
-            yield from _must_be_absent(context, module, parts)
+            yield from _must_be_absent(context, module, components)
         else:
-            yield from _must_be_present(context, module, parts)
+            yield from _must_be_present(context, module, components)
 
 
-def _must_be_absent(context: CheckContext, module: Module, parts: Sequence[Part]) -> Iterator[Finding]:
+def _must_be_absent(
+    context: CheckContext, module: Module, components: Sequence[Component]
+) -> Iterator[Finding]:
     why = f"It is off in this cell: {module.off}\nMake the build leave it out, as the module's variables say."
     if module.kernels:
-        for part in parts:
+        for component in components:
             message = (
-                f"{count(len(part.kernels), 'kernel')} of module {module.name} should be absent\n"
-                f"{name_some(part.kernels)}\n{why}"
+                f"{count(len(component.kernels), 'kernel')} of module {module.name} should be absent\n"
+                f"{name_some(component.kernels)}\n{why}"
             )
-            kernels = tuple(sorted(part.kernels))
-            yield Finding("module-present", message, binary=part.binary.path, kernels=kernels)
+            kernels = tuple(sorted(component.kernels))
+            yield Finding("module-present", message, binary=component.binary.path, kernels=kernels)
     elif module.files:
         # Also a library without device code: it would import, and then fail.
         for binary in context.inventory.binaries:
@@ -39,9 +44,11 @@ def _must_be_absent(context: CheckContext, module: Module, parts: Sequence[Part]
                 yield Finding("module-present", message, binary=binary.path)
 
 
-def _must_be_present(context: CheckContext, module: Module, parts: Sequence[Part]) -> Iterator[Finding]:
-    kernels = kernels_of(parts)
-    file_names = [part.name for part in parts] if module.kernels else context.own_file_names
+def _must_be_present(
+    context: CheckContext, module: Module, components: Sequence[Component]
+) -> Iterator[Finding]:
+    kernels = kernels_of(components)
+    file_names = [component.name for component in components] if module.kernels else context.own_file_names
     problems = []
     for pattern in module.files:
         if not any_file_matches(file_names, pattern):
@@ -49,7 +56,7 @@ def _must_be_present(context: CheckContext, module: Module, parts: Sequence[Part
     for pattern in module.kernels:
         if not matching(kernels, pattern):
             problems.append(f"no kernel matches {pattern!r}")
-    if kernels and not any(map(_has_a_body, parts)):
+    if kernels and not any(map(_has_a_body, components)):
         problems.append(f"its kernels are empty on every target: {name_some(kernels)}")
 
     if problems:
@@ -60,13 +67,13 @@ def _must_be_present(context: CheckContext, module: Module, parts: Sequence[Part
             "Correct the pattern, or see that the module's `env` makes the project build it.",
         ]
         yield Finding("module-missing", "\n".join(lines))
-    elif parts and all(part.group for part in parts):
+    elif components and all(component.group for component in components):
         yield from _in_each_group(context, module)
 
 
-def _has_a_body(part: Part) -> bool:
+def _has_a_body(component: Component) -> bool:
     """Whether any of its kernels does something on any target."""
-    for unit in part.units:
+    for unit in component.units:
         for image in unit.images.values():
             if (unit.kernels & image.kernels) - image.hollow:
                 return True
@@ -74,11 +81,11 @@ def _has_a_body(part: Part) -> bool:
 
 
 def _in_each_group(context: CheckContext, module: Module) -> Iterator[Finding]:
-    targets = module.targets or context.expectations.targets
+    targets = module.targets or context.question.targets
     gpus = []
     for gpu, outcomes in context.outcomes.items():
-        is_loaded = any(outcome.part.module is module for outcome in outcomes)
-        if not is_loaded and best_target(targets, gpu, context.expectations.stand_ins):
+        is_loaded = any(outcome.component.module is module for outcome in outcomes)
+        if not is_loaded and best_target(targets, gpu, context.question.stand_ins):
             gpus.append(gpu)
     if gpus:
         message = f"module {module.name} reaches {listed(gpus)}, but the group that is loaded there lacks it"

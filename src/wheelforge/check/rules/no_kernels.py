@@ -13,12 +13,12 @@ _CUB_PROBE = re.compile(r"_ZN\w*3cub\w*11EmptyKernelI")
 
 def findings(context: CheckContext) -> Iterator[Finding]:
     holders = []
-    for part in context.own_parts:
-        if part.may_hide_kernels or not all(map(_CUB_PROBE.match, part.kernels)):
-            holders.append(part.binary.path)
-    if context.expectations.policy.kernels and not holders:
+    for component in context.own_components:
+        if component.may_hide_kernels or not all(map(_CUB_PROBE.match, component.kernels)):
+            holders.append(component.binary.path)
+    if context.question.policy.kernels and not holders:
         yield _no_kernels(context)
-    elif holders and not context.expectations.policy.kernels:
+    elif holders and not context.question.policy.kernels:
         message = "this holds device code, and the matrix says `kernels: false`\nRemove that key to check it."
         yield Finding("kernels-present", message, binary=holders[0])
 
@@ -30,12 +30,12 @@ def _no_kernels(context: CheckContext) -> Finding:
             "it seems to compile its kernels at run time, so nothing can be proved",
             f"It has no kernel of its own. The signs: {listed(context.run_time_compilers, 2)}",
         ]
-    bundled = [part.binary.path for part in context.parts if part.bundled]
-    if bundled:
-        lines.append(f"NVIDIA's libraries do not stand in for them: {listed(bundled, 3)}")
-    if context.own_parts:
+    vendored = [component.binary.path for component in context.components if component.vendored]
+    if vendored:
+        lines.append(f"NVIDIA's libraries do not stand in for them: {listed(vendored, 3)}")
+    if context.own_components:
         lines.append("Nor does cub::EmptyKernel, which comes with CUB's headers.")
-    elif any(binary.fatbins and binary.path not in bundled for binary in context.inventory.binaries):
+    elif any(binary.fatbins and binary.path not in vendored for binary in context.inventory.binaries):
         lines.append("It has device images, but none with a kernel: linking with nvcc adds an empty one.")
     if context.run_time_compilers:
         lines.append("Only a run on the GPU can tell.")

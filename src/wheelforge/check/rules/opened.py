@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.nvidia_projects import NVIDIA_PROJECT, PROJECTS, library_stem, project_of
 from wheelforge.check.result import Finding
-from wheelforge.check.vendor import is_nvidia_name
+from wheelforge.check.vendor import NVIDIA_PROJECT, PROJECTS, is_nvidia_name, library_stem, project_of
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import escape
 

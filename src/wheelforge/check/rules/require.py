@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.parts import kernels_of
+from wheelforge.check.coverage.components import kernels_of
 from wheelforge.check.names import matching, name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu
@@ -12,8 +12,8 @@ from wheelforge.support.text import listed
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    kernels = kernels_of(context.own_parts)
-    for pattern in context.expectations.policy.require:
+    kernels = kernels_of(context.own_components)
+    for pattern in context.question.policy.require:
         if required := matching(kernels, pattern):
             yield from _on_gpus(context, pattern, required)
         else:
@@ -27,12 +27,12 @@ def _on_gpus(context: CheckContext, pattern: str, required: frozenset[str]) -> I
     for gpu, outcomes in context.outcomes.items():
         own = []
         for outcome in outcomes:
-            if not outcome.part.bundled and outcome.part.kernels & required:
+            if not outcome.component.vendored and outcome.component.kernels & required:
                 own.append(outcome)
         if not own:
             grouped["only in files or modules that do not serve", None, required].append(gpu)
         for outcome in own:
-            binary = outcome.part.binary.path
+            binary = outcome.component.binary.path
             grouped["missing on", binary, outcome.absent & required].append(gpu)
             # Those with a real body on another target are the stub rule's.
             grouped["without a body on", binary, (outcome.hollow - outcome.stubs) & required].append(gpu)

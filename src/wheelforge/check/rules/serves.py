@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.file_patterns import any_file_matches
+from wheelforge.check.names import any_file_matches
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    if context.own_parts:
+    if context.own_components:
         yield from _unmatched_entries(context)
         yield from _unserved_gpus(context)
 
 
 def _unmatched_entries(context: CheckContext) -> Iterator[Finding]:
-    file_names = [part.name for part in context.parts]
-    for entry in context.expectations.policy.serves:
+    file_names = [component.name for component in context.components]
+    for entry in context.question.policy.serves:
         if not any_file_matches(file_names, entry.files):
             message = (
                 f"no file with kernels matches {entry.files!r}, which should serve {listed(entry.gpus)}\n"
@@ -28,7 +28,7 @@ def _unmatched_entries(context: CheckContext) -> Iterator[Finding]:
 def _unserved_gpus(context: CheckContext) -> Iterator[Finding]:
     unserved = set(context.gpus)
     for outcome in context.judged_outcomes():
-        if not outcome.part.bundled:
+        if not outcome.component.vendored:
             unserved.discard(outcome.gpu)
     if not unserved:
         return

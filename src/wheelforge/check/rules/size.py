@@ -10,7 +10,7 @@ from wheelforge.support.text import format_size
 
 def findings(context: CheckContext) -> Iterator[Finding]:
     size = context.inventory.size
-    limit = context.expectations.policy.max_size
+    limit = context.question.policy.max_size
     if limit is None or size <= limit:
         return
     lines = [f"{format_size(size)} is {size - limit:,} bytes over the limit of {format_size(limit)}"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.parts import targets_of
+from wheelforge.check.coverage.components import targets_of
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 from wheelforge.wheel.split.split_map import Group
@@ -14,9 +14,9 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         return
     # A module or a `serves` entry may keep a library out of some groups. Each group needs all the others.
     libraries = set()
-    for part in context.own_parts:
-        if part.group and not part.module and part.serves is None:
-            libraries.add(part.name)
+    for component in context.own_components:
+        if component.group and not component.module and component.serves is None:
+            libraries.add(component.name)
     for group in context.split.groups:
         if problem := _problem(context, group, libraries):
             message = (
@@ -27,12 +27,12 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _problem(context: CheckContext, group: Group, libraries: set[str]) -> str | None:
-    parts = [part for part in context.own_parts if part.group is group]
-    if not parts:
+    components = [component for component in context.own_components if component.group is group]
+    if not components:
         return "has no file with kernels"
-    if lacking := libraries - {part.name for part in parts}:
+    if lacking := libraries - {component.name for component in components}:
         return f"has no kernels in {listed(sorted(lacking))}, as other groups do"
-    built = targets_of(parts)
+    built = targets_of(components)
     if unbuilt := [target for target in group.targets if target not in built]:
         return f"has no kernel for {listed(unbuilt)}"
     return None

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from wheelforge.check.context import CheckContext
+from wheelforge.check.coverage.components import Component, applies_to, required_targets
 from wheelforge.check.coverage.loading import NOTHING, union
-from wheelforge.check.coverage.parts import Part, applies_to, required_targets
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding, Severity
 from wheelforge.cuda import Gpu, Target
@@ -16,37 +16,37 @@ _SHARE_BY_DESIGN = 0.1
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    severity: Severity = "error" if context.expectations.policy.strict else "warning"
-    for part in context.own_parts:
+    severity: Severity = "error" if context.question.policy.strict else "warning"
+    for component in context.own_components:
         required = {}
         others = {}
-        for target, stubs_by_gpu in stubs_in_use(context, part).items():
+        for target, stubs_by_gpu in stubs_in_use(context, component).items():
             required[target] = context.required(union(stubs_by_gpu.values()))
             not_allowed = NOTHING
             for gpu, kernels in stubs_by_gpu.items():
                 not_allowed |= context.not_allowed(kernels, gpu)
             others[target] = not_allowed - required[target]
-        yield from _finding(part, required, "error", ", where a real body is required")
-        if severity == "error" or not _is_by_design(part):
-            yield from _finding(part, others, severity, "")
+        yield from _finding(component, required, "error", ", where a real body is required")
+        if severity == "error" or not _is_by_design(component):
+            yield from _finding(component, others, severity, "")
 
 
-def _is_by_design(part: Part) -> bool:
+def _is_by_design(component: Component) -> bool:
     """Whether every architecture leaves many kernels to the others. Then the host has to pick by GPU."""
-    if not any(unit.stubs for unit in part.units):
+    if not any(unit.stubs for unit in component.units):
         return False
-    stubs: dict[str, set[str]] = {target.arch: set() for target in part.targets}
-    for unit in part.units:
+    stubs: dict[str, set[str]] = {target.arch: set() for target in component.targets}
+    for unit in component.units:
         for target in unit.targets:
             stubs[target.arch] |= unit.stubs.get(target, NOTHING) & unit.kernels
     # A split wheel's group has stubs whose bodies are in another group. One group shows no design.
     if set.intersection(*stubs.values()):
         return False
-    return all(len(kernels) >= _SHARE_BY_DESIGN * len(part.kernels) for kernels in stubs.values())
+    return all(len(kernels) >= _SHARE_BY_DESIGN * len(component.kernels) for kernels in stubs.values())
 
 
 def _finding(
-    part: Part, stubs: Mapping[Target, frozenset[str]], severity: Severity, remark: str
+    component: Component, stubs: Mapping[Target, frozenset[str]], severity: Severity, remark: str
 ) -> Iterator[Finding]:
     targets = []
     targets_by_stubs = defaultdict(list)
@@ -63,24 +63,29 @@ def _finding(
         lines.append(heading + name_some(names))
     lines.append("There the body is empty, traps or only reports an error; on another target it is real.")
     yield Finding(
-        "stub", "\n".join(lines), severity, part.binary.path, tuple(sorted(kernels)), targets=tuple(targets)
+        "stub",
+        "\n".join(lines),
+        severity,
+        component.binary.path,
+        tuple(sorted(kernels)),
+        targets=tuple(targets),
     )
 
 
-def stubs_in_use(context: CheckContext, part: Part) -> dict[Target, dict[Gpu, frozenset[str]]]:
+def stubs_in_use(context: CheckContext, component: Component) -> dict[Target, dict[Gpu, frozenset[str]]]:
     """The stubs in the images that were asked for or would be loaded, by target and GPU."""
-    expectations = context.expectations
-    gpus = [gpu for gpu in context.gpus if applies_to(part, gpu, expectations, context.split)]
-    asked = required_targets(part, expectations)
-    nothing_asked = not expectations.targets and not expectations.gpus
+    question = context.question
+    gpus = [gpu for gpu in context.gpus if applies_to(component, gpu, question, context.split)]
+    asked = required_targets(component, question)
+    nothing_asked = not question.targets and not question.gpus
 
     found: dict[Target, dict[Gpu, frozenset[str]]] = defaultdict(lambda: defaultdict(frozenset))
-    for unit in part.units:
+    for unit in component.units:
         if not unit.stubs:
             continue
         uses = []
         for gpu in gpus:
-            if loaded := best_target(unit.images, gpu, expectations.stand_ins):
+            if loaded := best_target(unit.images, gpu, question.stand_ins):
                 uses.append((loaded, gpu))
         targets = tuple(unit.images) if nothing_asked else asked
         for target in targets:

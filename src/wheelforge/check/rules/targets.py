@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.parts import Part, required_targets, targets_of
+from wheelforge.check.coverage.components import Component, required_targets, targets_of
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Target
@@ -18,61 +18,62 @@ _FIXED_LIST = (
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
-    parts = []
-    for part in context.own_parts:
-        is_off = part.module and part.module.off
-        if part.kernels and not is_off:
-            parts.append(part)
+    components = []
+    for component in context.own_components:
+        is_off = component.module and component.module.off
+        if component.kernels and not is_off:
+            components.append(component)
     reported: set[Target] = set()
-    for part in parts:
-        for finding in _missing(context, part):
+    for component in components:
+        for finding in _missing(context, component):
             reported.update(finding.targets)
             yield finding
-        if context.expectations.cell:
-            yield from _extra(context, part)
-    if parts:
-        yield from _missing_everywhere(context, parts, reported)
+        if context.question.cell:
+            yield from _extra(context, component)
+    if components:
+        yield from _missing_everywhere(context, components, reported)
 
 
-def _missing(context: CheckContext, part: Part) -> Iterator[Finding]:
-    asked = required_targets(part, context.expectations)
+def _missing(context: CheckContext, component: Component) -> Iterator[Finding]:
+    asked = required_targets(component, context.question)
     targets_by_kernels: dict[frozenset[str], list[Target]] = defaultdict(list)
     for target in asked:
-        if kernels := context.not_allowed(part.lacking(target), target.gpu):
+        if kernels := context.not_allowed(component.lacking(target), target.gpu):
             targets_by_kernels[kernels].append(target)
-    owner = f" of module {part.module.name}" if part.module else ""
+    owner = f" of module {component.module.name}" if component.module else ""
     for kernels, targets in targets_by_kernels.items():
         verb = "is" if len(targets) == 1 else "are"
+        share = f"{len(kernels):,} of {len(component.kernels):,} kernels"
         lines = [
-            f"{listed(targets)} {verb} missing for {len(kernels):,} of {len(part.kernels):,} kernels{owner}",
+            f"{listed(targets)} {verb} missing for {share}{owner}",
             name_some(kernels),
             f"asked: {listed(asked)}",
-            f"found: {listed(part.targets)}",
+            f"found: {listed(component.targets)}",
         ]
         for target in targets:
-            cause = _cause(part, target, asked)
+            cause = _cause(component, target, asked)
             if cause not in lines:
                 lines.append(cause)
         yield Finding(
             "target-missing",
             "\n".join(lines),
-            binary=part.binary.path,
+            binary=component.binary.path,
             kernels=tuple(sorted(kernels)),
             targets=tuple(targets),
         )
 
 
-def _cause(part: Part, target: Target, asked: Sequence[Target]) -> str:
-    built = [unit for unit in part.units if target in unit.images]
-    if len(built) == len(part.units):
+def _cause(component: Component, target: Target, asked: Sequence[Target]) -> str:
+    built = [unit for unit in component.units if target in unit.images]
+    if len(built) == len(component.units):
         return "The target was compiled, but without these kernels: look for an #if on __CUDA_ARCH__."
     if built:
         return (
             "Some source files fix their own target list: look for -gencode or -arch flags on single files."
         )
-    if target.ptx and any(image.kind == "lto" for image in part.binary.images):
+    if target.ptx and any(image.kind == "lto" for image in component.binary.images):
         return "It has LTO-IR in place of PTX: compile for code=compute_XX too, or build without -dlto."
-    found = part.targets
+    found = component.targets
     if set(found) in _NVCC_DEFAULTS:
         return f"That is nvcc's default, so the target list probably never reached it. {_FIXED_LIST}"
     for other in found:
@@ -81,28 +82,28 @@ def _cause(part: Part, target: Target, asked: Sequence[Target]) -> str:
     return _FIXED_LIST
 
 
-def _extra(context: CheckContext, part: Part) -> Iterator[Finding]:
-    module = part.module
-    planned = set(module.targets if module and module.targets else context.expectations.targets)
+def _extra(context: CheckContext, component: Component) -> Iterator[Finding]:
+    module = component.module
+    planned = set(module.targets if module and module.targets else context.question.targets)
     if module and module.kernels:
-        planned.update(context.expectations.targets)  # Its kernels may share a source file with the rest.
-    if part.group and not module:
-        planned.intersection_update(part.group.targets)
-    if extra := tuple(target for target in part.targets if target not in planned):
+        planned.update(context.question.targets)  # Its kernels may share a source file with the rest.
+    if component.group and not module:
+        planned.intersection_update(component.group.targets)
+    if extra := tuple(target for target in component.targets if target not in planned):
         message = (
             f"built beyond the plan, for {listed(extra)}\nasked: {listed(sorted(planned))}\n{_FIXED_LIST}"
         )
-        yield Finding("target-extra", message, "warning", part.binary.path, targets=extra)
+        yield Finding("target-extra", message, "warning", component.binary.path, targets=extra)
 
 
 def _missing_everywhere(
-    context: CheckContext, parts: Sequence[Part], reported: set[Target]
+    context: CheckContext, components: Sequence[Component], reported: set[Target]
 ) -> Iterator[Finding]:
-    """Groups, `serves` and allowances excuse single parts. They must not add up to a whole target."""
-    scopes = [("", context.expectations.targets, parts)]
-    for module in context.expectations.modules:
-        if module_parts := [part for part in parts if part.module is module]:
-            scopes.append((f" of module {module.name}", module.targets, module_parts))
+    """Groups, `serves` and allowances excuse single components. They must not add up to a whole target."""
+    scopes = [("", context.question.targets, components)]
+    for module in context.question.modules:
+        if module_components := [component for component in components if component.module is module]:
+            scopes.append((f" of module {module.name}", module.targets, module_components))
     for owner, asked, members in scopes:
         found = targets_of(members)
         accounted_for = reported.union(found)

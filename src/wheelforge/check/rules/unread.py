@@ -28,7 +28,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield _undecoded(binary, undecoded, matters=binary.path in undecided)
         elif binary.path in undecided:
             message = (
-                f"cannot tell whether driver {context.expectations.policy.min_driver} loads this code\n"
+                f"cannot tell whether driver {context.question.policy.min_driver} loads this code\n"
                 "Its CUDA version is not recorded, or is newer than this wheelforge."
             )
             yield Finding("undecoded", message, binary=binary.path)
@@ -37,14 +37,14 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 def _undecided_paths(context: CheckContext) -> set[str]:
     """The binaries in which an answer depends on something that is not known."""
     paths = set()
-    for part in context.own_parts:
-        if part.may_hide_kernels:
-            paths.add(part.binary.path)
+    for component in context.own_components:
+        if component.may_hide_kernels:
+            paths.add(component.binary.path)
     for outcome in context.all_outcomes():
         gets_verdict = outcome.gpu in context.gpus
-        must_suit_driver = context.expectations.policy.min_driver and not outcome.part.bundled
+        must_suit_driver = context.question.policy.min_driver and not outcome.component.vendored
         if outcome.undecided and (gets_verdict or must_suit_driver):
-            paths.add(outcome.part.binary.path)
+            paths.add(outcome.component.binary.path)
     return paths
 
 

@@ -6,22 +6,21 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.files import Reader, check_against
-from wheelforge.check.options import CheckOptions, parse_options
+from wheelforge.check.contents import Reader
+from wheelforge.check.judge import judge
+from wheelforge.check.options import Defaults, parse_question
+from wheelforge.check.read import read_contents
 from wheelforge.check.result import FileResult, Finding
 from wheelforge.cli import actions, reading
 from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.plan.cell import Plan
+from wheelforge.plan.question import PolicyFile, Question
 from wheelforge.report import markdown, tables, terminal
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.support.text import printable
-
-if TYPE_CHECKING:
-    from wheelforge.plan.policy_file import PolicyFile
 
 Accept = Callable[[FileResult], FileResult]
 """Takes what a baseline has out of a result's errors."""
@@ -101,21 +100,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     output_format = reading.chosen_format(arguments)
     _refuse_conflicts(arguments)
-    options = parse_options(
+    defaults = Defaults(_load_plan(arguments.matrix), arguments.cell, _load_policy(arguments.policy))
+    asked = parse_question(
         sm=arguments.sm,
         gpus=arguments.gpu,
         driver=arguments.driver,
         allow_jit=arguments.allow_jit,
         allow_specialized=arguments.allow_specialized,
         strict=arguments.strict,
-        plan=_load_plan(arguments.matrix),
-        cell=arguments.cell,
-        policy_file=_load_policy(arguments.policy),
     )
     accept = _load_baseline(arguments.baseline)
     if arguments.files:
-        return _check_files(arguments, options, accept, output_format)
-    return _check_environment(arguments, options, accept, output_format)
+        return _check_files(arguments, asked, defaults, accept, output_format)
+    return _check_environment(arguments, asked, defaults, accept, output_format)
 
 
 def _refuse_conflicts(arguments: argparse.Namespace) -> None:
@@ -129,7 +126,7 @@ def _refuse_conflicts(arguments: argparse.Namespace) -> None:
 
 
 def _check_environment(
-    arguments: argparse.Namespace, options: CheckOptions, accept: Accept, output_format: str
+    arguments: argparse.Namespace, asked: Question, defaults: Defaults, accept: Accept, output_format: str
 ) -> int:
     # A check of files does without these.
     from wheelforge.check.environment.check import check_distributions
@@ -143,7 +140,7 @@ def _check_environment(
         from wheelforge.check.environment.installed.find import find_installed
 
         environment = find_installed(arguments.env)
-    result = check_distributions(environment, options.for_environment().expectations)
+    result = check_distributions(environment, asked, defaults.policy_file)
     result = replace(result, files=tuple(map(accept, result.files)))
 
     if output_format == "json":
@@ -163,13 +160,14 @@ def _check_environment(
 
 
 def _check_files(
-    arguments: argparse.Namespace, options: CheckOptions, accept: Accept, output_format: str
+    arguments: argparse.Namespace, asked: Question, defaults: Defaults, accept: Accept, output_format: str
 ) -> int:
     results = []
     unreadable = []
     for path in resolve_inputs(arguments.files, reading.wanted_wheels(arguments)):
         try:
-            result = check_against(path, options.expectations, arguments.reader, reading.find_cuobjdump)
+            contents = read_contents(path, arguments.reader, reading.find_cuobjdump)
+            result = judge(contents, asked.with_defaults(defaults.question_for(contents)))
             results.append(accept(result))
         except InputError as error:
             # One bad file does not hide what the others would show.
@@ -187,7 +185,7 @@ def _check_files(
 
 def _unreadable_result(path: Path, error: InputError) -> FileResult:
     nothing_read = Inventory(str(path), size=0, binaries=())
-    return FileResult(nothing_read, Expectations(), (Finding("unreadable", str(error)),))
+    return FileResult(nothing_read, Question(), (Finding("unreadable", str(error)),))
 
 
 def _render(results: Sequence[FileResult], output_format: str, everything: bool) -> str:
@@ -227,7 +225,7 @@ def _load_plan(matrix: Path | None) -> Plan | None:
     return load_plan(matrix)
 
 
-def _load_policy(path: Path | None) -> "PolicyFile | None":
+def _load_policy(path: Path | None) -> PolicyFile | None:
     if path is None:
         return None
     from wheelforge.matrix.policy import load_policy

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from wheelforge.check.options import parse_options
+from wheelforge.check.options import parse_gpu_option
 from wheelforge.cli import actions, reading
 from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.release.diff.compare import Accepted, diff_files
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    gpus = frozenset(parse_options(gpus=arguments.allow_gpu).gpus)
+    gpus = frozenset(parse_gpu_option(arguments.allow_gpu))
     accepted = Accepted(
         gpus, tuple(arguments.allow_kernel), arguments.allow_jit, tuple(arguments.allow_build)
     )

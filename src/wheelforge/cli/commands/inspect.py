@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.check.files import read_inventory
+from wheelforge.check.read import read_inventory
 from wheelforge.cli import reading
 from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.report import data, markdown, terminal

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelforge.check.options import parse_options
+from wheelforge.check.options import parse_gpu_option
 from wheelforge.cli import actions
 from wheelforge.cli.farm import select_and_report, whole_farm
 from wheelforge.cli.options import add_matrix_options
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     must_be_tested: set[str] = set()
     for pattern in arguments.require_test:
         must_be_tested.update(cell.id for cell in select_in_farm(whole, [pattern]).cells)
-    gpus = parse_options(gpus=arguments.require_gpu).gpus
+    gpus = parse_gpu_option(arguments.require_gpu)
     result = verify(arguments.folder, farm)
     records = records_by_cell(arguments.folder, result)
     result = result.with_problems(

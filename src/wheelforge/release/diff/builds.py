@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from wheelforge.binary.inventory import compilers_of
 from wheelforge.check.bundle.picks import builds_for
-from wheelforge.check.compilers import compilers_of
 from wheelforge.check.contents import FileContents
 from wheelforge.cuda import Gpu, Toolkit
 from wheelforge.wheel.bundle.bundle_map import Build, BundleMap

@@ -1,21 +1,25 @@
 """What one build loses or gains against another."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from wheelforge.binary.inventory import Binary
+from wheelforge.check.bundle.view import contents_of_build
 from wheelforge.check.contents import FileContents
-from wheelforge.check.files import read_contents
-from wheelforge.check.kernel_identity import stable_names
-from wheelforge.check.names import matching, name_some
+from wheelforge.check.judge import judge
+from wheelforge.check.names import matching, name_some, stable_names
+from wheelforge.check.read import read_contents
 from wheelforge.check.result import Coverage, FileResult, GpuResult
 from wheelforge.cuda import Gpu, Target
+from wheelforge.cuda.gpu import KNOWN_GPUS
+from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.release.diff.builds import lost_builds, successions
-from wheelforge.release.diff.read import check_both, check_builds
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import count
 from wheelforge.wheel.bundle.bundle_map import Build
@@ -126,7 +130,7 @@ class _Side:
 def diff_files(old_path: Path, new_path: Path, accepted: Accepted) -> Diff:
     old_contents = read_contents(old_path)
     new_contents = read_contents(new_path)
-    before, after = check_both(old_contents, new_contents)
+    before, after = _check_both(old_contents, new_contents)
     if not _own_kernels(before):
         raise InputError(
             f"{old_path} holds no kernel, so there is nothing to compare. Is it a CPU-only build?"
@@ -168,8 +172,8 @@ def _losses_by_build(
     """A machine loads one build of a bundle, so what another still has makes up for nothing."""
     if new_contents.bundle is None:
         return
-    old_builds = check_builds(old_contents, old.result)
-    new_builds = check_builds(new_contents, new.result)
+    old_builds = _check_builds(old_contents, old.result)
+    new_builds = _check_builds(new_contents, new.result)
     names = stable_names(_own_kernels(*old_builds.values(), old.result), _own_kernels(*new_builds.values()))
     gpus = [result.gpu for result in old.result.gpus.values()]
     for (old_name, new_name), on_gpus in successions(old_contents.bundle, new_contents.bundle, gpus).items():
@@ -235,7 +239,7 @@ def _stopped_running(gpu: str, old: _Side, new: _Side, *, native: bool) -> set[s
 
 
 def _new_and_missing(after: GpuResult, old: _Side) -> set[str]:
-    """The new kernels, and those of bundled libraries, that leave this GPU out."""
+    """The new kernels, and those of vendored libraries, that leave this GPU out."""
     found = set()
     for coverage in after.coverage:
         for kernel in coverage.missing:
@@ -254,16 +258,53 @@ def _own_kernels(*results: FileResult) -> set[str]:
 
 
 def _own_coverage(result: FileResult, gpu: GpuResult) -> list[Coverage]:
-    """Without NVIDIA's bundled libraries."""
-    return [coverage for coverage in gpu.coverage if coverage.binary not in result.bundled]
+    """Without NVIDIA's vendored libraries."""
+    return [coverage for coverage in gpu.coverage if coverage.binary not in result.vendored]
 
 
 def _sizes(result: FileResult) -> Counter[Target]:
     sizes: Counter[Target] = Counter()
     for binary in result.inventory.binaries:
-        if binary.path in result.bundled:
+        if binary.path in result.vendored:
             continue
         for image in binary.images:
             if image.target:
                 sizes[image.target] += image.size
     return sizes
+
+
+def _check_both(old_contents: FileContents, new_contents: FileContents) -> tuple[FileResult, FileResult]:
+    gpus = _possible_gpus([*old_contents.inventory.binaries, *new_contents.inventory.binaries])
+    question = Question(gpus=tuple(PromisedGpu(gpu, jit=True) for gpu in gpus))
+    before = _fully_read(judge(old_contents, question))
+    after = _fully_read(judge(new_contents, question))
+    return before, after
+
+
+def _check_builds(contents: FileContents, whole: FileResult) -> dict[str, FileResult]:
+    """Each build of a bundle alone, on the same GPUs as the whole."""
+    bundle = contents.bundle
+    if bundle is None:
+        return {}
+    results = {}
+    for build in bundle.builds:
+        results[build.name] = judge(contents_of_build(contents, bundle, build), whole.question)
+    return results
+
+
+def _possible_gpus(binaries: Sequence[Binary]) -> list[Gpu]:
+    """All known GPUs, and any other that the code names. No Tegra GPU sits beside an x86_64 CPU."""
+    gpus = set(KNOWN_GPUS)
+    for binary in binaries:
+        gpus.update(target.gpu for target in binary.targets)
+    cpus = {binary.machine for binary in binaries if binary.machine}
+    if cpus == {"x86_64"}:
+        gpus = {gpu for gpu in gpus if not gpu.is_tegra}
+    return sorted(gpus)
+
+
+def _fully_read(result: FileResult) -> FileResult:
+    for finding in result.findings:
+        if finding.code in ("unreadable", "undecoded", "bundle-map") and finding.severity == "error":
+            raise InputError(f"{result.path}: a loss could hide in what cannot be read: {finding.message}")
+    return result

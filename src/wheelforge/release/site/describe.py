@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.files import check_file
+from wheelforge.check.judge import check_file
 from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.plan.cell import PromisedGpu
+from wheelforge.plan.question import Question
 from wheelforge.release.site.state import Listing, Support
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
@@ -65,7 +65,7 @@ def _python_of(cell_id: str, manifest: Manifest) -> str:
 def _support(wheel: Path, manifest: Manifest) -> dict[str, Support]:
     """Read from the wheel's code, and not taken from its manifest."""
     gpus = tuple(PromisedGpu(gpu, jit=True) for gpu in _reachable_gpus(manifest))
-    result = check_file(wheel, Expectations(gpus=gpus, cuda=Toolkit.parse(manifest.cuda)))
+    result = check_file(wheel, Question(gpus=gpus, cuda=Toolkit.parse(manifest.cuda)))
     for finding in result.findings:
         if finding.code == "bundle-map":
             raise InputError(f"{wheel}: {finding.message}")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from wheelforge.check.expectations import expectations_for, expectations_for_bundle
-from wheelforge.check.files import check_file
+from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
 from wheelforge.plan.bundle import bundle_id, bundle_with
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, qualified
+from wheelforge.plan.question import question_for, question_for_bundle
 from wheelforge.release.owners import WheelsByMatrix
 from wheelforge.release.verify.problem import Code, Problem, in_report_order
 from wheelforge.release.verify.stale import why_stale
@@ -199,11 +199,9 @@ def _manifest_faults(
 
 
 def _check(wheel: FoundWheel, cell: Cell, plan: Plan) -> tuple[FileResult | None, list[_Fault]]:
-    expectations = (
-        expectations_for_bundle(bundle_with(cell, plan.cells)) if cell.bundle else expectations_for(cell)
-    )
+    question = question_for_bundle(bundle_with(cell, plan.cells)) if cell.bundle else question_for(cell)
     try:
-        result = check_file(wheel.path, expectations)
+        result = check_file(wheel.path, question)
     except InputError as error:
         return None, [("check", str(error))]
     faults: list[_Fault] = []

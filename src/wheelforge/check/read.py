@@ -1,63 +1,33 @@
 """The one place where the check reads files."""
 
 import base64
+import contextlib
 import hashlib
+import re
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePath
 
-from wheelforge.binary.inventory import Inventory
+from wheelforge.binary.inventory import Inventory, compilers_of
 from wheelforge.binary.readers import native
 from wheelforge.check.bundle.view import inventory_of_build
-from wheelforge.check.compilers import compilers_of
-from wheelforge.check.contents import FileContents
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.host_code import Library, libraries_of
-from wheelforge.check.judge import judge
+from wheelforge.check.contents import FileContents, Reader, dist_info_of, has_wheel_suffix, is_wheel
+from wheelforge.check.host_code import Library, libraries_of, unimportable
 from wheelforge.check.module_use import Use, uses_of
-from wheelforge.check.result import FileResult
-from wheelforge.check.rules import module_init
-from wheelforge.check.wheel_identity import is_wheel, wheel_name
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.bundle.bundle_map import BundleMap, bundle_map_of
 from wheelforge.wheel.contents import RecordRow, WheelContents, contents_of, open_wheel, read_text_member
+from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.name import WheelName, escape
 from wheelforge.wheel.split.split_map import SplitMap, split_map_of
 
-Reader = Literal["native", "cuobjdump", "both"]
 FindCuobjdump = Callable[[Toolkit | None], Path]
 """Gives a cuobjdump for the newest toolkit that made a file's code."""
 
 _MAX_SOURCE = 2**20
+_CHANGED_SUFFIX = re.compile(r"\.(?:whl.*|zip)$")
 _OTHER_HASHES = ("sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
-
-
-def check_file(
-    path: Path, expectations: Expectations, *, reader: Reader = "native", cuobjdump: Path | None = None
-) -> FileResult:
-    find_cuobjdump = (lambda cuda: cuobjdump) if cuobjdump else None
-    return check_against(path, lambda contents: expectations, reader, find_cuobjdump)
-
-
-def check_against(
-    path: Path,
-    expectations_of: Callable[[FileContents], Expectations],
-    reader: Reader = "native",
-    find_cuobjdump: FindCuobjdump | None = None,
-) -> FileResult:
-    """For expectations that depend on the file, as those from a matrix do."""
-    contents = read_contents(path, reader, find_cuobjdump)
-    expectations = expectations_of(contents)
-    policy = expectations.policy
-    needs_stubs = policy.strict or policy.require
-    needs_toolkit = policy.min_driver and not expectations.cuda
-    if reader == "cuobjdump" and (needs_stubs or needs_toolkit):
-        raise InputError(
-            "cuobjdump tells neither stubs nor the toolkit, which --strict, `require` and --driver need. "
-            "Use --reader both"
-        )
-    return judge(contents, expectations)
 
 
 def read_contents(
@@ -65,14 +35,23 @@ def read_contents(
 ) -> FileContents:
     inventory, disagreements = read_inventory(path, reader, find_cuobjdump)
     if not is_wheel(inventory):
-        return FileContents(inventory, disagreements=disagreements)
+        return FileContents(inventory, reader=reader, disagreements=disagreements)
     with open_wheel(path) as archive:
-        wheel = contents_of(archive, path, wheel_name(inventory, archive))
+        wheel = contents_of(archive, path, _wheel_name(inventory, archive))
         actual_record = _actual_record(archive, wheel, inventory)
         split = split_map_of(archive, path)
         bundle = bundle_map_of(archive, path)
         module_uses = _module_uses(archive, inventory, split, bundle)
-    return FileContents(inventory, wheel, actual_record, split, disagreements, module_uses, bundle=bundle)
+    return FileContents(
+        inventory,
+        wheel=wheel,
+        actual_record=actual_record,
+        split=split,
+        bundle=bundle,
+        module_uses=module_uses,
+        reader=reader,
+        disagreements=disagreements,
+    )
 
 
 def read_inventory(
@@ -102,6 +81,39 @@ def read_inventory(
     return inventory, compare.disagreements(inventory, dumped)
 
 
+def _wheel_name(inventory: Inventory, archive: zipfile.ZipFile) -> WheelName:
+    """The name under which a wheel would be installed: its file's, or else what its dist-info says."""
+    path = PurePath(inventory.path)
+    dist_info = None if has_wheel_suffix(inventory) else dist_info_of(inventory)
+    if dist_info is None:
+        return WheelName.parse(path.name)
+
+    project, _, version = dist_info.removesuffix(".dist-info").rpartition("-")
+    # Many wheels were retagged by renaming, so what is left of the name in NAME.whl.1 or NAME.zip counts.
+    with contextlib.suppress(InputError):
+        name = WheelName.parse(_CHANGED_SUFFIX.sub(".whl", path.name))
+        if escape(name.distribution) == escape(project):
+            return name
+
+    tags = Headers.parse(read_text_member(archive, f"{dist_info}/WHEEL")).all("Tag")
+    try:
+        return WheelName.parse(f"{escape(project)}-{version}-{_compressed(tags)}.whl")
+    except InputError:
+        raise InputError(
+            f"{path}: it is a wheel, but {dist_info} does not tell its version and tags. "
+            "Give the file its name back: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+        ) from None
+
+
+def _compressed(tags: tuple[str, ...]) -> str:
+    """Tags as a file name writes them: `py2.py3-none-any`."""
+    rows = [tag.split("-") for tag in tags]
+    columns = []
+    for values in zip(*rows, strict=False):
+        columns.append(".".join(sorted(set(values))))
+    return "-".join(columns)
+
+
 def _libraries(inventory: Inventory, split: SplitMap | None, bundle: BundleMap | None) -> list[Library]:
     if bundle is None:
         return libraries_of(inventory, split)
@@ -116,7 +128,7 @@ def _module_uses(
 ) -> dict[str, Use]:
     """The Python sources are read only if a library's use is in doubt."""
     modules: dict[str, list[str]] = {}
-    for library in module_init.unimportable(_libraries(inventory, split, bundle)):
+    for library in unimportable(_libraries(inventory, split, bundle)):
         if library.module:
             modules.setdefault(library.module, []).extend(library.init_functions)
     if not modules:

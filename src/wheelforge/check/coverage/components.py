@@ -1,4 +1,4 @@
-"""A file's kernels, divided by binary and module into parts that each have their own targets and GPUs."""
+"""Dividing a file's kernels by binary and module into components, each with its own targets and GPUs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,24 +17,23 @@ from wheelforge.check.coverage.loading import (
     with_kernels,
 )
 from wheelforge.check.driver_needs import DriverNeed, driver_calls
-from wheelforge.check.expectations import Expectations
-from wheelforge.check.file_patterns import file_matches
 from wheelforge.check.host_code import unlinked_objects
-from wheelforge.check.names import matching_any
+from wheelforge.check.names import file_matches, matching_any
 from wheelforge.check.vendor import (
     are_profiler_kernels,
-    bundled_libraries,
     has_only_profiler_kernels,
     is_nvidia_file,
+    vendored_libraries,
 )
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.selection import best_target
 from wheelforge.plan.cell import Module
+from wheelforge.plan.question import Question
 from wheelforge.wheel.split.split_map import Group, SplitMap
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Component:
     """The kernels of one binary that belong to one module, or to none."""
 
     binary: Binary
@@ -42,7 +41,7 @@ class Part:
     """The binary's path as the project built it. Patterns are matched against this."""
     units: tuple[Unit, ...]
     kernels: frozenset[str]
-    bundled: bool = False
+    vendored: bool = False
     """Whether it is one of NVIDIA's libraries, and not the project's own."""
     module: Module | None = None
     group: Group | None = None
@@ -71,20 +70,20 @@ class Part:
         return union(unit.lacking(target) for unit in self.units)
 
 
-def targets_of(parts: Iterable[Part]) -> list[Target]:
+def targets_of(components: Iterable[Component]) -> list[Target]:
     targets: set[Target] = set()
-    for part in parts:
-        targets.update(part.targets)
+    for component in components:
+        targets.update(component.targets)
     return sorted(targets)
 
 
-def kernels_of(parts: Iterable[Part]) -> frozenset[str]:
-    return union(part.kernels for part in parts)
+def kernels_of(components: Iterable[Component]) -> frozenset[str]:
+    return union(component.kernels for component in components)
 
 
-def parts_of(inventory: Inventory, expectations: Expectations, split: SplitMap | None) -> tuple[Part, ...]:
-    bundled = bundled_libraries(inventory)
-    wholes = []  # One part for each binary, before modules divide it.
+def components_of(inventory: Inventory, question: Question, split: SplitMap | None) -> tuple[Component, ...]:
+    vendored = vendored_libraries(inventory)
+    wholes = []  # One component for each binary, before modules divide it.
     for binary in inventory.binaries:
         # NVIDIA's libraries pick among bare cubins by GPU, in ways that no file shows.
         is_nvidias = is_nvidia_file(binary) or has_only_profiler_kernels(binary)
@@ -95,63 +94,63 @@ def parts_of(inventory: Inventory, expectations: Expectations, split: SplitMap |
             continue
         name = split.original_path(binary.path) if split else binary.path
         lto_sms = [image.target.sm for image in lto_fragments(binary) if image.target]
-        whole = Part(
+        whole = Component(
             binary,
             name,
             units,
             kernels_in(units),
-            bundled=binary.path in bundled,
+            vendored=binary.path in vendored,
             group=split.group_of(binary.path) if split else None,
-            serves=_gpus_served(name, expectations),
+            serves=_gpus_served(name, question),
             driver_calls=driver_calls(binary, inventory),
             is_linked=not unlinked_objects(binary, inventory),
             oldest_lto=min(lto_sms, default=None),
         )
         wholes.append(whole)
 
-    parts: list[Part] = []
+    components: list[Component] = []
     for whole in _with_stubs(wholes):
-        parts += _divide(whole, expectations.modules)
-    return tuple(parts)
+        components += _divide(whole, question.modules)
+    return tuple(components)
 
 
-def _gpus_served(name: str, expectations: Expectations) -> frozenset[Gpu] | None:
+def _gpus_served(name: str, question: Question) -> frozenset[Gpu] | None:
     """None if no `serves` entry names the file."""
     gpus = None
-    for entry in expectations.policy.serves:
+    for entry in question.policy.serves:
         if file_matches(name, entry.files):
             gpus = frozenset(entry.gpus).union(gpus or ())
     return gpus
 
 
-def module_targets(part: Part, expectations: Expectations) -> tuple[Target, ...]:
-    """The targets of the part's module, where they are not simply the cell's."""
-    targets = part.module.targets if part.module else ()
-    return targets if set(targets) != set(expectations.targets) else ()
+def module_targets(component: Component, question: Question) -> tuple[Target, ...]:
+    """The targets of the component's module, where they are not simply the cell's."""
+    targets = component.module.targets if component.module else ()
+    return targets if set(targets) != set(question.targets) else ()
 
 
-def applies_to(part: Part, gpu: Gpu, expectations: Expectations, split: SplitMap | None) -> bool:
-    """Whether the part's kernels have to run on this GPU."""
-    if split and part.group and split.group_for(gpu) is not part.group:
+def applies_to(component: Component, gpu: Gpu, question: Question, split: SplitMap | None) -> bool:
+    """Whether the component's kernels have to run on this GPU."""
+    if split and component.group and split.group_for(gpu) is not component.group:
         return False
-    if part.serves is not None and gpu not in part.serves and not _unassigned(gpu, expectations):
+    if component.serves is not None and gpu not in component.serves and not _unassigned(gpu, question):
         return False
-    targets = module_targets(part, expectations)
-    return not targets or best_target(targets, gpu, expectations.stand_ins) is not None
+    targets = module_targets(component, question)
+    return not targets or best_target(targets, gpu, question.stand_ins) is not None
 
 
-def required_targets(part: Part, expectations: Expectations) -> tuple[Target, ...]:
-    """The targets for which each kernel of the part has to be there."""
-    if part.bundled:
+def required_targets(component: Component, question: Question) -> tuple[Target, ...]:
+    """The targets for which each kernel of the component has to be there."""
+    if component.vendored:
         return ()
-    targets = module_targets(part, expectations) or expectations.targets
-    if part.group and module_targets(part, expectations):
-        group_gpus = [target.gpu for target in part.group.targets]
-        targets = _needed_on(group_gpus, targets, expectations.stand_ins)
-    elif part.group:
-        targets = tuple(target for target in targets if target in part.group.targets)
-    if part.serves is not None:
-        targets = _needed_on(sorted(part.serves), targets, expectations.stand_ins)
+    targets = module_targets(component, question) or question.targets
+    if component.group and module_targets(component, question):
+        group_gpus = [target.gpu for target in component.group.targets]
+        targets = _needed_on(group_gpus, targets, question.stand_ins)
+    elif component.group:
+        targets = tuple(target for target in targets if target in component.group.targets)
+    if component.serves is not None:
+        targets = _needed_on(sorted(component.serves), targets, question.stand_ins)
     return targets
 
 
@@ -159,9 +158,9 @@ def in_module_files(name: str, module: Module) -> bool:
     return not module.files or any(file_matches(name, pattern) for pattern in module.files)
 
 
-def _unassigned(gpu: Gpu, expectations: Expectations) -> bool:
+def _unassigned(gpu: Gpu, question: Question) -> bool:
     """Several `serves` entries are alternatives. A GPU that has none of them is excused from none."""
-    entries = expectations.policy.serves
+    entries = question.policy.serves
     return len(entries) > 1 and all(gpu not in entry.gpus for entry in entries)
 
 
@@ -173,7 +172,7 @@ def _needed_on(
     return tuple(target for target in targets if target in loaded or target.gpu in gpus)
 
 
-def _with_stubs(wholes: Sequence[Part]) -> Iterator[Part]:
+def _with_stubs(wholes: Sequence[Component]) -> Iterator[Component]:
     # In a split wheel the real body may be in another group's copy of the library.
     real: dict[str, frozenset[str]] = defaultdict(frozenset)
     for whole in wholes:
@@ -181,22 +180,22 @@ def _with_stubs(wholes: Sequence[Part]) -> Iterator[Part]:
             real[whole.name] |= whole.kernels - _suspected_stubs(whole)
     for whole in wholes:
         # NVIDIA's libraries choose their kernels by GPU, and nobody but NVIDIA could fix them.
-        if whole.bundled:
+        if whole.vendored:
             yield whole
         else:
             units = [find_stubs(unit, real[whole.name]) for unit in whole.units]
             yield replace(whole, units=tuple(units))
 
 
-def _suspected_stubs(part: Part) -> set[str]:
+def _suspected_stubs(component: Component) -> set[str]:
     suspects: set[str] = set()
-    for unit in part.units:
+    for unit in component.units:
         for image in unit.images.values():
             suspects |= seems_stub(image)
     return suspects
 
 
-def _divide(whole: Part, modules: Sequence[Module]) -> Iterator[Part]:
+def _divide(whole: Component, modules: Sequence[Module]) -> Iterator[Component]:
     """A module that names kernels is more exact than one that names files, and takes its kernels first."""
     if not modules:
         yield whole
@@ -204,7 +203,7 @@ def _divide(whole: Part, modules: Sequence[Module]) -> Iterator[Part]:
     taken = NOTHING
     file_modules: list[Module | None] = []
     for module in modules:
-        if whole.bundled or not in_module_files(whole.name, module):
+        if whole.vendored or not in_module_files(whole.name, module):
             continue
         if module.files and not module.kernels:
             file_modules.append(module)
@@ -218,7 +217,7 @@ def _divide(whole: Part, modules: Sequence[Module]) -> Iterator[Part]:
             yield replace(rest, module=owner)
 
 
-def _narrowed(whole: Part, kernels: frozenset[str], module: Module | None) -> Part:
+def _narrowed(whole: Component, kernels: frozenset[str], module: Module | None) -> Component:
     units = []
     for unit in whole.units:
         units.append(replace(unit, kernels=unit.kernels & kernels))
