@@ -8,7 +8,7 @@ from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
 from wheelforge.check.judge import judge
 from wheelforge.check.names import demangle, file_matches, matching, short_name
-from wheelforge.check.options import parse_question
+from wheelforge.check.options import Defaults, parse_gpu_option, parse_question
 from wheelforge.cuda import Gpu, Target, Toolkit, parse_targets
 from wheelforge.plan.cell import Allowance, Module, Policy, PromisedGpu, Serving
 from wheelforge.plan.question import Question
@@ -65,12 +65,16 @@ def test_gpus_as_people_list_them(words):
         ({"driver": "12.4"}, "not a driver version"),
         ({"driver": ""}, "not a driver version"),
         ({"sm": ["native"]}, "refused"),
-        ({"cell": "cu129-default-cp312"}, "name the matrix"),
     ],
 )
 def test_bad_questions(asked, said):
     with pytest.raises(InputError, match=said):
         parse_question(**asked)
+
+
+def test_a_cell_needs_its_matrix():
+    with pytest.raises(InputError, match="name the matrix"):
+        Defaults(cell="cu129-default-cp312")
 
 
 def file_of(*binaries):

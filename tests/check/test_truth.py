@@ -130,9 +130,8 @@ SETS = "sm: {default: [80], Hopper-only: [90]}"
 )
 def test_the_wheel_finds_its_cell(tmp_path, matrix, version, tag, cell):
     wheel = make_wheel(tmp_path, {"m/_C.so": library("80")}, version=version, tag=f"{tag}-{LINUX}")
-    assert (
-        check_file(wheel, matrix=write_matrix(tmp_path, matrix, AXES)).question.cell.lower() == cell.lower()
-    )
+    result = check_file(wheel, matrix=write_matrix(tmp_path, matrix, AXES))
+    assert result.question.cell.lower() == cell.lower()
 
 
 @pytest.mark.parametrize(
