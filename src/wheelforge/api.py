@@ -9,6 +9,7 @@ from wheelforge.check.options import Defaults, parse_question
 from wheelforge.check.read import read_contents, read_inventory
 from wheelforge.check.result import FileResult
 from wheelforge.check.tally import Cost, tally
+from wheelforge.check.views.verdicts import file_document
 from wheelforge.report import terminal
 from wheelforge.support.errors import InputError
 
@@ -72,7 +73,7 @@ def check_file(
 
 def format_result(result: FileResult) -> str:
     """The report that `wheelforge check` prints, such as for an assertion's message."""
-    return terminal.render_check(result)
+    return terminal.render(file_document(result))
 
 
 def _words(values: object) -> list[str]:

@@ -7,12 +7,14 @@ import pytest
 from matrices import plan
 
 from wheelforge.build.pipeline import Profile
+from wheelforge.build.view import profile_panels, trace_json
 from wheelforge.compiler.journal import Step, read_journal
 from wheelforge.compiler.launcher.measuring import note_unused_bindings
 from wheelforge.compiler.launcher.settings import Settings
 from wheelforge.compiler.profile.advice import advice_on
 from wheelforge.compiler.profile.history import History, load_history, store_history
-from wheelforge.report.profile import render_profile, trace_dict
+from wheelforge.report import terminal
+from wheelforge.report.document import Document
 from wheelforge.support.resources import Resources
 
 GIB = 2**30
@@ -75,12 +77,16 @@ def test_steps_that_overlap_get_threads_of_their_own():
         step("c.cu", start=110),
         step("d", cached=True, start=100),
     ]
-    _, *events = trace_dict({"cell": Profile(steps, [])})["traceEvents"]
+    _, *events = trace_json({"cell": Profile(steps, [])})["traceEvents"]
     assert [(event["tid"], event["ts"], event["dur"]) for event in events] == [
         (1000, 0, 10**7),
         (1001, 5 * 10**6, 10**7),
         (1000, 10**7, 10**7),
     ]
+
+
+def render_profile(cell_id, profile):
+    return terminal.render(Document(list(profile_panels(cell_id, profile))))
 
 
 def test_the_table():

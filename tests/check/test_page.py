@@ -5,10 +5,13 @@ import pytest
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
 from wheelforge.check.judge import judge
+from wheelforge.check.views.inventory import inspect_document
+from wheelforge.check.views.verdicts import file_document
 from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.report import html
+from wheelforge.report.document import Document, Panel
 
 pytestmark = pytest.mark.browser
 
@@ -31,8 +34,8 @@ def show(browser, tmp_path):
     for event in ("request", "pageerror", "console", "dialog"):
         page.on(event, lambda each, event=event: events.append(event))
 
-    def open_(text):
-        (tmp_path / "report.html").write_text(text, encoding="utf-8")
+    def open_(document):
+        (tmp_path / "report.html").write_text(html.render(document, "report"), encoding="utf-8")
         page.goto((tmp_path / "report.html").as_uri())
         return page
 
@@ -47,7 +50,7 @@ def rows(page):
 
 def test_the_map_of_20000_kernels_is_searched_filtered_and_scrolled(show):
     promise = Question(gpus=tuple(PromisedGpu(Gpu(sm)) for sm in (80, 90, 120)))
-    page = show(html.render_check([judge(FileContents(INVENTORY), promise)]))
+    page = show(file_document(judge(FileContents(INVENTORY), promise), interactive=True))
     assert page.inner_text("output") == "20,001 of 20,001 kernels"
     assert rows(page)[:3] == [["gemm<777>()", "nmj"], [MARKUP, "nmm"], ["gemm<5>()", "snj"]]
     assert len(rows(page)) < 100
@@ -67,7 +70,7 @@ def test_the_map_of_20000_kernels_is_searched_filtered_and_scrolled(show):
 
 
 def test_inspect_maps_kernels_to_targets(show):
-    page = show(html.render_inspect([INVENTORY]))
+    page = show(inspect_document([INVENTORY], interactive=True))
     assert page.locator(".head > *").all_inner_texts() == ["kernel", "binary", "sm_80", "sm_90", "compute_90"]
     assert rows(page)[:3] == [["gemm<777>()", "nmn"], ["gemm<5>()", "snn"], [MARKUP, "nxx"]]
 
@@ -80,10 +83,9 @@ def table_rows(page, heading):
 def test_the_page_says_what_to_do_and_unfolds_a_cause(show):
     binaries = tuple(Binary(f"{MARKUP}{number}", "elf", (SMALL,)) for number in range(9))
     promise = Question(gpus=(PromisedGpu(Gpu(80)), PromisedGpu(Gpu(90))))
-    page = show(
-        html.render_check([judge(FileContents(Inventory("m.whl", 1, binaries)), promise)], preface=MARKUP)
-    )
-    assert page.inner_text(".preface") == MARKUP
+    file = file_document(judge(FileContents(Inventory("m.whl", 1, binaries)), promise), interactive=True)
+    page = show(Document([Panel(notes=(MARKUP,)), file]))
+    assert page.locator(".block").first.inner_text() == MARKUP
     assert [row[-1] for row in table_rows(page, "what to do")[1:]] == [
         "runs (sm_80)",
         "will fail: get or build a wheel with sm_90",
@@ -97,6 +99,7 @@ def test_the_page_says_what_to_do_and_unfolds_a_cause(show):
 
 
 def test_the_page_shows_what_targets_and_templates_cost(show):
-    page = show(html.render_inspect([Inventory("m.whl", 1, (Binary("a.so", "elf", (SMALL,), "x86_64"),))]))
+    inventory = Inventory("m.whl", 1, (Binary("a.so", "elf", (SMALL,), "x86_64"),))
+    page = show(inspect_document([inventory], interactive=True))
     assert table_rows(page, "drop")[1:] == [["sm_80", "1 B", "8.0, 8.6, 8.9: lost"]]
     assert table_rows(page, "template")[1:] == [[MARKUP, "1", "1 B", "1 B", "100%"]]

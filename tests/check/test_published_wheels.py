@@ -7,10 +7,11 @@ from conftest import CORPUS
 
 from wheelforge.check.judge import judge
 from wheelforge.check.read import read_contents
+from wheelforge.check.views.verdicts import file_document
 from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
-from wheelforge.report.terminal import render_check
+from wheelforge.report import terminal
 
 pytestmark = [pytest.mark.corpus, pytest.mark.slow]
 
@@ -18,7 +19,7 @@ LENIENT = {"allow_specialized": True, "allow_jit": True}
 
 
 def assert_fits_a_screen(contents):
-    assert len(render_check(judge(contents, Question()), color=False).splitlines()) <= 60
+    assert len(terminal.render(file_document(judge(contents, Question()))).splitlines()) <= 60
 
 
 @pytest.mark.parametrize("description", sorted(CORPUS.glob("*.json")), ids=lambda path: path.stem)

@@ -11,7 +11,6 @@ import pytest
 from wheelforge import cli
 from wheelforge.cli.commands import cache
 from wheelforge.cli.progress import display
-from wheelforge.cli.verbose import debug_log
 from wheelforge.support import process
 
 OPERANDS = {
@@ -65,19 +64,21 @@ def test_a_line_is_printed_whole_above_the_live_display(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     monkeypatch.setenv("TERM", "xterm")
     command = "nvcc [bold] " + "-Ilong/path " * 30 + "kernel.cu"
-    with debug_log(), display():
+    with cli.debug_log(), display():
         log.debug(command)
     erase_the_live_line = "\x1b[2K"
     assert f"{erase_the_live_line}debug: {command}\n" in terminal.getvalue()
 
 
-def test_a_prefix_of_version_still_means_version(capsys):
-    with pytest.raises(SystemExit):
-        cli.main(["--ver"])
-    assert capsys.readouterr().out.startswith("wheelforge ")
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_no_option_may_be_abbreviated(words, capsys):
+    for abbreviated in (["--verb", *words], [*words, "--verb"]):
+        with pytest.raises(SystemExit):
+            cli._parse(abbreviated)
+        assert "unrecognized arguments: --verb" in capsys.readouterr().err
 
 
 def test_a_script_is_logged_by_its_first_line(capsys):
-    with debug_log():
+    with cli.debug_log():
         process.capture(["true", "-c", "\nimport sys\nprint(1)\nprint(2)\n"], env=os.environ)
     assert capsys.readouterr().err == "debug: running true -c 'import sys… (3 lines)'\n"

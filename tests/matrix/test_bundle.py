@@ -5,7 +5,9 @@ from matrices import cells, matrix, plan, refusal
 
 from wheelforge.plan.bundle import bundles_of
 from wheelforge.plan.digest import settings_digest
-from wheelforge.report.plan import plan_json, plan_text
+from wheelforge.plan.farm import Farm, all_cells
+from wheelforge.plan.view import plan_document, plan_json
+from wheelforge.report import terminal
 
 AXES = {"cuda": "[12.6, 13.0]", "torch": "[2.9.1, 2.11.0]"}
 
@@ -48,11 +50,12 @@ def test_refusals(keys, message):
 
 def test_the_plan_shows_whole_bundles_for_the_chosen_cells():
     planned = plan(matrix(cuda="[12.6, 13.0]", python="[3.11, 3.12]", bundle="[cuda]"))
-    assert plan_json(planned, planned.cells[:1])["bundles"] == [
+    cells = all_cells([planned])
+    assert plan_json(Farm([planned], cells[:1]))["bundles"] == [
         {
             "id": "bundle-default-cp311",
             "cells": ["cu126-default-cp311", "cu130-default-cp311"],
             "builds": ["cu126", "cu130"],
         }
     ]
-    assert "bundle-default-cp312  cu126 + cu130" in plan_text(planned, planned.cells)
+    assert "bundle-default-cp312  cu126 + cu130" in terminal.render(plan_document(Farm([planned], cells)))

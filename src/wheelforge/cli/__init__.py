@@ -6,17 +6,22 @@ A command's module has `configure(parser)` and `run(arguments) -> int`. Only the
 import argparse
 import contextlib
 import errno
+import gc
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from wheelforge.cli import tuning
-from wheelforge.cli.common import add_common_options, add_verbose_option
+from wheelforge.cli import output
+from wheelforge.cli.options import add_common_options, add_verbose_option
 from wheelforge.cli.signals import Signalled, raising_on_signals
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
 from wheelforge.support.text import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_SWITCH_SECONDS = 0.0005
+_REUSED_BYTES = 2**24
 
 _COMMANDS = {
     "init": "Write a matrix.yaml for a project",
@@ -47,17 +52,17 @@ class _Version(argparse.Action):
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="wheelforge", description="Build multi-architecture CUDA wheels, and prove what is in them."
+        prog="wheelforge",
+        description="Build multi-architecture CUDA wheels, and prove what is in them.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    # argparse takes any unambiguous prefix of an option, and these meant --version before --verbose came.
-    parser.add_argument("--v", "--ve", "--ver", action=_Version, nargs=0, help=argparse.SUPPRESS)
     add_verbose_option(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     # No option before the command takes a value, so the command is the first other word.
     chosen = next((word for word in argv if not word.startswith("-")), None)
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary + ".")
+        command = commands.add_parser(name, help=summary, description=summary + ".", allow_abbrev=False)
         if name == chosen:
             module = importlib.import_module(f"{__name__}.commands.{name}")
             add_common_options(command)
@@ -72,46 +77,71 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv, defaults)
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    with contextlib.ExitStack() as stack:
-        if arguments.verbose:
-            from wheelforge.cli.verbose import debug_log  # A quiet run does without it.
+@contextlib.contextmanager
+def debug_log() -> Iterator[None]:
+    """Show wheelforge's debug log on standard error. Libraries' logs stay off: they do not hide secrets."""
+    import logging  # A quiet run does without these.
 
-            stack.enter_context(debug_log())
+    from wheelforge.support.redaction import redact
+
+    class StderrHandler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # Looked up each time: the progress display replaces sys.stderr, to print above its live lines.
+            sys.stderr.write(printable(redact(f"debug: {record.getMessage()}\n")))
+            sys.stderr.flush()
+
+    logger = logging.getLogger("wheelforge")
+    handler = StderrHandler()
+    previous_level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.setLevel(previous_level)
+        logger.removeHandler(handler)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    with debug_log() if arguments.verbose else contextlib.nullcontext():
         exit_code: int = arguments.run(arguments)
     sys.stdout.flush()
     return exit_code
 
 
 def program() -> int:
-    """The entry point. Unlike `main`, it takes the whole process to be its own."""
-    tuning.tune()
+    """Run as the `wheelforge` program. Unlike `main`, it tunes the interpreter, as the process is its own."""
+    # Imports and inventories make many objects and almost no cycles.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # A thread that has inflated a block would wait 5 ms for the interpreter, longer than the block took.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Once glibc has freed a block this large, it reuses smaller ones and stops mapping fresh pages for each.
+    bytes(_REUSED_BYTES)
     exit_code = main()
-    tuning.prepare_exit()
+    # This spares the interpreter its last search for cycles, among objects that end with the process anyway.
+    gc.freeze()
     return exit_code
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. An error that is meant for the user becomes a message."""
     with raising_on_signals():
         try:
             return _run(_parse(sys.argv[1:] if argv is None else argv))
         except WheelforgeError as error:
-            print(printable(str(error)), file=sys.stderr)
-            if os.environ.get("GITHUB_ACTIONS"):
-                from wheelforge.cli.actions import annotate_error
-
-                annotate_error(error)
+            output.note(str(error))
+            output.annotate_error(error)
             return error.exit_code
         except Signalled as signalled:
             with contextlib.suppress(OSError):  # After a hang-up there is no terminal.
-                print("stopped", file=sys.stderr)
+                output.note("stopped")
             return 128 + signalled.number
         except BrokenPipeError:
             # Python flushes standard output as it exits, which would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
         except OSError as error:
-            print(printable(f"{error.filename or 'error'}: {error.strerror or error}"), file=sys.stderr)
+            output.note(f"{error.filename or 'error'}: {error.strerror or error}")
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 return UnavailableError.exit_code
             return InputError.exit_code

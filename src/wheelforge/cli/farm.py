@@ -1,14 +1,13 @@
 """Loading what -m names, a matrix or a farm, and telling of a matrix that fails."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from wheelforge.cli import actions
+from wheelforge.cli import output
 from wheelforge.plan.farm import FailedMatrix, Farm
 from wheelforge.plan.farm_select import select_in_farm
-from wheelforge.support.text import listed, printable
+from wheelforge.support.text import listed
 
 
 def selected_farm(arguments: argparse.Namespace) -> Farm:
@@ -21,11 +20,11 @@ def whole_farm(path: Path | None) -> Farm:
     farm = folders.load_farm(path)
     for file, reason in farm.not_built:
         if reason == folders.NO_MATRIX:
-            _note(f"warning: {file} is skipped: it has no key of a matrix, such as `cuda` or `extends`")
+            output.note(f"warning: {file} is skipped: it has no key of a matrix, such as `cuda` or `extends`")
     if path is not None and path.is_dir() and farm.folder is None:
         own = farm.plans[0].path
         if others := [file.name for file in folders.sort_files(path)[0] if file != own]:
-            _note(f"warning: {path} has a {own.name}, so it is no farm. Not used: {listed(others, 3)}")
+            output.note(f"warning: {path} has a {own.name}, so it is no farm. Not used: {listed(others, 3)}")
     return farm
 
 
@@ -33,21 +32,17 @@ def select_and_report(whole: Farm, arguments: argparse.Namespace) -> Farm:
     """Apply --only and --shard, and print the warnings and errors of the matrices that they concern."""
     if whole.folder is None:
         for warning in whole.plans[0].warnings:
-            _note(f"warning: {warning}")
+            output.note(f"warning: {warning}")
     farm = select_in_farm(whole, arguments.only, arguments.shard)
     if farm.folder is not None:
         for plan, _ in farm.cells_by_plan():
             for warning in plan.warnings:
-                _note(f"warning: {warning}")
+                output.note(f"warning: {warning}")
     for failed in farm.failed:
         report_failure(failed)
     return farm
 
 
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
-def report_failure(failed: FailedMatrix, note: Callable[[str], None] = _note) -> None:
+def report_failure(failed: FailedMatrix, note: Callable[[str], None] = output.note) -> None:
     note(f"error: {failed.name}: {failed.error}\n")
-    actions.annotate_error(failed.error)
+    output.annotate_error(failed.error)

@@ -1,15 +1,16 @@
 """What `inspect` and `check` share: their inputs, readers and output formats."""
 
 import argparse
-import io
-import os
-import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
 from wheelforge.check.contents import Reader
+from wheelforge.cli import output
 from wheelforge.cuda import Toolkit
 from wheelforge.indexes.wanted import WantedWheels
+from wheelforge.report import markdown
+from wheelforge.report.document import Document
 from wheelforge.support.errors import InputError
 
 
@@ -67,12 +68,15 @@ def find_cuobjdump(cuda: Toolkit | None) -> Path:
     return cuobjdump.find_cuobjdump(cuda)
 
 
-def use_color() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+def print_report(arguments: argparse.Namespace, view: Callable[..., Document]) -> None:
+    """Print a view's document as text, Markdown or HTML. The view takes `everything` and `interactive`."""
+    output_format = chosen_format(arguments)
+    document = view(everything=arguments.unfold, interactive=output_format == "html")
+    if output_format == "html":
+        from wheelforge.report import html  # Slow to import.
 
-
-def print_report(text: str) -> None:
-    """As UTF-8 whatever the locale, which on Windows would otherwise refuse some of a report's characters."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    print(text)
+        output.print_utf8(html.render(document, f"wheelforge {arguments.command}"))
+    elif output_format == "markdown":
+        output.print_utf8(markdown.render(document))
+    else:
+        output.print_document(document)

@@ -1,20 +1,34 @@
-"""GitHub Actions' workflow commands and output files, as text with no final newline."""
+"""GitHub Actions' annotations, log groups and output files, as text with no final newline."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
+from wheelforge.report.document import Document, Level, Notice
 from wheelforge.support.text import printable
 
-Level = Literal["error", "warning", "notice"]
-
+_MOST_OF_ONE_CODE = 8
 _DATA_ESCAPES = str.maketrans({"%": "%25", "\n": "%0A"})
 _PROPERTY_ESCAPES = {**_DATA_ESCAPES, **str.maketrans({":": "%3A", ",": "%2C"})}
 
 
+def render(document: Document) -> Iterator[str]:
+    """Make an annotation of each notice. Of many with one code, only a document's first few get one."""
+    for each in document.walk():
+        seen: Counter[str] = Counter()
+        for notice in each.blocks:
+            if not isinstance(notice, Notice):
+                continue
+            seen[notice.label] += 1
+            if seen[notice.label] <= _MOST_OF_ONE_CODE:
+                message = "\n".join([notice.headline, *notice.details]).strip("\n")
+                text = ": ".join(filter(None, (each.title, notice.place, message)))
+                yield annotation(notice.level, f"[{notice.code}] {text}")
+
+
 def group(title: str, lines: Iterable[str]) -> str:
-    """A folded part of the log. No line inside can give the runner a command."""
+    """Fold lines of the log under a title. No line inside can give the runner a command."""
     return "\n".join([f"::group::{_escape_data(title)}", *map(printable, lines), "::endgroup::"])
 
 
@@ -25,7 +39,7 @@ def annotation(
     line: int | None = None,
     column: int | None = None,
 ) -> str:
-    """A message on the run's page. `path` is relative to the repository; lines and columns count from 1."""
+    """Make a message for the run's page. `path` is relative to the repository; lines count from 1."""
     properties = []
     for name, value in (("file", path), ("line", line), ("col", column)):
         if value:
@@ -36,7 +50,7 @@ def annotation(
 
 
 def outputs(mapping: Mapping[str, str]) -> str:
-    """Lines for the file that GITHUB_OUTPUT names."""
+    """Format a step's outputs for the file that GITHUB_OUTPUT names."""
     return "\n".join(_output(name, value) for name, value in mapping.items())
 
 

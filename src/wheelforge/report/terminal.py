@@ -1,11 +1,7 @@
-"""`inspect` and `check` as terminal text. It does not use rich, which is slow to import."""
+"""A document as terminal text. It does not use rich, which is slow to import."""
 
-from wheelforge.binary.inventory import Inventory
-from wheelforge.check.result import FileResult
-from wheelforge.report import tables
-from wheelforge.report.causes import Cause
-from wheelforge.report.check_view import SEE_ALL, check_view
-from wheelforge.support.text import format_size, printable
+from wheelforge.report.document import Conclusion, Document, Notice, Panel, Table
+from wheelforge.support.text import printable
 
 # ANSI styles.
 _BOLD = "1"
@@ -23,35 +19,50 @@ _COLORS = {
 }
 
 
-def render_check(result: FileResult, *, color: bool = False, everything: bool = False) -> str:
-    view = check_view(result, everything=everything)
-    facts = map(_line, tables.facts(result))
-    blocks = ["   ".join([_paint(_line(tables.title(result)), _BOLD, color), *facts])]
-    for section in view.sections:
-        blocks.append(_section(section, color))
-    for cause in view.causes:
-        blocks.append(_cause(cause, color))
-    if view.omitted:
-        blocks.append("\n".join(map(_line, view.omitted)))
-    ending = [SEE_ALL] if view.folded else []
-    if result.ok:
-        ending.append(f"{_paint(tables.conclusion(result), _GREEN, color)}. {tables.CAVEAT}")
-    else:
-        ending.append(_paint(tables.conclusion(result), _RED, color))
-    return "\n\n".join([*blocks, "\n".join(ending)])
+def render(document: Document, *, color: bool = False) -> str:
+    paragraphs = []
+    if document.title:
+        title = _paint(_line(document.title), _BOLD, color)
+        paragraphs.append("   ".join([title, *map(_line, document.facts)]))
+    inner = []
+    for block in document.blocks:
+        if isinstance(block, Panel):
+            paragraphs.append(_panel(block, color))
+        elif isinstance(block, Notice):
+            paragraphs.append(_notice(block, color))
+        elif isinstance(block, Document):
+            inner.append(render(block, color=color))
+    ending = [_line(document.hint)] if document.hint else []
+    if document.conclusion:
+        ending.append(_conclusion(document.conclusion, color))
+
+    # Inner documents come after the other blocks, and stand apart by two empty lines.
+    is_nested = any(isinstance(block, Document) for block in document.blocks)
+    separator = "\n\n\n" if is_nested else "\n\n"
+    return separator.join(filter(None, ["\n\n".join(paragraphs), *inner, "\n".join(ending)]))
 
 
-def render_inspect(inventory: Inventory, *, color: bool = False, everything: bool = False) -> str:
-    from wheelforge.report import inspect_view  # `check` starts faster without it.
-
-    heading = f"{_paint(_line(tables.file_name(inventory)), _BOLD, color)}   {format_size(inventory.size)}"
-    blocks = [_section(section, color) for section in inspect_view.sections(inventory, everything=everything)]
-    if not blocks:
-        blocks = ["  no device code"]
-    return "\n\n".join([heading, *blocks])
+def height(block: Panel | Notice) -> int:
+    """Count the lines that a block takes, with the empty one after it."""
+    if isinstance(block, Notice):
+        return len(block.details) + 2
+    table = len(block.table.rows) + 1 if block.table.rows else 0
+    return bool(block.title) + table + len(block.notes) + 1
 
 
-def render_table(table: tables.Table, *, indent: str = "", color: bool = False) -> str:
+def _panel(panel: Panel, color: bool) -> str:
+    indent = "  " if panel.indented else ""
+    lines = []
+    if panel.title:
+        lines.append(indent + _line(panel.title))
+        indent += "  "
+    if panel.table.rows:
+        lines += [(indent + row).rstrip() for row in _table(panel.table, color)]
+    lines += [indent + _line(note) for note in panel.notes]
+    return "\n".join(lines)
+
+
+def _table(table: Table, color: bool) -> list[str]:
     rows = [list(map(_line, row)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
@@ -60,24 +71,19 @@ def render_table(table: tables.Table, *, indent: str = "", color: bool = False) 
         for column, text in enumerate(row):
             pad = text.rjust if column in table.numeric else text.ljust
             cells.append(_paint(pad(widths[column]), _COLORS.get(text.rstrip("*")), color))
-        lines.append((indent + "   ".join(cells)).rstrip())
-    return "\n".join(lines)
+        lines.append("   ".join(cells))
+    return lines
 
 
-def _section(section: tables.Section, color: bool) -> str:
-    lines = [f"  {_line(section.title)}"] if section.title else []
-    indent = "    " if section.title else "  "
-    if section.table.rows:
-        lines.append(render_table(section.table, indent=indent, color=color))
-    for note in section.notes:
-        lines.append(indent + _line(note))
-    return "\n".join(lines)
+def _notice(notice: Notice, color: bool) -> str:
+    label = _paint(notice.label, _COLORS[notice.level], color)
+    first_line = ": ".join(filter(None, (notice.place, notice.headline)))
+    return "\n  ".join([f"{label} {_line(first_line)}", *map(_line, notice.details)])
 
 
-def _cause(cause: Cause, color: bool) -> str:
-    label = _paint(cause.label, _COLORS[cause.severity], color)
-    place = f"{_line(cause.place)}: " if cause.place else ""
-    return "\n  ".join([f"{label} {place}{_line(cause.headline)}", *map(_line, cause.details)])
+def _conclusion(conclusion: Conclusion, color: bool) -> str:
+    text = _paint(_line(conclusion.text), _GREEN if conclusion.ok else _RED, color)
+    return f"{text}. {conclusion.caveat}" if conclusion.ok and conclusion.caveat else text
 
 
 def _line(text: str) -> str:

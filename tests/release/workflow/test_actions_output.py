@@ -5,8 +5,9 @@ from actions_runner import parse_outputs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wheelforge.cli import actions, main
+from wheelforge.cli import main, output
 from wheelforge.report import github
+from wheelforge.report.document import Document, plain
 
 HOSTILE = st.lists(st.sampled_from(["\n", "\r", "::", "##[", "%0A", " ", ",", "error", "x=1", "<<"])).map(
     "".join
@@ -63,15 +64,15 @@ def test_the_job_matrix_is_an_output(runner, capsys):
 
 def test_a_summary_stays_under_githubs_limit(runner):
     for _ in range(3):
-        actions.write_summary("é row\n" * 100_000)
+        output.write_summary(Document([plain("é row\n" * 100_000)]))
     assert (runner / "summary").stat().st_size < 2**20
     assert (runner / "summary").read_text().count("cut short") == 1
 
 
 def test_outside_actions_nothing_is_written(runner, monkeypatch, capsys):
     monkeypatch.delenv("GITHUB_ACTIONS")
-    actions.write_summary("x")
-    actions.write_outputs({"a": "1"})
-    actions.annotate("error", "x")
+    output.write_summary(Document([plain("x")]))
+    output.write_outputs({"a": "1"})
+    output.annotate("error", "x")
     assert not list(runner.iterdir())
     assert capsys.readouterr() == ("", "")

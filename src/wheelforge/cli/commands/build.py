@@ -3,7 +3,6 @@
 import argparse
 import functools
 import json
-import sys
 from pathlib import Path
 
 from wheelforge.build import cache
@@ -12,21 +11,17 @@ from wheelforge.build.farm import open_sessions
 from wheelforge.build.pipeline import CellResult
 from wheelforge.build.scheduler import Work, build_matrices
 from wheelforge.build.session import Options
-from wheelforge.cli import actions
-from wheelforge.cli.engine_option import add_engine_option, chosen_engine
+from wheelforge.build.view import Results, build_document, build_json, details, step_summary, write_trace
+from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
-from wheelforge.cli.options import add_matrix_options
+from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
 from wheelforge.cli.progress import Display, display
 from wheelforge.compiler.parts.shares import parse_part
 from wheelforge.matrix.syntax import values
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, qualified
-from wheelforge.report import github, markdown, terminal
-from wheelforge.report.build import Results, build_dict, details, summary_table
-from wheelforge.report.profile import render_profile, trace_dict
-from wheelforge.support import files
+from wheelforge.report import github
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
-from wheelforge.support.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -91,36 +86,18 @@ def run(arguments: argparse.Namespace) -> int:
         cache.keep_within(limit)
     exit_code = max([farm.exit_code, *(result.exit_code for _, result in results)])
     if results and all(result.status == "skipped" for _, result in results):
-        print("no selected cell can be built on this machine's CPU", file=sys.stderr)
+        output.note("no selected cell can be built on this machine's CPU")
         exit_code = max(exit_code, UnavailableError.exit_code)
     _report_to_actions(farm, results, options.output.resolve())
-    trace = _write_trace(results)
+    trace = write_trace(results)
     if arguments.json:
-        report = build_dict(farm, results, engine, exit_code)
+        fields = build_json(farm, results, engine, exit_code)
         if options.profile:
-            report["trace"] = trace and str(trace)
-        print(json.dumps(report, indent=2))
-        return exit_code
-    for plan, result in results:
-        if options.profile and result.status != "skipped":
-            print(printable(render_profile(qualified(plan, result.cell.id), result.profile)), end="\n\n")
-    if trace:
-        print(printable(f"trace, for https://ui.perfetto.dev: {trace}"), end="\n\n")
-    print(printable(terminal.render_table(summary_table(farm, results))))
+            fields["trace"] = trace and str(trace)
+        output.print_json(fields)
+    else:
+        output.print_document(build_document(farm, results, with_profiles=options.profile, trace=trace))
     return exit_code
-
-
-def _write_trace(results: Results) -> Path | None:
-    """One file for all cells, beside a log. None if nothing was measured."""
-    profiles = {}
-    path = None
-    for plan, result in results:
-        if result.profile and result.profile.steps and result.log:
-            profiles[qualified(plan, result.cell.id)] = result.profile
-            path = path or result.log.with_name("trace.json")
-    if path:
-        files.write(path, json.dumps(trace_dict(profiles)).encode())
-    return path
 
 
 def _build(farm: Farm, options: Options, progress: Display) -> tuple[Farm, Results, str | None]:
@@ -150,25 +127,17 @@ def _build(farm: Farm, options: Options, progress: Display) -> tuple[Farm, Resul
 def _announce(progress: Display, plan: Plan, result: CellResult) -> None:
     cell_id = qualified(plan, result.cell.id)
     progress.done(cell_id, result.status)
-    if actions.in_actions() and result.log:
+    if output.in_actions() and result.log:
         lines = result.log.read_text("utf-8").splitlines()
         progress.write(github.group(f"log of {cell_id}", lines))
     if text := details(plan, result):
         progress.note(f"\n{text}\n")
     if result.status == "failed":
-        actions.annotate("error", text)
+        output.annotate("error", text)
 
 
-def _report_to_actions(farm: Farm, results: Results, output: Path) -> None:
-    if not actions.in_actions():
-        return
-    checks = []
-    wheels = set()
-    for _, result in results:
-        if result.check is not None:
-            checks.append(result.check)
-        if result.wheel:
-            wheels.add(str(result.wheel))
-    table = markdown.render_table(summary_table(farm, results))
-    actions.write_summary(f"{table}\n\n{markdown.render_check(checks)}")
-    actions.write_outputs({"wheels": json.dumps(sorted(wheels)), "wheelhouse": str(output)})
+def _report_to_actions(farm: Farm, results: Results, folder: Path) -> None:
+    if output.in_actions():
+        wheels = sorted({str(result.wheel) for _, result in results if result.wheel})
+        output.write_summary(step_summary(farm, results))
+        output.write_outputs({"wheels": json.dumps(wheels), "wheelhouse": str(folder)})

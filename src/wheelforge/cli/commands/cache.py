@@ -1,17 +1,12 @@
 """`wheelforge cache`: show or prune the cache, or carry the compiler cache to another machine."""
 
 import argparse
-import json
-import sys
-from dataclasses import asdict
 from pathlib import Path
 
-from wheelforge.build import cache
-from wheelforge.cli import actions
-from wheelforge.compiler.storage.transfer import export_entries, import_entries
+from wheelforge.build import cache, machine_view
+from wheelforge.cli import output
+from wheelforge.compiler.storage.transfer import Imported, export_entries, import_entries
 from wheelforge.support.errors import InputError
-from wheelforge.support.folders import cache_folder
-from wheelforge.support.text import format_size, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,18 +46,11 @@ def _show_or_prune(arguments: argparse.Namespace) -> int:
     if arguments.files:
         raise InputError(f"`cache {arguments.action}` takes no file")
     limit = 0 if arguments.max_size == "0" else cache.size_limit(arguments.max_size)
-    freed = cache.prune(limit) if arguments.action == "prune" else 0
-    parts = cache.usage()
+    freed = cache.prune(limit) if arguments.action == "prune" else None
     if arguments.json:
-        result = {"schema": 1, "folder": str(cache_folder()), "limit": limit, "freed": freed, "parts": parts}
-        print(json.dumps(result, indent=2))
-        return 0
-    print(printable(str(cache_folder())))
-    totals = {"total": sum(parts.values()), "limit": limit}
-    if arguments.action == "prune":
-        totals["freed"] = freed
-    for name, size in (parts | totals).items():
-        print(f"  {name:<14}{format_size(size):>10}")
+        output.print_json(machine_view.usage_json(cache.usage(), limit, freed))
+    else:
+        output.print_document(machine_view.usage_document(cache.usage(), limit, freed))
     return 0
 
 
@@ -71,38 +59,31 @@ def _export(arguments: argparse.Namespace) -> int:
         raise InputError("name the one file to write: wheelforge cache export FILE")
     (path,) = arguments.files
     exported = export_entries(path, everything=arguments.all)
-    size = path.stat().st_size
     if exported.damaged:
-        print(f"warning: left out as damaged: {_entries(exported.damaged)}", file=sys.stderr)
+        output.note(f"warning: left out as damaged: {machine_view.entries(exported.damaged)}")
     if arguments.json:
-        print(json.dumps({"schema": 1, "file": str(path), "size": size, **asdict(exported)}, indent=2))
+        output.print_json(machine_view.export_json(path, exported))
     else:
-        print(printable(f"{path}: {_entries(exported.entries)}, {format_size(size)}"))
+        output.print_document(machine_view.export_document(path, exported))
     return 0
 
 
 def _import(arguments: argparse.Namespace) -> int:
-    """A file that is refused does not keep the others out."""
+    """Import each file. One that is refused does not keep the others out."""
     if not arguments.files:
         raise InputError("name the files to read: wheelforge cache import FILE...")
-    results = []
+    results: list[tuple[Path, Imported | InputError]] = []
     exit_code = 0
     for path in arguments.files:
         try:
-            imported = import_entries(path)
+            results.append((path, import_entries(path)))
         except InputError as error:
             exit_code = error.exit_code
-            results.append({"file": str(path), "entries": 0, "added": 0, "error": str(error)})
-            print(printable(str(error)), file=sys.stderr)
-            actions.annotate("warning", str(error))
-            continue
-        results.append({"file": str(path), **asdict(imported), "error": None})
-        if not arguments.json:
-            print(printable(f"{path}: {_entries(imported.entries)}, {imported.added:,} new"))
+            results.append((path, error))
+            output.note(str(error))
+            output.annotate("warning", str(error))
     if arguments.json:
-        print(json.dumps({"schema": 1, "files": results}, indent=2))
+        output.print_json(machine_view.import_json(results))
+    else:
+        output.print_document(machine_view.import_document(results))
     return exit_code
-
-
-def _entries(number: int) -> str:
-    return "1 entry" if number == 1 else f"{number:,} entries"

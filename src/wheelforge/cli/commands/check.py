@@ -1,26 +1,22 @@
 """`wheelforge check`: prove that each kernel is there for each target or GPU."""
 
 import argparse
-import json
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.check.contents import Reader
 from wheelforge.check.judge import judge
 from wheelforge.check.options import Defaults, parse_question
 from wheelforge.check.read import read_contents
 from wheelforge.check.result import FileResult, Finding
-from wheelforge.cli import actions, reading
+from wheelforge.check.views.verdicts import check_document
+from wheelforge.cli import output, reading
 from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.question import PolicyFile, Question
-from wheelforge.report import markdown, tables, terminal
 from wheelforge.support.errors import CheckError, InputError
-from wheelforge.support.text import printable
 
 Accept = Callable[[FileResult], FileResult]
 """Takes what a baseline has out of a result's errors."""
@@ -84,17 +80,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", type=Path, metavar="REPORT", help="do not fail on what this earlier JSON report has"
     )
-    # argparse takes any unambiguous prefix of an option, and these had a meaning before newer options came.
-    prefixes = ("--a", "--al", "--all", "--allo", "--allow", "--allow-")
-    parser.add_argument(*prefixes, dest="allow_jit", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument(
-        "--r",
-        "--re",
-        dest="reader",
-        choices=get_args(Reader),
-        default=argparse.SUPPRESS,
-        help=argparse.SUPPRESS,
-    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -130,7 +115,7 @@ def _check_environment(
 ) -> int:
     # A check of files does without these.
     from wheelforge.check.environment.check import check_distributions
-    from wheelforge.report import environment as report
+    from wheelforge.check.views.environment import environment_document, environment_json
 
     if arguments.requirement:
         from wheelforge.check.environment.required import find_required
@@ -144,18 +129,13 @@ def _check_environment(
     result = replace(result, files=tuple(map(accept, result.files)))
 
     if output_format == "json":
-        reading.print_report(json.dumps(report.environment_dict(result), indent=2))
-    elif output_format == "markdown":
-        reading.print_report(report.render_markdown(result, everything=arguments.unfold))
-    elif output_format == "html":
-        reading.print_report(report.render_html(result, everything=arguments.unfold))
+        output.print_json(environment_json(result))
     else:
-        reading.print_report(
-            report.render_text(result, color=reading.use_color(), everything=arguments.unfold)
-        )
-    if actions.in_actions():
-        actions.write_summary(report.render_markdown(result))
-        _annotate([file for file in result.files if not file.ok])
+        reading.print_report(arguments, partial(environment_document, result))
+    if output.in_actions():
+        output.write_summary(environment_document(result))
+        failed = [file for file in result.files if not file.ok]
+        output.annotate_notices(check_document(failed, everything=True))
     return 0 if result.ok else CheckError.exit_code
 
 
@@ -171,13 +151,18 @@ def _check_files(
             results.append(accept(result))
         except InputError as error:
             # One bad file does not hide what the others would show.
-            print(printable(str(error)), file=sys.stderr)
+            output.note(str(error))
             unreadable.append(_unreadable_result(path, error))
-    if results or output_format != "text":
-        reading.print_report(_render(results + unreadable, output_format, arguments.unfold))
-    if actions.in_actions():
-        actions.write_summary(markdown.render_check(results + unreadable))
-        _annotate(results + unreadable)
+    reported = results + unreadable
+    if output_format == "json":
+        from wheelforge.check.views.as_json import check_json  # Text does without it.
+
+        output.print_json(check_json(reported))
+    elif results or output_format != "text":
+        reading.print_report(arguments, partial(check_document, reported))
+    if output.in_actions():
+        output.write_summary(check_document(reported))
+        output.annotate_notices(check_document(reported, everything=True))
     if unreadable:
         return InputError.exit_code
     return 0 if all(result.ok for result in results) else CheckError.exit_code
@@ -186,35 +171,6 @@ def _check_files(
 def _unreadable_result(path: Path, error: InputError) -> FileResult:
     nothing_read = Inventory(str(path), size=0, binaries=())
     return FileResult(nothing_read, Question(), (Finding("unreadable", str(error)),))
-
-
-def _render(results: Sequence[FileResult], output_format: str, everything: bool) -> str:
-    if output_format == "json":
-        from wheelforge.report import data  # Text does without it.
-
-        return json.dumps(data.check_dict(results), indent=2)
-    if output_format == "markdown":
-        return markdown.render_check(results, everything=everything)
-    if output_format == "html":
-        from wheelforge.report import html  # Slow to import.
-
-        return html.render_check(results, everything=everything)
-    blocks = [
-        terminal.render_check(result, color=reading.use_color(), everything=everything) for result in results
-    ]
-    if len(results) > 1:
-        passed = sum(result.ok for result in results)
-        blocks.append(f"{passed:,} of {len(results):,} files passed")
-    return "\n\n\n".join(blocks)
-
-
-def _annotate(results: Sequence[FileResult]) -> None:
-    for result in results:
-        file_name = tables.title(result)
-        shown, _ = tables.fold_findings(result.findings)
-        for finding in shown:
-            place = ": ".join(filter(None, (file_name, finding.binary)))
-            actions.annotate(finding.severity, f"[{finding.code}] {place}: {finding.message}")
 
 
 def _load_plan(matrix: Path | None) -> Plan | None:

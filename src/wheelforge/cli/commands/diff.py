@@ -1,17 +1,14 @@
 """`wheelforge diff`: what a release loses or gains against another."""
 
 import argparse
-import json
 
 from wheelforge.check.options import parse_gpu_option
-from wheelforge.cli import actions, reading
+from wheelforge.cli import output, reading
 from wheelforge.indexes.fetch import resolve_inputs
-from wheelforge.release.diff.compare import Accepted, diff_files
-from wheelforge.release.diff.match_files import match_files
-from wheelforge.report import markdown
-from wheelforge.report.diff import diff_dict, diff_text
+from wheelforge.release.diff.compare import Accepted
+from wheelforge.release.diff.match_files import diff_releases
+from wheelforge.release.diff.view import diff_document, diff_json
 from wheelforge.support.errors import CheckError
-from wheelforge.support.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,21 +45,13 @@ def run(arguments: argparse.Namespace) -> int:
     wanted = reading.wanted_wheels(arguments)
     old_files = resolve_inputs([arguments.old], wanted)
     new_files = resolve_inputs([arguments.new], wanted)
-    diffs = []
-    dropped = []
-    for old, replacements in match_files(old_files, new_files).items():
-        if not replacements:
-            dropped.append(old)
-        for new in replacements:
-            diffs.append(diff_files(old, new, accepted))
-    ok = not dropped and all(diff.ok for diff in diffs)
-    blocks = list(map(diff_text, diffs))
-    for old in dropped:
-        blocks.append(printable(f"error[file-lost] nothing takes the place of {old.name}"))
-    text = "\n\n".join(blocks)
-    data = {"schema": 1, "ok": ok, "files": list(map(diff_dict, diffs)), "dropped": list(map(str, dropped))}
-    print(json.dumps(data, indent=2) if arguments.json else text)
-    actions.write_summary(markdown.fenced(text))
-    if not ok:
-        actions.annotate("error", "coverage is lost: the step's summary says where")
-    return 0 if ok else CheckError.exit_code
+    release = diff_releases(old_files, new_files, accepted)
+    document = diff_document(release)
+    if arguments.json:
+        output.print_json(diff_json(release))
+    else:
+        output.print_document(document)
+    output.write_summary(document)
+    if not release.ok:
+        output.annotate("error", "coverage is lost: the step's summary says where")
+    return 0 if release.ok else CheckError.exit_code

@@ -1,11 +1,10 @@
 """`wheelforge doctor`: check whether this machine can build and test."""
 
 import argparse
-import dataclasses
-import json
 
+from wheelforge.build.machine_view import doctor_document, doctor_json
+from wheelforge.cli import output
 from wheelforge.support.errors import UnavailableError
-from wheelforge.support.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     observations = examine()
     ok = all(observation.status != "problem" for observation in observations)
     if arguments.json:
-        topics = [dataclasses.asdict(observation) for observation in observations]
-        print(json.dumps({"schema": 1, "ok": ok, "topics": topics}, indent=2))
+        output.print_json(doctor_json(observations, ok))
     else:
-        for observation in observations:
-            prefix = f"{observation.status:<9}{observation.topic:<13}"
-            indent = " " * len(prefix)
-            print(prefix + printable(observation.message).replace("\n", f"\n{indent}"))
+        output.print_document(doctor_document(observations))
     return 0 if ok else UnavailableError.exit_code

@@ -1,13 +1,12 @@
 """`wheelforge index`: write a static package index."""
 
 import argparse
-import json
-from collections import Counter
 from pathlib import Path
 
+from wheelforge.cli import output
 from wheelforge.release.site.pages import FRONT_PAGE
 from wheelforge.release.site.site import write_index
-from wheelforge.support.text import count, printable
+from wheelforge.release.view import site_document, site_json
 from wheelforge.wheelhouse.released import STATE_FILE
 
 
@@ -37,13 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     indexed = write_index(
         arguments.folder, site, base_url=arguments.base_url, keep=arguments.keep, force=arguments.force
     )
-    channels = Counter(sorted(listing.channel for listing in indexed.listings))
     if arguments.json:
-        print(json.dumps({"schema": 1, "site": str(site), "channels": channels, "added": indexed.added}))
-        return 0
-    total = count(len(indexed.listings), "wheel")
-    print(printable(f"{site / FRONT_PAGE}: {total}, {len(indexed.added)} new"))
-    width = max(map(len, channels)) + 3
-    for channel, wheels in channels.items():
-        print(f"  {channel + '/':<{width}}{count(wheels, 'wheel')}")
+        output.print_json(site_json(site, indexed), indent=None)
+    else:
+        output.print_document(site_document(site / FRONT_PAGE, indexed))
     return 0

@@ -1,25 +1,16 @@
 """`wheelforge init`: write a first matrix, and point at the lines of the project that would override it."""
 
 import argparse
-import json
-import os
-import shlex
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 
+from wheelforge.cli import output
 from wheelforge.matrix.load import FILE_NAMES, plan_from
 from wheelforge.project.init.compose import compose
 from wheelforge.project.init.files import read_tree
-from wheelforge.project.init.location import Location, locate
-from wheelforge.project.init.notes import ADVICE
-from wheelforge.project.init.settings import Setting
-from wheelforge.project.init.survey import Survey, survey
+from wheelforge.project.init.location import locate
+from wheelforge.project.init.survey import survey
+from wheelforge.project.init.view import init_document, init_json
 from wheelforge.support.errors import InputError
-from wheelforge.support.redaction import redact
-from wheelforge.support.text import printable
-
-_LINES_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,9 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
     if arguments.json:
-        print(json.dumps(_as_json(found, path), indent=2))
+        output.print_json(init_json(found, path))
     else:
-        print(printable(redact("\n".join(_lines(found, location, path)))))
+        output.print_document(init_document(found, location, path))
     return 0
 
 
@@ -66,60 +57,3 @@ def _destination(named: Path | None, default_folder: Path) -> Path:
         if (folder / name).exists():
             return folder / name
     return folder / FILE_NAMES[0]
-
-
-def _as_json(found: Survey, path: Path) -> dict[str, object]:
-    notes = []
-    for note in found.notes:
-        notes.append(
-            {
-                "code": note.code,
-                "path": note.path,
-                "line": note.line,
-                "text": redact(note.text),
-                "message": ADVICE[note.code],
-            }
-        )
-    return {
-        "schema": 1,
-        "matrix": str(path),
-        "build_system": found.system,
-        "torch": found.axes.torch is not None,
-        "settings": [_setting_as_json(setting) for setting in found.settings],
-        "notes": notes,
-        "warnings": list(found.warnings),
-    }
-
-
-def _setting_as_json(setting: Setting) -> dict[str, object]:
-    return {"key": setting.key, "name": setting.name or None, "value": setting.value, "why": setting.why}
-
-
-def _lines(found: Survey, location: Location, path: Path) -> Iterator[str]:
-    uses_torch = "" if found.axes.torch is None else " that uses torch"
-    yield f"Wrote {path} for a {found.system} project{uses_torch}."
-    folder = os.path.relpath(location.folder) if location.is_local_folder else location.subdirectory
-    yield from _note_lines(found, Path(folder))
-    if found.settings:
-        keys = dict.fromkeys(setting.key for setting in found.settings)
-        yield f"\nThe matrix sets {', '.join(keys)}. Its comments say why."
-    for warning in found.warnings:
-        yield f"\nwarning: {warning}"
-    option = "" if str(path) in FILE_NAMES else f" -m {shlex.quote(str(path))}"
-    yield f"\nNext: wheelforge plan{option}, then wheelforge build{option}"
-
-
-def _note_lines(found: Survey, folder: Path) -> Iterator[str]:
-    """For each kind of note: the project's lines, then the advice."""
-    for code, advice in ADVICE.items():
-        notes = [note for note in found.notes if note.code == code]
-        if not notes:
-            continue
-        yield ""
-        for note in notes[:_LINES_SHOWN]:
-            yield f"{folder / note.path}:{note.line}: {note.text}"
-        if len(notes) > _LINES_SHOWN:
-            yield f"and {len(notes) - _LINES_SHOWN} more lines, which --json lists"
-        switches = [setting.name for setting in found.settings if setting.cures == code]
-        already_done = f" The matrix does so with {', '.join(switches)}." if switches else ""
-        yield textwrap.fill(advice + already_done, 100, initial_indent="  ", subsequent_indent="  ")

@@ -1,22 +1,19 @@
 """`wheelforge lock`: resolve toolchains and build requirements, and write the lock file."""
 
 import argparse
-import json
 
 from wheelforge.build.farm import on_its_own
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Options, open_session
-from wheelforge.cli.engine_option import add_engine_option, chosen_engine
+from wheelforge.build.view import lock_document, lock_json
+from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
-from wheelforge.cli.options import add_matrix_file_option
+from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
 from wheelforge.cli.progress import Display, display
 from wheelforge.compiler.storage.remote import pin_sccache
 from wheelforge.plan.cell import Plan
-from wheelforge.plan.farm import FailedMatrix, Farm, qualified
-from wheelforge.report.farm import failures_field, failures_line
+from wheelforge.plan.farm import FailedMatrix, qualified
 from wheelforge.support.errors import WheelforgeError
-from wheelforge.support.text import printable
-from wheelforge.toolchain.lock import lock_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,12 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
                 locked.append(plan)
     farm = farm.with_failures(failures)
     if arguments.json:
-        print(json.dumps(_as_json(farm, locked), indent=2))
-        return farm.exit_code
-    for plan in locked:
-        print(printable(f"wrote {lock_path(plan.path)}"))
-    if farm.failed:
-        print(printable(failures_line(farm)))
+        output.print_json(lock_json(farm, locked))
+    else:
+        output.print_document(lock_document(farm, locked))
     return farm.exit_code
 
 
@@ -64,14 +58,3 @@ def _lock(plan: Plan, options: Options, progress: Display) -> None:
             progress.done(qualified(plan, cell.id), "pinned")
         pin_sccache(session)
         session.lock.save()
-
-
-def _as_json(farm: Farm, locked: list[Plan]) -> dict[str, object]:
-    if farm.folder is None:
-        return {"schema": 1, **_lock_json(locked[0])}
-    locks = [{"matrix": plan.name, **_lock_json(plan)} for plan in locked]
-    return {"schema": 1, "ok": not farm.failed, "locks": locks, **failures_field(farm)}
-
-
-def _lock_json(plan: Plan) -> dict[str, object]:
-    return {"lock": str(lock_path(plan.path)), "cells": [cell.id for cell in plan.cells]}

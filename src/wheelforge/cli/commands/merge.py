@@ -1,17 +1,14 @@
 """`wheelforge merge`: make and test bundles of the wheels that several jobs built."""
 
 import argparse
-import json
 from pathlib import Path
 
-from wheelforge.cli import actions
-from wheelforge.cli.engine_option import add_engine_option, chosen_engine
+from wheelforge.cli import output
 from wheelforge.cli.farm import selected_farm
-from wheelforge.cli.options import add_matrix_options
+from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
 from wheelforge.cli.progress import display
 from wheelforge.release.merge import merge_folder
-from wheelforge.report.farm import failures_field, matrix_field
-from wheelforge.support.text import printable
+from wheelforge.release.view import merge_document, merge_json, merge_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,21 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
     with display() as progress:
         results = merge_folder(arguments.folder, farm, engine, progress.observer_for)
     exit_code = max([farm.exit_code, *(result.error.exit_code for result in results if result.error)])
-    lines = []
-    entries = []
     for result in results:
-        message = str(result.error) if result.error else None
-        wheel = str(result.wheel) if result.wheel else None
-        entry = {"id": result.bundle.id, "wheel": wheel, "message": message, "tested": result.is_tested}
-        entries.append(matrix_field(result.plan) | entry)
-        lines.append(f"error: {result.id}: {message}" if message else f"{result.id}: {wheel}")
-        if message:
-            actions.annotate("error", lines[-1])
-        elif not result.is_tested:
-            lines[-1] += " (not yet tested as merged)"
+        if result.error:
+            output.annotate("error", merge_line(result))
     if arguments.json:
-        data = {"schema": 1, "ok": exit_code == 0, "bundles": entries}
-        print(json.dumps(data | failures_field(farm), indent=2))
+        output.print_json(merge_json(farm, results, exit_code == 0))
     else:
-        print(printable("\n".join(lines) or "no cell is part of a bundle, so there is nothing to merge"))
+        output.print_document(merge_document(results))
     return exit_code

@@ -1,12 +1,11 @@
 """`wheelforge plan`: validate the matrix and list its cells."""
 
 import argparse
-import json
 
+from wheelforge.cli import output
 from wheelforge.cli.farm import selected_farm
 from wheelforge.cli.options import add_matrix_options
-from wheelforge.report.farm_plan import farm_json, farm_text
-from wheelforge.support.text import printable
+from wheelforge.plan.view import plan_document, plan_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     farm = selected_farm(arguments)
     if arguments.json:
-        print(json.dumps(farm_json(farm), indent=2))
+        output.print_json(plan_json(farm))
     else:
-        print(printable(farm_text(farm)))
+        output.print_document(plan_document(farm))
     return farm.exit_code

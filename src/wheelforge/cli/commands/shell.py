@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 
@@ -10,8 +9,8 @@ from wheelforge.build.engines.engine import Task
 from wheelforge.build.environment import matrix_environment
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Options, open_session
-from wheelforge.cli.engine_option import add_engine_option, chosen_engine
-from wheelforge.cli.options import add_matrix_file_option
+from wheelforge.cli import output
+from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
 from wheelforge.cli.progress import Display
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.select import select
@@ -61,14 +60,14 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             session.engine.run(job, toolchain, task)
             return 0
-        result = {"schema": 1, "ok": True, "cell": cell.id, "engine": session.engine.name, "message": None}
+        result = {"ok": True, "cell": cell.id, "engine": session.engine.name, "message": None}
         try:
             with _child_output_on_stderr():
                 session.engine.run(job, toolchain, task)
         except BuildError as error:
-            print(json.dumps({**result, "ok": False, "message": str(error)}, indent=2))
+            output.print_json({**result, "ok": False, "message": str(error)})
             raise
-    print(json.dumps(result, indent=2))
+    output.print_json(result)
     return 0
 
 

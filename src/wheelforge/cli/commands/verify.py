@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelforge.check.options import parse_gpu_option
-from wheelforge.cli import actions
+from wheelforge.cli import output
 from wheelforge.cli.farm import select_and_report, whole_farm
 from wheelforge.cli.options import add_matrix_options
 from wheelforge.plan.farm_select import select_in_farm
@@ -14,7 +14,7 @@ from wheelforge.release.verify import destinations
 from wheelforge.release.verify.gate import tag_problems, verify
 from wheelforge.release.verify.problem import Problem
 from wheelforge.release.verify.tested import record_problems, records_by_cell
-from wheelforge.report.verify import verification_dict, verification_markdown, verification_text
+from wheelforge.release.verify.view import step_summary, verify_document, verify_json
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.wheelhouse.folder import files_under
 
@@ -67,14 +67,16 @@ def run(arguments: argparse.Namespace) -> int:
             *_release_problems(arguments, result.wheels),
         ]
     )
-    data = verification_dict(result, records)
-    print(json.dumps(data, indent=2) if arguments.json else verification_text(result, records))
-    if actions.in_actions():
-        actions.write_summary(verification_markdown(result, records))
+    document = verify_document(result, records)
+    if arguments.json:
+        output.print_json(verify_json(result, records))
+    else:
+        output.print_document(document)
+    if output.in_actions():
+        output.write_summary(step_summary(result, records))
         releasable = list(map(str, result.wheels)) if result.ok else []
-        actions.write_outputs({"wheels": json.dumps(releasable)})
-        for problem in result.problems:
-            actions.annotate("error", f"{problem.place}: {problem.message}")
+        output.write_outputs({"wheels": json.dumps(releasable)})
+        output.annotate_notices(document)
     return 0 if result.ok else max(CheckError.exit_code, result.farm.exit_code)
 
 

@@ -1,11 +1,35 @@
-"""Which file of a new release replaces which file of an old one."""
+"""Comparing two releases: which new file replaces which old one, and what each pair loses."""
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from wheelforge.release.diff.compare import Accepted, Diff, diff_files
 from wheelforge.wheel.label import local_label_of
 from wheelforge.wheel.name import WheelName, escape
+
+
+@dataclass(frozen=True)
+class ReleaseDiff:
+    files: Sequence[Diff]
+    dropped: Sequence[Path]
+    """The old files that nothing replaces."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.dropped and all(diff.ok for diff in self.files)
+
+
+def diff_releases(old_files: Sequence[Path], new_files: Sequence[Path], accepted: Accepted) -> ReleaseDiff:
+    """Compare each old file with each new one that replaces it."""
+    diffs = []
+    dropped = []
+    for old, replacements in match_files(old_files, new_files).items():
+        if not replacements:
+            dropped.append(old)
+        diffs += [diff_files(old, new, accepted) for new in replacements]
+    return ReleaseDiff(diffs, dropped)
 
 
 def match_files(old_files: Sequence[Path], new_files: Sequence[Path]) -> dict[Path, list[Path]]:

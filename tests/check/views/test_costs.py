@@ -6,8 +6,9 @@ import pytest
 from check_samples import as_json, compiled
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
+from wheelforge.check.views import sizes
+from wheelforge.check.views.inventory import inspect_document
 from wheelforge.cuda import Target, parse_targets
-from wheelforge.report import inspect_view, sizes
 
 
 def images(targets, *kernels):
@@ -18,9 +19,8 @@ def images(targets, *kernels):
 
 def costs(*fatbins):
     binary = Binary("a.so", "elf", tuple(map(Fatbin, fatbins)), machine="x86_64")
-    (section,) = [
-        each for each in inspect_view.sections(Inventory("a.so", 1, (binary,))) if "drop" in each.title
-    ]
+    (file,) = inspect_document([Inventory("a.so", 1, (binary,))]).blocks
+    (section,) = [each for each in file.blocks if "drop" in each.title]
     return {target: cost for target, _, cost in section.table.rows}
 
 

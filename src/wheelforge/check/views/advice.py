@@ -17,7 +17,7 @@ class Advice(NamedTuple):
 
 
 def advice(result: FileResult) -> dict[str, Advice]:
-    """By compute capability, as `result.gpus`."""
+    """Write the advice for each GPU of a result, with the keys of `result.gpus`."""
     found = {}
     for name, gpu in result.gpus.items():
         # A finding that names no GPU bears on all.
@@ -29,7 +29,7 @@ def advice(result: FileResult) -> dict[str, Advice]:
 
 
 def _obstacle(result: FileResult, gpu: GpuResult, findings: Sequence[Finding]) -> str | None:
-    """What keeps kernels from running, the most basic cause first."""
+    """Say what keeps kernels from running, if anything. Of several causes, it names the most basic."""
     codes = {finding.code for finding in findings}
     verdict = gpu.common if result.question.allow_specialized else gpu.verdict
     if "gpu-cpu" in codes:

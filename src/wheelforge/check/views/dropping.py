@@ -14,11 +14,11 @@ from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.cuda.selection import best_target
 
 FUTURE_GPU = Gpu(990)
-"""Stands for those that do not exist yet, which only PTX can serve."""
+"""Stands for the GPUs that do not exist yet, which only PTX can serve."""
 
 
 @dataclass
-class Change:
+class DropEffect:
     """What dropping a target does to one GPU that loads it."""
 
     lost_kernels: int = 0
@@ -33,10 +33,10 @@ class Change:
         return "jit" if any(target.ptx for target in self.fallbacks) else "native"
 
 
-def changes_by_target(binaries: Sequence[Binary]) -> dict[str, dict[Gpu, Change]]:
-    """A target that no GPU loads has no entry."""
+def changes_by_target(binaries: Sequence[Binary]) -> dict[str, dict[Gpu, DropEffect]]:
+    """Work out what dropping each target does to each GPU. A target that no GPU loads has no entry."""
     units = [units_of(binary) for binary in binaries]
-    found: dict[str, dict[Gpu, Change]] = defaultdict(dict)
+    found: dict[str, dict[Gpu, DropEffect]] = defaultdict(dict)
     for gpu in _gpus(binaries):
         for target, change in _changes_on(gpu, units).items():
             found[str(target)][gpu] = change
@@ -44,7 +44,7 @@ def changes_by_target(binaries: Sequence[Binary]) -> dict[str, dict[Gpu, Change]
 
 
 def undecided_targets(binaries: Sequence[Binary]) -> set[str]:
-    """Those with code whose kernels are not known, so that nothing tells what dropping them costs."""
+    """Find the targets with undecoded code, of which nothing tells what dropping them costs."""
     targets = set()
     for binary in binaries:
         for target, images in images_by_target(binary).items():
@@ -62,13 +62,13 @@ def _gpus(binaries: Sequence[Binary]) -> list[Gpu]:
     return [*sorted(gpus), FUTURE_GPU]
 
 
-def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[Unit]]) -> dict[Target, Change]:
+def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[Unit]]) -> dict[Target, DropEffect]:
     @cache  # Thousands of fatbins share a few lists of targets.
     def first_and_second(targets: frozenset[Target]) -> tuple[Target | None, Target | None]:
         first = best_target(targets, gpu, {})
         return first, best_target(targets - {first} if first else (), gpu, {})
 
-    changes: dict[Target, Change] = defaultdict(Change)
+    changes: dict[Target, DropEffect] = defaultdict(DropEffect)
     in_use = set()
     for units in units_by_binary:
         lost: dict[Target, set[str]] = defaultdict(set)
@@ -92,7 +92,7 @@ def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[Unit]]) -> dict[Tar
 
 
 def _working(unit: Unit, target: Target | None) -> frozenset[str]:
-    """A kernel that falls back to a stub is as good as lost."""
+    """Find the kernels that work in a target's image. One that is only a stub there does not."""
     if target is None or uncompilable(unit.images[target]):
         return NOTHING
     image = unit.images[target]

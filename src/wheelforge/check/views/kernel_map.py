@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.coverage.loading import seems_stub
+from wheelforge.check.names import demangle
 from wheelforge.check.result import Coverage, FileResult
 from wheelforge.check.tally import images_by_target, tally
+from wheelforge.report.document import KernelMap, KernelRow
 
-# A state is one letter, to keep the page small. The letters are also classes in page/map.css.
+# A state is one letter, to keep the page small. The letters are also classes in report/page/map.css.
 PRESENT = "n"
 JIT = "j"
 STUB = "s"
 UNKNOWN = "u"
 ABSENT = "m"
 NOT_BUILT = "x"
-WORST_FIRST = (ABSENT, UNKNOWN, STUB, JIT)
+_WORST_FIRST = (ABSENT, UNKNOWN, STUB, JIT)
+_LONGEST_NAME = 2000
 
 _GPU_LEGEND = {
     PRESENT: "native",
@@ -34,16 +36,6 @@ _TARGET_LEGEND = {
 }
 
 
-@dataclass(frozen=True)
-class KernelMap:
-    title: str
-    columns: Sequence[str]
-    legend: Mapping[str, str]
-    """What each state is called."""
-    rows: Mapping[str, Mapping[str, str]]
-    """By binary and mangled kernel name: one state for each column."""
-
-
 def by_gpu(result: FileResult) -> KernelMap:
     gpus = list(result.gpus)
     coverage_by_binary: dict[str, dict[str, Coverage]] = defaultdict(dict)
@@ -53,13 +45,26 @@ def by_gpu(result: FileResult) -> KernelMap:
     rows = {}
     for binary, coverage_by_gpu in coverage_by_binary.items():
         rows[binary] = _gpu_rows(coverage_by_gpu, gpus)
-    return KernelMap("Kernels by GPU", gpus, _GPU_LEGEND, rows)
+    return _map("Kernels by GPU", gpus, _GPU_LEGEND, rows)
 
 
 def by_target(inventory: Inventory) -> KernelMap:
     targets = [target for target, cost in tally(inventory.binaries).items() if cost.kernels]
     rows = {binary.path: _target_rows(binary, targets) for binary in inventory.binaries}
-    return KernelMap("Kernels by target", targets, _TARGET_LEGEND, rows)
+    return _map("Kernels by target", targets, _TARGET_LEGEND, rows)
+
+
+def _map(
+    title: str, columns: Sequence[str], legend: Mapping[str, str], states: Mapping[str, Mapping[str, str]]
+) -> KernelMap:
+    """Make a map with the worst rows first. `states` is by binary, and then by mangled kernel name."""
+    binaries = [binary for binary, kernels in states.items() if kernels]
+    rows = []
+    for position, binary in enumerate(binaries):
+        for kernel, letters in states[binary].items():
+            rows.append(KernelRow(demangle(kernel)[:_LONGEST_NAME], position, letters))
+    rows.sort(key=lambda row: ([state not in row.states for state in _WORST_FIRST], row))
+    return KernelMap(title, columns, binaries, legend, rows)
 
 
 def _gpu_rows(coverage_by_gpu: Mapping[str, Coverage], gpus: Sequence[str]) -> dict[str, str]:

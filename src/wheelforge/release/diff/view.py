@@ -1,29 +1,36 @@
-"""`diff` as terminal text and as data."""
+"""The result of `diff` as a document and as JSON."""
 
+from collections.abc import Iterator
 from pathlib import PurePath
 
 from wheelforge.check.result import GpuResult
 from wheelforge.cuda import Gpu
 from wheelforge.release.diff.compare import Diff, Loss
-from wheelforge.report import terminal
-from wheelforge.report.tables import Table
-from wheelforge.support.text import count, format_size, listed, printable
+from wheelforge.release.diff.match_files import ReleaseDiff
+from wheelforge.report.document import Document, Panel, Table, plain
+from wheelforge.support.text import count, format_size, listed
 
 
-def diff_text(diff: Diff) -> str:
-    old_name = PurePath(diff.old.path).name
-    new_name = PurePath(diff.new.path).name
-    blocks = [
-        f"{old_name} →\n{new_name}",
-        terminal.render_table(_gpu_table(diff), indent="  "),
-        terminal.render_table(_size_table(diff), indent="  "),
-        f"  {_driver_change(*diff.drivers)}\n  {count(len(diff.gained), 'kernel')} gained",
-        "\n".join(map(_loss_line, diff.losses)) or "no coverage is lost",
-    ]
-    return printable("\n\n".join(blocks))
+def diff_document(release: ReleaseDiff) -> Document:
+    panels = [panel for diff in release.files for panel in _file_panels(diff)]
+    panels += [plain(f"error[file-lost] nothing takes the place of {old.name}") for old in release.dropped]
+    return Document(panels)
 
 
-def diff_dict(diff: Diff) -> dict[str, object]:
+def _file_panels(diff: Diff) -> Iterator[Panel]:
+    yield plain(f"{PurePath(diff.old.path).name} →", PurePath(diff.new.path).name)
+    yield Panel(table=_gpu_table(diff))
+    yield Panel(table=_size_table(diff))
+    yield Panel(notes=(_driver_change(*diff.drivers), f"{count(len(diff.gained), 'kernel')} gained"))
+    yield plain("\n".join(map(_loss_line, diff.losses)) or "no coverage is lost")
+
+
+def diff_json(release: ReleaseDiff) -> dict[str, object]:
+    files = list(map(_file_json, release.files))
+    return {"ok": release.ok, "files": files, "dropped": list(map(str, release.dropped))}
+
+
+def _file_json(diff: Diff) -> dict[str, object]:
     old_driver, new_driver = diff.drivers
     gpus = {}
     for old, new in diff.gpus:
@@ -39,11 +46,11 @@ def diff_dict(diff: Diff) -> dict[str, object]:
         "driver": {"old": old_driver, "new": new_driver},
         "bytes": sizes,
         "gained": diff.gained,
-        "losses": list(map(_loss_dict, diff.losses)),
+        "losses": list(map(_loss_json, diff.losses)),
     }
 
 
-def _loss_dict(loss: Loss) -> dict[str, object]:
+def _loss_json(loss: Loss) -> dict[str, object]:
     return {
         "code": loss.code,
         "gpu": loss.gpu and str(loss.gpu),

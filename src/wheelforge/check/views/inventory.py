@@ -1,14 +1,16 @@
-"""What `inspect` shows of one file, before it takes the form of terminal text, Markdown or HTML."""
+"""The document of `inspect`: each binary's device code, and what each target and template costs."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.tally import tally
 from wheelforge.check.vendor import vendored_libraries
+from wheelforge.check.views import dropping, kernel_map, sizes
+from wheelforge.check.views.sizes import binaries_to_list, own_binaries, unread_reasons
 from wheelforge.cuda import Gpu
-from wheelforge.report import dropping, sizes
-from wheelforge.report.tables import Section, Table, binaries_to_list, own_binaries, unread_reasons
+from wheelforge.report.document import Block, Document, Panel, Table
 from wheelforge.support.text import count, format_size, listed
 
 _MOST_BINARIES = 10
@@ -17,37 +19,50 @@ _MOST_REASONS = 5
 _MOST_TARGETS = 4
 
 
-def sections(inventory: Inventory, *, everything: bool = False) -> list[Section]:
+def inspect_document(
+    inventories: Sequence[Inventory], *, everything: bool = False, interactive: bool = False
+) -> Document:
+    """Describe each file. `everything` folds no list, and `interactive` adds the map of kernels."""
+    files = []
+    for inventory in inventories:
+        blocks: list[Block] = [*_panels(inventory, everything)] or [Panel(notes=("no device code",))]
+        if interactive:
+            blocks.append(kernel_map.by_target(inventory))
+        files.append(Document(blocks, PurePath(inventory.path).name, [format_size(inventory.size)]))
+    return Document(files)
+
+
+def _panels(inventory: Inventory, everything: bool) -> list[Panel]:
     binaries = binaries_to_list(inventory)
-    found = _binary_sections(binaries, inventory, everything)
+    found = _binary_panels(binaries, inventory, everything)
     own = own_binaries(inventory)
     if any(binary.images for binary in own):
         scope = ", without NVIDIA's libraries" if len(own) < len(binaries) else ""
-        found.append(_dropping_section(own, scope))
-        found.append(_template_section(own, scope, None if everything else _MOST_TEMPLATES))
+        found.append(_dropping_panel(own, scope))
+        found.append(_template_panel(own, scope, None if everything else _MOST_TEMPLATES))
     return found
 
 
-def _binary_sections(binaries: Sequence[Binary], inventory: Inventory, everything: bool) -> list[Section]:
-    """The total by target, and either a row or a table for each binary."""
-    bundled = vendored_libraries(inventory)
+def _binary_panels(binaries: Sequence[Binary], inventory: Inventory, everything: bool) -> list[Panel]:
+    """Show the total by target, and either a row or a table for each binary."""
+    vendored = vendored_libraries(inventory)
     titles = {}
     for binary in binaries:
-        titles[binary.path] = f"{binary.path}   (NVIDIA's)" if binary.path in bundled else binary.path
+        titles[binary.path] = f"{binary.path}   (NVIDIA's)" if binary.path in vendored else binary.path
     if len(binaries) == 1 or everything:
         found = []
         for binary in binaries:
             notes = [f"not read: {reason}" for reason in unread_reasons(binary)]
             shown = notes if everything else _first(notes, _MOST_REASONS)
-            found.append(Section(titles[binary.path], _target_table([binary]), tuple(shown)))
+            found.append(Panel(titles[binary.path], _target_table([binary]), tuple(shown)))
     else:
         found = [_binary_overview(binaries, titles)] if binaries else []
     if len(binaries) > 1:
-        found.append(Section(f"all {len(binaries):,} binaries", _target_table(binaries)))
+        found.append(Panel(f"all {len(binaries):,} binaries", _target_table(binaries)))
     return found
 
 
-def _binary_overview(binaries: Sequence[Binary], titles: Mapping[str, str]) -> Section:
+def _binary_overview(binaries: Sequence[Binary], titles: Mapping[str, str]) -> Panel:
     rows = []
     largest = sorted(binaries, key=_stored_size, reverse=True)
     for binary in largest[:_MOST_BINARIES]:
@@ -63,7 +78,7 @@ def _binary_overview(binaries: Sequence[Binary], titles: Mapping[str, str]) -> S
         unread += [f"not read: {binary.path}: {reason}" for reason in unread_reasons(binary)]
     more = f"and {len(binaries) - len(rows):,} more; " if len(binaries) > len(rows) else ""
     notes = (f"{more}--unfold shows each binary by target", *_first(unread, _MOST_REASONS))
-    return Section("by binary", table, notes)
+    return Panel("by binary", table, notes)
 
 
 def _stored_size(binary: Binary) -> int:
@@ -86,7 +101,7 @@ def _target_table(binaries: Sequence[Binary]) -> Table:
     return Table(("target", "kernels", "compressed", "raw", "share"), tuple(rows), frozenset({1, 2, 3, 4}))
 
 
-def _template_section(binaries: Sequence[Binary], scope: str, most: int | None) -> Section:
+def _template_panel(binaries: Sequence[Binary], scope: str, most: int | None) -> Panel:
     templates = sizes.by_template(binaries)
     total = sum(template.bytes for template in templates)
     rows = [_size_row(*template, total) for template in templates[:most]]
@@ -97,14 +112,14 @@ def _template_section(binaries: Sequence[Binary], scope: str, most: int | None) 
         size = format_size(sum(template.bytes for template in rest))
         notes.append(f"and {len(rest):,} more, with {size}; --unfold shows them")
     notes.append("Estimates: each image's bytes are shared out by its kernels' code size, or else evenly.")
-    return Section(f"by kernel template{scope}", table, tuple(notes))
+    return Panel(f"by kernel template{scope}", table, tuple(notes))
 
 
 def _size_row(name: str, kernels: int, stored: int, raw: int, total: int) -> tuple[str, ...]:
     return (name, f"{kernels:,}", format_size(stored), format_size(raw), f"{stored / (total or 1):.0%}")
 
 
-def _dropping_section(binaries: Sequence[Binary], scope: str) -> Section:
+def _dropping_panel(binaries: Sequence[Binary], scope: str) -> Panel:
     changes = dropping.changes_by_target(binaries)
     undecided = dropping.undecided_targets(binaries)
     rows = []
@@ -117,10 +132,10 @@ def _dropping_section(binaries: Sequence[Binary], scope: str) -> Section:
         )
     table = Table(("drop", "saves", "costs"), tuple(rows), numeric=frozenset({1}))
     note = "Each row drops that target alone. Bytes are as installed: a wheel, being zipped, saves fewer."
-    return Section(f"dropping a target{scope}", table, (note,))
+    return Panel(f"dropping a target{scope}", table, (note,))
 
 
-def _effects(changes: Mapping[Gpu, dropping.Change]) -> list[str]:
+def _effects(changes: Mapping[Gpu, dropping.DropEffect]) -> list[str]:
     gpus_by_effect = defaultdict(list)
     for gpu, change in changes.items():
         name = "future GPUs" if gpu == dropping.FUTURE_GPU else str(gpu)
@@ -128,7 +143,7 @@ def _effects(changes: Mapping[Gpu, dropping.Change]) -> list[str]:
     return [f"{listed(gpus)}: {effect}" for effect, gpus in gpus_by_effect.items()]
 
 
-def _effect(change: dropping.Change) -> str:
+def _effect(change: dropping.DropEffect) -> str:
     if change.effect == "lost":
         return "lost"
     if change.effect == "partial":

@@ -1,11 +1,13 @@
-"""Findings grouped by cause, and folded to fit a screen."""
+"""Findings as notices: grouped by cause, and folded to fit a screen."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from wheelforge.check.result import Code, Finding, Severity
+from wheelforge.check.result import Finding
+from wheelforge.report import terminal
+from wheelforge.report.document import Foldout, Notice
 from wheelforge.support.text import count, listed
 
 _COUNTED = re.compile(r"([0-9,]+) (kernel|probable stub)s? (.*)")
@@ -14,38 +16,30 @@ _MOST_FILES = 3
 
 
 @dataclass(frozen=True)
-class Cause:
-    """One finding, or several that say the same of different files."""
+class FindingGroup:
+    """Findings that say the same of different files, and the one notice that stands for them."""
 
-    severity: Severity
-    code: Code
-    place: str | None
-    headline: str
-    details: tuple[str, ...]
+    notice: Notice
     findings: tuple[Finding, ...]
 
-    @property
-    def label(self) -> str:
-        return f"{self.severity}[{self.code}]"
-
-    @property
-    def height(self) -> int:
-        """Lines on a terminal, with the empty one after it."""
-        return len(self.details) + 2
+    def with_foldout(self) -> Notice:
+        """Return the notice, with its findings a click away if it does not show them in full."""
+        in_full = each_in_full(self.findings)
+        if in_full == [self.notice]:
+            return self.notice
+        return replace(self.notice, foldout=Foldout("Show each finding in full", in_full))
 
 
-def each_in_full(findings: Sequence[Finding]) -> list[Cause]:
-    causes = []
+def each_in_full(findings: Sequence[Finding]) -> list[Notice]:
+    notices = []
     for finding in findings:
         headline, *details = finding.message.split("\n")
-        causes.append(
-            Cause(finding.severity, finding.code, finding.binary, headline, tuple(details), (finding,))
-        )
-    return causes
+        notices.append(Notice(finding.severity, finding.code, finding.binary, headline, tuple(details)))
+    return notices
 
 
-def by_cause(findings: Sequence[Finding]) -> list[Cause]:
-    """In the findings' order of codes; within a code, those about the most kernels first."""
+def by_cause(findings: Sequence[Finding]) -> list[FindingGroup]:
+    """Group findings by cause. Codes keep their order; within one, the cause of most kernels is first."""
     groups: dict[tuple[str, str], dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
     for finding in findings:
         statement = _COUNTED.sub(r"\2 \3", _headline(finding))
@@ -57,39 +51,39 @@ def by_cause(findings: Sequence[Finding]) -> list[Cause]:
     return causes
 
 
-def fold(causes: Sequence[Cause], lines: int) -> tuple[list[Cause], list[str]]:
-    """The causes that fit in so many lines, and one line for each code of which some do not."""
-    if sum(cause.height for cause in causes) <= lines:
-        return list(causes), []
-    left = Counter(cause.label for cause in causes)
+def fold(causes: Sequence[FindingGroup], lines: int) -> tuple[list[Notice], list[str]]:
+    """Choose the notices that fit in so many lines, and sum up the rest in one line for each code."""
+    if sum(terminal.height(cause.notice) for cause in causes) <= lines:
+        return [cause.notice for cause in causes], []
+    left = Counter(cause.notice.label for cause in causes)
     room = lines - len(left) - 1
     chosen: set[int] = set()
     for index in _by_urgency(causes):
         cause = causes[index]
         # Showing the last cause of a code frees the line that would have stood for it.
-        needed = cause.height - (left[cause.label] == 1)
+        needed = terminal.height(cause.notice) - (left[cause.notice.label] == 1)
         if needed <= room or not chosen:
             chosen.add(index)
             room -= needed
-            left[cause.label] -= 1
+            left[cause.notice.label] -= 1
 
     shown = []
     hidden: dict[str, list[Finding]] = defaultdict(list)
     for index, cause in enumerate(causes):
         if index in chosen:
-            shown.append(cause)
+            shown.append(cause.notice)
         else:
-            hidden[cause.label] += cause.findings
+            hidden[cause.notice.label] += cause.findings
     return shown, [_summary(label, findings) for label, findings in hidden.items()]
 
 
-def _by_urgency(causes: Sequence[Cause]) -> list[int]:
-    """Errors before warnings, and the first cause of each code before the second of any."""
+def _by_urgency(causes: Sequence[FindingGroup]) -> list[int]:
+    """Order the causes' positions: errors first, and the first of each code before the second of any."""
     seen: Counter[str] = Counter()
     ranks = []
     for index, cause in enumerate(causes):
-        ranks.append((cause.severity != "error", seen[cause.label], index))
-        seen[cause.label] += 1
+        ranks.append((cause.notice.level != "error", seen[cause.notice.label], index))
+        seen[cause.notice.label] += 1
     return [index for _, _, index in sorted(ranks)]
 
 
@@ -99,8 +93,8 @@ def _summary(label: str, findings: Sequence[Finding]) -> str:
     return f"{label} {count(len(findings), 'finding')} not shown{place}"
 
 
-def _cause(findings: Sequence[Finding]) -> Cause:
-    """The largest finding speaks for the others."""
+def _cause(findings: Sequence[Finding]) -> FindingGroup:
+    """Sum up findings of one cause in a notice. The one with most kernels speaks for the others."""
     findings = sorted(findings, key=lambda finding: len(finding.kernels), reverse=True)
     first = findings[0]
     headline, *details = first.message.split("\n")
@@ -117,7 +111,7 @@ def _cause(findings: Sequence[Finding]) -> Cause:
     if len(files) > 1:
         place = count(len(files), "file")
         details.insert(0, listed(files, _MOST_FILES))
-    return Cause(first.severity, first.code, place, headline, tuple(details), tuple(findings))
+    return FindingGroup(Notice(first.severity, first.code, place, headline, tuple(details)), tuple(findings))
 
 
 def _total_headline(findings: Sequence[Finding]) -> str:

@@ -1,41 +1,30 @@
-"""The release gate's result, as terminal text, Markdown and data."""
+"""The result of `verify` as a document and as JSON."""
 
 from collections.abc import Mapping, Sequence
-from textwrap import indent
+from dataclasses import replace
 
+from wheelforge.check.views.verdicts import file_document
+from wheelforge.plan.view import failures_field, matrix_field
 from wheelforge.release.verify.gate import Verification
 from wheelforge.release.verify.problem import Problem
-from wheelforge.report import markdown, terminal
-from wheelforge.report.farm import failures_field, matrix_field
-from wheelforge.report.tables import Table
-from wheelforge.support.text import count, printable
+from wheelforge.report.document import Conclusion, Document, Notice, Panel, Table
+from wheelforge.support.text import count
 from wheelforge.wheelhouse.record import Record
 
 Records = Mapping[str, Sequence[Record]]
 
 
-def verification_text(verification: Verification, records: Records) -> str:
-    table = terminal.render_table(_table(verification, records), indent="  ")
-    blocks = [table, *map(_problem, verification.problems), _conclusion(verification)]
-    return printable("\n\n".join(blocks))
+def verify_document(verification: Verification, records: Records) -> Document:
+    """Show a row for each cell, and then each problem."""
+    table = Panel(table=_table(verification, records))
+    conclusion = Conclusion(verification.ok, _conclusion(verification))
+    return Document([table, *map(_notice, verification.problems)], conclusion=conclusion)
 
 
-def verification_markdown(verification: Verification, records: Records) -> str:
-    blocks = [f"## Release gate: {_conclusion(verification)}"]
-    for problem in verification.problems:
-        blocks.append(markdown.fenced(_problem(problem)))
-    table = _table(verification, records)
-    escaped_rows = []
-    for row in table.rows:
-        escaped_rows.append(tuple(map(_escape_for_table, row)))
-    blocks.append(markdown.render_table(Table(table.header, tuple(escaped_rows))))
-    if verification.checks:
-        blocks.append(markdown.render_check(verification.checks))
-    return "\n\n".join(blocks)
-
-
-def _escape_for_table(text: str) -> str:
-    return markdown.code(text).replace("|", "\\|")
+def step_summary(verification: Verification, records: Records) -> Document:
+    """Show the gate's result under a title, and then each wheel's check."""
+    gate = replace(verify_document(verification, records), title="Release gate")
+    return Document([gate, *map(file_document, verification.checks)])
 
 
 def _table(verification: Verification, records: Records) -> Table:
@@ -49,11 +38,11 @@ def _table(verification: Verification, records: Records) -> Table:
         passed_on = {record.gpu for record in records.get(cell.id, ()) if record.passed}
         wheel = verification.served.get(cell.id)
         rows.append((cell.id, state, ", ".join(sorted(passed_on)) or "-", wheel.path.name if wheel else "-"))
-    return Table(("cell", "state", "tested on", "wheel"), tuple(rows))
+    return Table(("cell", "state", "tested on", "wheel"), tuple(rows), names=frozenset({0, 3}))
 
 
-def _problem(problem: Problem) -> str:
-    return f"error[{problem.code}] {problem.place}\n{indent(problem.message, '  ')}"
+def _notice(problem: Problem) -> Notice:
+    return Notice("error", problem.code, problem.place, "", tuple(problem.message.split("\n")))
 
 
 def _conclusion(verification: Verification) -> str:
@@ -68,7 +57,7 @@ def _conclusion(verification: Verification) -> str:
     return f"not fit for release: {count(len(verification.problems), 'problem')}"
 
 
-def verification_dict(verification: Verification, records: Records) -> dict[str, object]:
+def verify_json(verification: Verification, records: Records) -> dict[str, object]:
     cells = []
     for cell in verification.farm.cells:
         wheel = verification.served.get(cell.id)
@@ -81,12 +70,12 @@ def verification_dict(verification: Verification, records: Records) -> dict[str,
                 "tests": [record.model_dump(mode="json") for record in records.get(cell.id, ())],
             }
         )
-    problems = list(map(_problem_dict, verification.problems))
+    problems = list(map(_problem_json, verification.problems))
     failures = failures_field(verification.farm)
-    return {"schema": 1, "ok": verification.ok, "cells": cells, "problems": problems, **failures}
+    return {"ok": verification.ok, "cells": cells, "problems": problems, **failures}
 
 
-def _problem_dict(problem: Problem) -> dict[str, object]:
+def _problem_json(problem: Problem) -> dict[str, object]:
     return {
         **({"matrix": problem.matrix} if problem.matrix else {}),
         "code": problem.code,

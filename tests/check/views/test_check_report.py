@@ -11,11 +11,14 @@ from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
 from wheelforge.check.judge import judge
 from wheelforge.check.result import Finding
+from wheelforge.check.views.advice import advice
+from wheelforge.check.views.as_json import check_json
+from wheelforge.check.views.verdicts import file_document
 from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.plan.cell import Policy, PromisedGpu
 from wheelforge.plan.question import Question
-from wheelforge.report import data, markdown, terminal
-from wheelforge.report.advice import advice
+from wheelforge.report import markdown, terminal
+from wheelforge.report.envelope import envelope
 
 SEVEN = (70, 75, 80, 89, 90, 100, 120)
 
@@ -74,14 +77,14 @@ def test_the_flag_is_advised_only_where_it_helps():
 
 def test_libraries_by_gpu_and_what_is_set_aside():
     result = checked(WITH_SPECIALISED, [80, 90], allow_specialized=True)
-    lines = [" ".join(line.split()) for line in terminal.render_check(result).splitlines()]
+    lines = [" ".join(line.split()) for line in terminal.render(file_document(result)).splitlines()]
     assert lines[3] == "8.0 A100 partial native 100/140 runs (sm_80)"
     assert {"main.so 130 native* native", "fa3.so 10 aside native"} < set(lines)
     assert {"30 kernels for sm_90a in main.so", "10 kernels for sm_90a in fa3.so"} < set(lines)
     assert not any("folded" in line for line in lines)
-    assert "| `fa3.so` | 10 | aside | native |" in markdown.render_check([result])
+    assert "| `fa3.so` | 10 | aside | native |" in markdown.render(file_document(result))
 
-    document = data.check_dict([result])
+    document = envelope(check_json([result]))
     jsonschema.validate(document, json.loads((files("wheelforge.report") / "schemas/check.json").read_text()))
     (file,) = document["files"]
     assert (file["gpus"]["8.0"]["verdict"], file["gpus"]["8.0"]["common"]) == ("partial", "native")
@@ -91,7 +94,7 @@ def test_libraries_by_gpu_and_what_is_set_aside():
 
 def test_one_cause_in_many_files_is_one_entry():
     result = checked({f"{name}.so": [fatbin("80", name, 2)] for name in "abcde"}, [90])
-    text = terminal.render_check(result)
+    text = terminal.render(file_document(result))
     assert (
         "error[kernel-missing] 5 files: 10 kernels cannot run on 9.0\n  a.so, b.so, c.so and 2 more" in text
     )
@@ -107,12 +110,12 @@ def test_a_long_report_fits_60_lines_and_names_every_code():
     long = tuple(Finding(code, "\n".join(map(str, range(30))), "warning") for code in ("abi3", "stub"))
     result = replace(result, findings=result.findings + long)
 
-    text = terminal.render_check(result)
+    text = terminal.render(file_document(result))
     assert 50 < len(text.splitlines()) <= 60
     assert all(
         word in text for word in ("error[kernel-missing]", "warning[abi3]", "warning[stub]", "--unfold")
     )
-    whole = terminal.render_check(result, everything=True)
+    whole = terminal.render(file_document(result, everything=True))
     assert whole.count("error[") + whole.count("warning[") == len(result.findings)
     assert all(f"  {path} " in whole for path in libraries)
     assert "--unfold" not in whole

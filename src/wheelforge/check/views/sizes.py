@@ -1,4 +1,4 @@
-"""Where the bytes of device code go: by target and by kernel template."""
+"""Which binaries a report lists, and where their bytes go: by target and by kernel template."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from wheelforge.binary.inventory import Binary, Image
+from wheelforge.binary.inventory import Binary, Image, Inventory
 from wheelforge.check.names import short_name
 from wheelforge.check.tally import images_by_target
+from wheelforge.check.vendor import vendored_libraries
 
 NO_KERNEL = "(no known kernel)"
 _ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
@@ -22,8 +23,24 @@ class TemplateSize(NamedTuple):
     raw_bytes: int
 
 
+def binaries_to_list(inventory: Inventory) -> list[Binary]:
+    """Select the binaries with device code, or with damage that may hide some."""
+    return [binary for binary in inventory.binaries if binary.images or binary.problems]
+
+
+def own_binaries(inventory: Inventory) -> list[Binary]:
+    """Select those of the listed binaries that are not NVIDIA's libraries."""
+    vendored = vendored_libraries(inventory)
+    return [binary for binary in binaries_to_list(inventory) if binary.path not in vendored]
+
+
+def unread_reasons(binary: Binary) -> list[str]:
+    undecoded = [image.undecoded for image in binary.images if image.undecoded]
+    return [*binary.problems, *dict.fromkeys(undecoded)]
+
+
 def raw_size(image: Image) -> int:
-    """Without the fatbin's compression."""
+    """Return an image's size without the fatbin's compression."""
     return image.unpacked_size or image.size
 
 
@@ -36,7 +53,10 @@ def raw_by_target(binaries: Iterable[Binary]) -> Counter[str]:
 
 
 def by_template(binaries: Iterable[Binary]) -> list[TemplateSize]:
-    """The largest first. An image is compressed as a whole, so its kernels share its bytes by code size."""
+    """Estimate the bytes of each kernel template, the largest first.
+
+    An image is compressed as a whole, so its kernels share its bytes by the size of their code.
+    """
     template_of = cache(_template)
     kernels: Counter[str] = Counter()
     stored: dict[str, float] = defaultdict(float)

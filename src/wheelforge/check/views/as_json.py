@@ -1,4 +1,4 @@
-"""`inspect` and `check` as JSON. The schemas in `schemas/` describe it."""
+"""`inspect` and `check` as JSON. The schemas in report/schemas describe it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,14 +7,12 @@ from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.result import FileResult, Finding, GpuResult, SpecializedCode
 from wheelforge.check.tally import tally
 from wheelforge.check.vendor import vendored_libraries
-from wheelforge.report import dropping, sizes
-from wheelforge.report.advice import Advice, advice
-from wheelforge.report.tables import binaries_to_list, own_binaries, unread_reasons
-
-SCHEMA = 1
+from wheelforge.check.views import dropping, sizes
+from wheelforge.check.views.advice import Advice, advice
+from wheelforge.check.views.sizes import binaries_to_list, own_binaries, unread_reasons
 
 
-def inspect_dict(inventories: Sequence[Inventory]) -> dict[str, Any]:
+def inspect_json(inventories: Sequence[Inventory]) -> dict[str, Any]:
     files = []
     for inventory in inventories:
         own = own_binaries(inventory)
@@ -27,15 +25,15 @@ def inspect_dict(inventories: Sequence[Inventory]) -> dict[str, Any]:
                 "templates": [template._asdict() for template in sizes.by_template(own)],
             }
         )
-    return {"schema": SCHEMA, "files": files}
+    return {"files": files}
 
 
-def check_dict(results: Sequence[FileResult]) -> dict[str, Any]:
+def check_json(results: Sequence[FileResult]) -> dict[str, Any]:
     ok = bool(results) and all(result.ok for result in results)
-    return {"schema": SCHEMA, "ok": ok, "files": [file_dict(result) for result in results]}
+    return {"ok": ok, "files": [file_json(result) for result in results]}
 
 
-def file_dict(result: FileResult) -> dict[str, Any]:
+def file_json(result: FileResult) -> dict[str, Any]:
     lines = advice(result)
     distribution = {} if result.name is None else {"name": result.name, "version": result.version}
     return {
@@ -56,16 +54,16 @@ def file_dict(result: FileResult) -> dict[str, Any]:
 
 
 def _binaries(inventory: Inventory) -> list[dict[str, Any]]:
-    bundled = vendored_libraries(inventory)
-    return [_binary(binary, binary.path in bundled) for binary in binaries_to_list(inventory)]
+    vendored = vendored_libraries(inventory)
+    return [_binary(binary, binary.path in vendored) for binary in binaries_to_list(inventory)]
 
 
-def _binary(binary: Binary, bundled: bool) -> dict[str, Any]:
+def _binary(binary: Binary, vendored: bool) -> dict[str, Any]:
     raw = sizes.raw_by_target([binary])
     return {
         "path": binary.path,
         "format": binary.format,
-        "bundled": bundled,
+        "bundled": vendored,
         "targets": {
             name: {**cost._asdict(), "raw_bytes": raw[name]} for name, cost in tally([binary]).items()
         },

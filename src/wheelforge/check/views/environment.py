@@ -5,55 +5,40 @@ from typing import Any
 from wheelforge.check.baseline import REMARK
 from wheelforge.check.environment.check import EnvironmentResult
 from wheelforge.check.result import FileResult, Finding, SpecializedCode
+from wheelforge.check.views.as_json import check_json
+from wheelforge.check.views.verdicts import CAVEAT, file_document
 from wheelforge.cuda import Gpu
-from wheelforge.report import data, html, markdown, tables, terminal
-from wheelforge.support.text import count, listed, printable
+from wheelforge.report.document import Block, Conclusion, Document, Panel, Table
+from wheelforge.support.text import count, listed
 
 _NO_KERNELS = "-"
 _UNREAD = {"unreadable", "undecoded"}
 
 
-def environment_dict(result: EnvironmentResult) -> dict[str, Any]:
+def environment_json(result: EnvironmentResult) -> dict[str, Any]:
     about = {"source": result.source, "distributions": result.distributions, "notes": list(result.notes)}
-    return data.check_dict(result.files) | {"ok": result.ok, "environment": about}
+    return check_json(result.files) | {"ok": result.ok, "environment": about}
 
 
-def render_text(result: EnvironmentResult, *, color: bool = False, everything: bool = False) -> str:
-    blocks = [_summary(result, color=color)]
-    for file in _in_detail(result, everything):
-        blocks.append(terminal.render_check(file, color=color, everything=everything))
-    return "\n\n\n".join([*blocks, _conclusion(result)])
-
-
-def render_markdown(result: EnvironmentResult, *, everything: bool = False) -> str:
-    blocks = [markdown.fenced(f"{_summary(result)}\n\n{_conclusion(result)}")]
-    if files := _in_detail(result, everything):
-        blocks.append(markdown.render_check(files, everything=everything))
-    return "\n\n".join(blocks)
-
-
-def render_html(result: EnvironmentResult, *, everything: bool = False) -> str:
-    preface = f"{_summary(result)}\n\n{_conclusion(result)}"
-    return html.render_check(result.files, everything=everything, preface=preface)
-
-
-def _in_detail(result: EnvironmentResult, everything: bool) -> list[FileResult]:
-    return [file for file in result.files if everything or not file.ok]
-
-
-def _summary(result: EnvironmentResult, *, color: bool = False) -> str:
-    heading = f"{result.source}   {count(result.distributions, 'distribution')}"
+def environment_document(
+    result: EnvironmentResult, *, everything: bool = False, interactive: bool = False
+) -> Document:
+    """Sum up the environment, and report on each distribution that failed. Either option reports on all."""
+    facts = [count(result.distributions, "distribution")]
     if driver := max((file.driver or 0 for file in result.files), default=0):
-        heading += f"   driver {driver} or later"
-    blocks = [_line(heading)]
+        facts.append(f"driver {driver} or later")
+    blocks: list[Block] = []
     gpus = _gpus(result)
     if gpus and all(file.question.gpus for file in result.files):
-        blocks.append("\n".join(_line(f"  {gpu:<5} {_answer(result, gpu)}") for gpu in gpus))
+        blocks.append(Panel(notes=tuple(f"{gpu:<5} {_answer(result, gpu)}" for gpu in gpus)))
     if result.files:
-        blocks.append(terminal.render_table(_table(result, gpus), indent="  ", color=color))
-    if notes := [*_warnings(result), *result.notes]:
-        blocks.append("\n".join(_line(f"  {note}") for note in notes))
-    return "\n\n".join(blocks)
+        blocks.append(Panel(table=_table(result, gpus)))
+    if notes := (*_warnings(result), *result.notes):
+        blocks.append(Panel(notes=notes))
+    for file in result.files:
+        if everything or interactive or not file.ok:
+            blocks.append(file_document(file, everything=everything, interactive=interactive))
+    return Document(blocks, result.source, facts, _conclusion(result))
 
 
 def _gpus(result: EnvironmentResult) -> list[str]:
@@ -64,6 +49,7 @@ def _gpus(result: EnvironmentResult) -> list[str]:
 
 
 def _answer(result: EnvironmentResult, gpu: str) -> str:
+    """Say in one line whether the whole environment runs on a GPU."""
     failing = []
     unread = []
     for file in result.files:
@@ -106,18 +92,18 @@ def _bears_on(finding: Finding, gpu: str) -> bool:
 
 
 def _verdict(file: FileResult, gpu: str) -> str:
-    """The one that it was judged by."""
+    """Return the verdict that the distribution was judged by: the whole one, or that of its common code."""
     found = file.gpus.get(gpu)
     if found is None:
         return _NO_KERNELS
     is_unread = any(finding.code in _UNREAD for finding in file.findings)
-    only_bundled = all(each.binary in file.vendored for each in found.coverage)
-    if not is_unread and (not found.kernels or (only_bundled and file.ok)):
+    only_vendored = all(each.binary in file.vendored for each in found.coverage)
+    if not is_unread and (not found.kernels or (only_vendored and file.ok)):
         return _NO_KERNELS
     return (found.common or found.verdict) if file.question.allow_specialized else found.verdict
 
 
-def _table(result: EnvironmentResult, gpus: list[str]) -> tables.Table:
+def _table(result: EnvironmentResult, gpus: list[str]) -> Table:
     rows = []
     for file in result.files:
         verdicts = [_verdict(file, gpu) for gpu in gpus]
@@ -126,8 +112,8 @@ def _table(result: EnvironmentResult, gpus: list[str]) -> tables.Table:
             remarks.append("specialised code set aside")
         if file.run_time_compilers:
             remarks.append("compiles kernels at run time")
-        rows.append((_line(file.name or ""), _line(file.version or ""), *verdicts, "; ".join(remarks)))
-    return tables.Table(("distribution", "version", *gpus, ""), tuple(rows))
+        rows.append((file.name or "", file.version or "", *verdicts, "; ".join(remarks)))
+    return Table(("distribution", "version", *gpus, ""), tuple(rows))
 
 
 def _set_aside(file: FileResult) -> tuple[SpecializedCode, ...]:
@@ -135,7 +121,7 @@ def _set_aside(file: FileResult) -> tuple[SpecializedCode, ...]:
 
 
 def _warnings(result: EnvironmentResult) -> list[str]:
-    """One line for each code of a distribution that passed. One that failed has its own report."""
+    """List the warnings of the distributions that passed, one line for each code."""
     lines = []
     for file in result.files:
         by_code: dict[str, list[Finding]] = {}
@@ -147,14 +133,10 @@ def _warnings(result: EnvironmentResult) -> list[str]:
     return lines
 
 
-def _conclusion(result: EnvironmentResult) -> str:
+def _conclusion(result: EnvironmentResult) -> Conclusion:
     if not result.files:
-        return "No distribution holds GPU code or links a CUDA library: nothing here runs on a GPU."
-    failed = [file.name for file in result.files if not file.ok]
-    if failed:
-        return _line(f"failed: {listed(failed)}")
-    return f"passed. {tables.CAVEAT}"
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+        nothing = "No distribution holds GPU code or links a CUDA library: nothing here runs on a GPU."
+        return Conclusion(result.ok, nothing)
+    if failed := [file.name for file in result.files if not file.ok]:
+        return Conclusion(False, f"failed: {listed(failed)}")
+    return Conclusion(True, "passed", CAVEAT)

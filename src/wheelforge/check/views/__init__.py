@@ -1,0 +1,1 @@
+"""The results of `check` and `inspect` as documents and as JSON."""

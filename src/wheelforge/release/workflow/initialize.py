@@ -1,0 +1,162 @@
+"""Setting a repository up for releases: writing its workflow, and saying what is left to do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from wheelforge.plan.cell import Plan
+from wheelforge.plan.farm import Farm
+from wheelforge.plan.farm_select import select_in_farm
+from wheelforge.plan.view import failures_line
+from wheelforge.project.sources.lfs import uses_lfs
+from wheelforge.release.workflow.generate import (
+    SOURCE_VARIABLE,
+    Workflow,
+    render_runner_labels,
+    render_workflow,
+)
+from wheelforge.release.workflow.jobs import MAX_JOBS, most_groups, plan_jobs
+from wheelforge.release.workflow.source import checked_source, own_source
+from wheelforge.support.errors import InputError
+from wheelforge.support.text import count
+from wheelforge.toolchain.lock import lock_path
+
+_SET_UP = {
+    "github": "In the repository's settings, set Pages to deploy from GitHub Actions, and let tags v* "
+    "deploy to the environment github-pages.",
+    "pypi": "On PyPI, add this workflow and the environment pypi as each package's trusted publisher.",
+}
+
+
+@dataclass(frozen=True)
+class WorkflowRequest:
+    """The options of `wheelforge ci init`. None stands for one that was not given."""
+
+    output: Path | None
+    source: str | None
+    publish: Literal["github", "pypi"]
+    branch: str
+    runners: Mapping[str, str]
+    gpu_runner: str | None
+    gpu_cells: str | None
+    parts: int | None
+    force: bool
+
+
+def write_workflow(farm: Farm, request: WorkflowRequest) -> tuple[Sequence[Path], Sequence[str]]:
+    """Write the release workflow of a farm. Return the files written, and the user's next steps."""
+    if not farm.plans:
+        raise InputError(f"there is no sound matrix to write a workflow for; {failures_line(farm)}")
+    root = _repository_root(farm)
+    _validate(request, farm)
+    workflow = _workflow(request, farm, root)
+    workflow_path = request.output or root / ".github/workflows/wheels.yml"
+    files = {workflow_path: render_workflow(workflow)}
+    if workflow.gpu_runner and not any((root / ".github").glob("actionlint.y*ml")):
+        files[root / ".github/actionlint.yaml"] = render_runner_labels(workflow)
+    for path, text in files.items():
+        _write(path, text, force=request.force)
+    return list(files), list(_next_steps(workflow, farm))
+
+
+def _repository_root(farm: Farm) -> Path:
+    matrix = farm.plans[0].path.resolve()
+    root = Path.cwd()
+    for folder in matrix.parents:
+        if (folder / ".git").exists():
+            root = folder
+            break
+    for plan in farm.plans:
+        for path in _files_read(plan):
+            if not path.is_relative_to(root):
+                raise InputError(f"{path} is outside the repository {root}, where no runner would find it")
+    return root
+
+
+def _files_read(plan: Plan) -> list[Path]:
+    return [path.resolve() for path in (plan.path, plan.project, *plan.bases, *plan.source.patches)]
+
+
+def _workflow(request: WorkflowRequest, farm: Farm, root: Path) -> Workflow:
+    path = farm.folder or farm.plans[0].path
+    gpu_labels = [] if request.gpu_runner is None else request.gpu_runner.split(",")
+    return Workflow(
+        matrix=path.resolve().relative_to(root).as_posix(),
+        source=own_source() if request.source is None else checked_source(request.source, root),
+        publish=request.publish,
+        branch=request.branch,
+        locked=all(lock_path(plan.path).exists() for plan in farm.plans),
+        runners=request.runners,
+        gpu_runner=tuple(map(str.strip, gpu_labels)),
+        gpu_cells=request.gpu_cells or "*",
+        is_farm=farm.folder is not None,
+        has_bundles=any(chosen.cell.bundle for chosen in farm.cells),
+        has_arm_bundles=any(each.cell.bundle and each.platform == "aarch64" for each in farm.cells),
+        uses_lfs=uses_lfs(root),
+        parts=request.parts,
+    )
+
+
+def _write(path: Path, text: str, *, force: bool) -> None:
+    # Read as text, so that a checkout with CRLF counts as unchanged.
+    if path.exists() and path.read_text("utf-8", "replace") != text and not force:
+        raise InputError(f"{path} exists and differs. Pass --force to replace it, or name another with -o")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+
+
+def _validate(request: WorkflowRequest, farm: Farm) -> None:
+    """Refuse what would otherwise fail only after hours of building."""
+    for plan in farm.plans:
+        if request.publish == "pypi":
+            _refuse_labels(plan)
+    if request.parts is not None:
+        most = MAX_JOBS // len({cell.platform for cell in farm.cells}) - 1
+        if not 1 <= request.parts <= most:
+            raise InputError(f"--parts must be from 1 to {most}, since GitHub allows {MAX_JOBS} jobs")
+    if request.gpu_runner is None:
+        if request.gpu_cells:
+            raise InputError("--gpu-cells has no effect without --gpu-runner")
+        return
+    cells = select_in_farm(farm, [request.gpu_cells or "*"]).cells
+    for chosen in cells:
+        if not chosen.cell.test:
+            raise InputError(
+                f"{chosen.id} has no `test` in {chosen.plan.path}. Write one, or narrow --gpu-cells"
+            )
+    if len({cell.platform for cell in cells}) > 1:
+        raise InputError("one runner cannot test both platforms. Choose its cells with --gpu-cells")
+
+
+def _refuse_labels(plan: Plan) -> None:
+    way_out = f"Write `label: name` in {plan.path}, or `bundle` every axis that the label names"
+    for cell in plan.cells:
+        label = cell.release_label
+        if label.local:
+            raise InputError(f"PyPI takes no version such as 1.0+{label.local}. {way_out}")
+        if label.variant:
+            raise InputError(f"PyPI takes no wheel variants. {way_out}")
+
+
+def _next_steps(workflow: Workflow, farm: Farm) -> Iterator[str]:
+    if workflow.source is None:
+        yield (
+            f"wheelforge is not on PyPI. Set the repository variable {SOURCE_VARIABLE} to its git URL "
+            "or a wheel of it, or run this again with --from."
+        )
+    if not workflow.locked:
+        yield "Run `wheelforge lock`, commit the lock and run this again, so that all jobs use the same pins."
+    if workflow.parts and len(plan_jobs(farm.cells)) > most_groups(workflow.parts):
+        yield (
+            f"To stay within GitHub's {MAX_JOBS} jobs, the cells are joined into "
+            f"{count(most_groups(workflow.parts), 'group')}. With fewer parts, each group is smaller."
+        )
+    passed_variables: set[str] = set()
+    for chosen in farm.cells:
+        passed_variables.update(chosen.cell.pass_env)
+    if passed_variables:
+        steps = "compile and build steps" if workflow.parts else "build step"
+        yield f"Give the {steps} what the matrix passes on: {', '.join(sorted(passed_variables))}."
+    yield _SET_UP[workflow.publish]
+    yield "Commit the workflow. Pushing a tag such as v1.0.0 then makes a release."
