@@ -66,7 +66,7 @@ def keys(section, without=None):
     rows = []
     for field in fields:
         required = " (required)" if field.is_required() else ""
-        rows.append((f"`{field.alias}`{required}", field.description))
+        rows.append((f"`{field.alias}`{required}", " ".join(field.description.split())))
     return table(("Key", "Meaning"), rows)
 
 

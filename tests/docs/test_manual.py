@@ -1,6 +1,5 @@
 """The README and every page of the manual against the product."""
 
-import argparse
 import ast
 import re
 import tomllib
@@ -10,10 +9,11 @@ from matrices import plan
 from projects import ROOT
 
 from wheelforge.cli import main
-from wheelforge.cli.commands import build
+from wheelforge.release.site.state import Listing
 from wheelforge.toolchain.lock import CondaEntry, PypiEntry
 from wheelforge.wheelhouse.manifest import Manifest
 
+OPTION = r"--[a-z][a-z-]*[a-z]\b"
 SOURCE = ROOT / "src" / "wheelforge"
 PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 MATRICES = [
@@ -50,18 +50,23 @@ def test_the_readme_lists_every_page():
     ] == []
 
 
-def test_every_command_and_option_of_build_is_described(capsys):
+def help_text(capsys, *words):
     with pytest.raises(SystemExit):
-        main(["--help"])
-    commands = re.findall(r"^    (\w+)  ", capsys.readouterr().out, re.MULTILINE)
+        main([*words, "--help"])
+    return capsys.readouterr().out
+
+
+def test_every_command_and_option_is_described(capsys):
+    commands = re.findall(r"^    (\w+)  ", help_text(capsys), re.MULTILINE)
     assert re.findall(r"^\| `([a-z]+)` \|.*\|.*\|$", page("commands.md"), re.MULTILINE) == commands
-    build.configure(parser := argparse.ArgumentParser(add_help=False))
-    assert [
-        flag for flag in re.findall(r"--[\w-]+", parser.format_help()) if flag not in page("commands.md")
-    ] == []
+    manual = "".join(text for path, text in PAGES.items() if path.parent.name == "docs")
+    for command in [*commands, "ci init", "ci matrix"]:
+        described = page("commands.md") if command == "build" else manual
+        flags = re.findall(OPTION, help_text(capsys, *command.split()))
+        assert set(flags) - set(re.findall(OPTION, described)) == set(), command
 
 
-@pytest.mark.parametrize("model", [Manifest, CondaEntry, PypiEntry])
+@pytest.mark.parametrize("model", [Manifest, CondaEntry, PypiEntry, Listing])
 def test_every_stored_field_is_described(model):
     assert [name for name in model.model_fields if f"`{name}`" not in page("formats.md")] == []
 
