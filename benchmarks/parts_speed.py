@@ -105,9 +105,9 @@ def launcher(folder, arguments):
     os.environ["WHEELFORGE_CACHE"] = str(project.cache)
     plan = load_plan(project.folder)
     with open_session(plan, Options(engine="local"), Observer(lambda *unused: None, print)) as session:
-        job = session.job(plan.cells[0])
-        toolchain = Provision(job, session.lock, session.engine).toolchain()
-        env = build_environment(job, toolchain, toolchain.python, toolchain.python, project.folder)
+        workspace = session.workspace(plan.cells[0])
+        toolchain = Provision(workspace, session.lock, session.engine).toolchain()
+        env = build_environment(workspace, toolchain, toolchain.python, toolchain.python, project.folder)
         command = [env["CC"], "-O2", "-c", "trivial.c", "-o", "trivial.o"]
         ways = {"plain": env | {"WHEELFORGE_NESTED": "1"}, "miss": env, "hit": env}
         seconds = {way: [] for way in ways}
@@ -116,7 +116,7 @@ def launcher(folder, arguments):
             for way, variables in ways.items():
                 _, cpu = timed(subprocess.run, command, cwd=project.folder, env=variables, check=True)
                 seconds[way].append(cpu)
-        if [event for event, _ in job.cache_uses()] != ["compiled", "reused"] * CALLS:
+        if [event for event, _ in workspace.cache_uses()] != ["compiled", "reused"] * CALLS:
             sys.exit("the calls did not miss and hit in turn")
     plain = statistics.median(seconds["plain"])
     for way in ("hit", "miss"):

@@ -11,9 +11,9 @@ from pathlib import Path
 import docker
 from wheelforge.build.conda_environments import builder_image
 from wheelforge.build.environment import write_overlay
-from wheelforge.build.job import Toolchain
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.build.workspace import Toolchain
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.cell import Cell
 from wheelforge.project.pyproject import abi_tag, cibuildwheel_identifier
@@ -33,12 +33,12 @@ def download(project):
     plan, quiet = load_plan(project), Observer(lambda *unused: None, print)
     with open_session(plan, Options(engine="docker"), quiet) as session:
         ready = []
-        for job in map(session.job, plan.cells):
-            provision = Provision(job, session.lock, session.engine)
+        for workspace in map(session.workspace, plan.cells):
+            provision = Provision(workspace, session.lock, session.engine)
             provision.pin()
             provision.cuobjdump()
-            image = builder_image(docker.from_env(timeout=600), session.lock, job)
-            ready.append(Ready(job.cell, provision.toolchain(), provision.build_venv(), image))
+            image = builder_image(docker.from_env(timeout=600), session.lock, workspace)
+            ready.append(Ready(workspace.cell, provision.toolchain(), provision.build_venv(), image))
     return ready
 
 

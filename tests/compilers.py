@@ -22,36 +22,41 @@ class Compiler:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
 
-    def job_and_toolchain(self, cuda, python):
+    def workspace_and_toolchain(self, cuda, python):
         (cell,) = [c for c in self.session.plan.cells if (c.cuda_version, c.python) == (cuda, python)]
-        job = self.session.job(cell)
+        workspace = self.session.workspace(cell)
         if cell.id not in self.toolchains:
-            self.toolchains[cell.id] = Provision(job, self.session.lock, self.session.engine).toolchain()
-        return job, self.toolchains[cell.id]
+            self.toolchains[cell.id] = Provision(
+                workspace, self.session.lock, self.session.engine
+            ).toolchain()
+        return workspace, self.toolchains[cell.id]
 
     def python_headers(self, cuda="13.0", python="3.12"):
-        _, toolchain = self.job_and_toolchain(cuda, python)
+        _, toolchain = self.workspace_and_toolchain(cuda, python)
         return f"-I{toolchain.python}/include/python{python}"
 
     def run(self, *command, cuda="13.0", python="3.12", cached=True, plain=False, code=0, stdin="", **env):
         """`cached=False` is what `--no-cache` does. With `plain`, the launcher stands aside."""
-        job, toolchain = self.job_and_toolchain(cuda, python)
-        job = dataclasses.replace(job, use_cache=cached)
-        job.journal.write_text("")
+        workspace, toolchain = self.workspace_and_toolchain(cuda, python)
+        workspace = dataclasses.replace(workspace, use_cache=cached)
+        workspace.journal.write_text("")
         # A Python's prefix is laid out like a virtual environment, and nothing is imported here.
-        full = build_environment(job, toolchain, toolchain.python, toolchain.python, self.folder)
-        full |= matrix_environment(job.cell.build_specs[0]) | {"PATH": f"{full['PATH']}:/usr/bin:/bin", **env}
+        full = build_environment(workspace, toolchain, toolchain.python, toolchain.python, self.folder)
+        full |= matrix_environment(workspace.cell.build_specs[0]) | {
+            "PATH": f"{full['PATH']}:/usr/bin:/bin",
+            **env,
+        }
         if plain:
             del full["WHEELFORGE_LAUNCHER"]
         done = subprocess.run(command, cwd=self.folder, env=full, input=stdin, capture_output=True, text=True)
         assert done.returncode == code, done.stderr
         self.said = done.stderr
-        self.steps = collections.Counter(event for event, _ in job.cache_uses())
-        self.job = job
+        self.steps = collections.Counter(event for event, _ in workspace.cache_uses())
+        self.workspace = workspace
 
     @property
     def journal(self):
-        return self.job.read_journal()
+        return self.workspace.read_journal()
 
     def __call__(self, *flags, cuda="13.0", python="3.12", program="nvcc", source="k.cu", **options):
         """Compile one source, and return its device code or else its data."""

@@ -12,13 +12,13 @@ def test_each_step_and_source_is_logged(tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "wheelforge.compiler.decisions")
     call = json.dumps({"sources": ["/project/k.cu"], "output": "/project/k.o", "folder": "/project"})
     (tmp_path / "journal").write_text(f"reused {'a' * 64}\ncompiled {'b' * 64}\nsucceeded {call}\n")
-    job = SimpleNamespace(
+    workspace = SimpleNamespace(
         cell=SimpleNamespace(id="cell"),
         read_journal=lambda start: read_journal(tmp_path / "journal", start),
         use_cache=True,
         secrets={},
     )
-    log_decisions(job, 0)
+    log_decisions(workspace, 0)
     assert [line.removeprefix("cell: compiler cache: ") for line in caplog.messages] == [
         "step aaaaaaaaaaaa: hit",
         "step bbbbbbbbbbbb: miss, compiled and stored",

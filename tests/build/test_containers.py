@@ -11,8 +11,8 @@ import pytest
 import docker
 from wheelforge.build.engines import container, shared_cache
 from wheelforge.build.engines.engine import Task
-from wheelforge.build.job import Toolchain
 from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.build.workspace import Toolchain
 from wheelforge.matrix.load import load_plan
 from wheelforge.support.errors import BuildError, UnavailableError
 
@@ -69,16 +69,16 @@ def toolchain(tmp_path):
     return Toolchain(folder, folder, (), folder, folder)
 
 
-def first_job(opened):
-    job = opened.job(opened.plan.cells[0])
-    job.phase("trying")
-    return job
+def first_workspace(opened):
+    workspace = opened.workspace(opened.plan.cells[0])
+    workspace.phase("trying")
+    return workspace
 
 
-def run_in_build(opened, job, toolchain, line, env):
+def run_in_build(opened, workspace, toolchain, line, env):
     task = Task(lambda _: ["sh", "-c", line], "the task", BuildError, env, toolchain.cuda_home, building=True)
-    opened.engine.run(job, toolchain, task)
-    return job.log.read_text().splitlines()[-1]
+    opened.engine.run(workspace, toolchain, task)
+    return workspace.log.read_text().splitlines()[-1]
 
 
 def test_auto_takes_the_local_engine_if_docker_cannot_see_the_cache(session, client):
@@ -122,9 +122,9 @@ def test_a_real_engine_tells_a_missing_source_from_a_present_one(tmp_path):
 @pytest.mark.parametrize("engine", ["docker", "local"])
 def test_a_tasks_copy_of_the_project_keeps_file_times(session, toolchain, engine):
     with session(engine) as opened:
-        job = first_job(opened)
-        os.utime(job.snapshot() / "pyproject.toml", (10**9, 10**9))
-        assert run_in_build(opened, job, toolchain, "stat -c %Y pyproject.toml", {}) == str(10**9)
+        workspace = first_workspace(opened)
+        os.utime(workspace.snapshot() / "pyproject.toml", (10**9, 10**9))
+        assert run_in_build(opened, workspace, toolchain, "stat -c %Y pyproject.toml", {}) == str(10**9)
 
 
 @pytest.mark.parametrize("engine", ["docker", "local"])
@@ -133,7 +133,7 @@ def test_a_task_in_the_build_environment_sees_the_projects_variables(session, to
     from_matrix = {"BOTH": "the matrix's", "ARCHS": "80;90", "CMAKE_ARGS": "-DB"}
     with session(engine, settings=settings) as opened:
         line = 'echo "$CIBUILDWHEEL|$OWN|$BOTH|$CMAKE_ARGS"'
-        seen = run_in_build(opened, first_job(opened), toolchain, line, from_matrix)
+        seen = run_in_build(opened, first_workspace(opened), toolchain, line, from_matrix)
     assert seen == "1|own 80;90|the matrix's|-DA -DB"
 
 
@@ -142,12 +142,12 @@ def test_cibuildwheel_asks_for_a_container_for_a_python_that_it_dropped(
 ):
     monkeypatch.setenv("CIBW_BEFORE_BUILD", "stray")
     with session("docker", "3.13t", 'enable = ["cpython-freethreading"]') as opened:
-        job = first_job(opened)
+        workspace = first_workspace(opened)
         with pytest.raises(BuildError):
             opened.engine.build(
-                job, toolchain, toolchain.cuda_home, job.cell.build_specs[0], tmp_path / "built"
+                workspace, toolchain, toolchain.cuda_home, workspace.cell.build_specs[0], tmp_path / "built"
             )
-        log = job.log.read_text()
+        log = workspace.log.read_text()
         created = json.loads(log.partition("\ncreated ")[2].splitlines()[0])
         (enter,) = [word.partition("=")[2] for word in created if word.startswith("--entrypoint=")]
         assert "/opt/python/cp313-cp313t" in Path(enter).read_text()

@@ -167,9 +167,11 @@ def test_a_target_is_held_against_the_code_that_its_gpu_would_have_run(forced, o
 
 
 class Forcing(Compiler):
-    def job_and_toolchain(self, cuda, python):
-        job, toolchain = super().job_and_toolchain(cuda, python)
-        return dataclasses.replace(job, cell=dataclasses.replace(job.cell, force_targets=True)), toolchain
+    def workspace_and_toolchain(self, cuda, python):
+        workspace, toolchain = super().workspace_and_toolchain(cuda, python)
+        return dataclasses.replace(
+            workspace, cell=dataclasses.replace(workspace.cell, force_targets=True)
+        ), toolchain
 
     def compare(self, source, words, targets="sm_80", **options):
         self.write("k.cu", source)

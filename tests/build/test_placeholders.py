@@ -17,9 +17,9 @@ pytestmark = pytest.mark.toolchain
 class PartCompiler(Compiler):
     share = ()
 
-    def job_and_toolchain(self, cuda, python):
-        job, toolchain = super().job_and_toolchain(cuda, python)
-        return dataclasses.replace(job, share=self.share), toolchain
+    def workspace_and_toolchain(self, cuda, python):
+        workspace, toolchain = super().workspace_and_toolchain(cuda, python)
+        return dataclasses.replace(workspace, share=self.share), toolchain
 
     def shell(self, script, **options):
         (self.folder / "tmp").mkdir(exist_ok=True)
@@ -49,7 +49,7 @@ def test_a_wheel_with_a_placeholder_is_refused(part, tmp_path):
         archive.write(tmp_path / "a.so", "tiny/a.so")
         archive.writestr("tiny-1.0.dist-info/METADATA", "Name: tiny\nVersion: 1.0\n")
         archive.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
-    inventory = check_file(wheel, question_for(part.job.cell)).inventory
+    inventory = check_file(wheel, question_for(part.workspace.cell)).inventory
     with pytest.raises(BuildError, match=r"tiny/a\.so is a placeholder"):
         refuse_placeholders(wheel, inventory)
 

@@ -51,13 +51,13 @@ def build(project, lock="extend", compiles=True):
     plan, notes = load_plan(project.folder / "matrix.yaml"), []
     observer = Observer(lambda *unused: None, notes.append)
     with open_session(plan, Options(engine="local", lock=lock), observer) as session:
-        job = session.job(plan.cells[0])
+        workspace = session.workspace(plan.cells[0])
         entry = entry_path(shared_folders(1)[0], KEY)
-        with RemoteCache(session).shared_with(job):
+        with RemoteCache(session).shared_with(workspace):
             fetched = entry.exists()
             if compiles:
                 entry.write_text("an entry")
-                job.journal.write_text(f"compiled {KEY}\n")
+                workspace.journal.write_text(f"compiled {KEY}\n")
     return "\n".join(notes), fetched
 
 

@@ -23,7 +23,7 @@ class FakeBuild:
         self.session = session
         self.result = result
         self.python = result.cell.python
-        self.job = SimpleNamespace(cache_uses=lambda: [], secrets={"TOKEN": "hunter2-hunter2"})
+        self.workspace = SimpleNamespace(cache_uses=lambda: [], secrets={"TOKEN": "hunter2-hunter2"})
         self.freshness = SimpleNamespace(
             key=lambda: result.cell.id,
             serves=lambda wheel: session.abi3,

@@ -18,11 +18,11 @@ def engine_without_a_toolchain(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("matrix.yaml").write_text(f"cuda: 12.9\npython: 3.12\nsm: [80]\nplatform: {build_platform()}\n")
 
-    def run(job, toolchain, task):
-        task.hand_over(job, task.command(tmp_path), os.environ)
+    def run(workspace, toolchain, task):
+        task.hand_over(workspace, task.command(tmp_path), os.environ)
 
     session = mock.Mock()
-    session.job.return_value.secrets = {}
+    session.workspace.return_value.secrets = {}
     session.engine.name = "local"
     session.engine.run = run
     monkeypatch.setattr(shell, "open_session", lambda *unused: contextlib.nullcontext(session))

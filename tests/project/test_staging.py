@@ -128,7 +128,7 @@ def test_an_sdist_keeps_its_order(project, tmp_path, name):
 def context(folder):
     plan = load_plan(folder)
     with open_session(plan, Options(folder / "wheelhouse", "local"), QUIET) as session:
-        return session.context(session.job(plan.cells[0]))
+        return session.context(session.workspace(plan.cells[0]))
 
 
 def test_all_that_git_describe_sees_is_in_the_context(project, tmp_path):

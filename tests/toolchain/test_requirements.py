@@ -54,10 +54,12 @@ class Project:
         """Pin and install, as a build does first."""
         plan = load_plan(self.folder / "matrix.yaml")
         options = Options(engine="local", lock=mode, time_limit=time_limit)
-        engine = SimpleNamespace(run=lambda job, *unused: job.answer.write_text(json.dumps(self.dynamic)))
+        engine = SimpleNamespace(
+            run=lambda workspace, *unused: workspace.answer.write_text(json.dumps(self.dynamic))
+        )
         with open_session(plan, options, Observer(lambda *unused: None, print)) as session:
             (cell,) = plan.cells
-            view = Provision(session.job(cell), session.lock, engine)
+            view = Provision(session.workspace(cell), session.lock, engine)
             view.pin()
             site = pypi.site_packages(view.build_venv())
             entries = {"build": view.build_entry(), "test": view.test_entry()}
@@ -72,7 +74,7 @@ def project(tmp_path, monkeypatch, usual_index):
     compilers = ["linux-64/cuda-cudart-dev-12.6.77-0.conda", "linux-64/nccl-2.29.3.1-0.conda"]
     monkeypatch.setattr(conda, "offered", lambda specs, cpu: {})
     monkeypatch.setattr(conda, "solve", lambda specs, cpu: dict.fromkeys(compilers, "0" * 64))
-    monkeypatch.setattr(provision, "installed", lambda lock, job, role: prefix)
+    monkeypatch.setattr(provision, "installed", lambda lock, workspace, role: prefix)
     monkeypatch.setattr(Provision, "toolchain", lambda self: SimpleNamespace(python=prefix))
     for name, version in {"build": "1", "pip": "1", "auditwheel": "7", "setuptools": "80"}.items():
         usual_index.wheel(name, version)

@@ -56,16 +56,16 @@ def run_bundle_tests(session: Session, built: BuiltWheel) -> BuiltWheel:
     """Run the imports and tests of those cells on the merged wheel. Its new manifest says so."""
     untested = list(built.manifest.untested)
     for cell in cells_to_test(session.plan, built):
-        job = session.job(cell)
+        workspace = session.workspace(cell)
         if cell.timeout:
-            job.deadline = min(job.deadline or float("inf"), time.monotonic() + cell.timeout)
-        job.write(f"==> testing the merged wheel {built.wheel.name}")
+            workspace.deadline = min(workspace.deadline or float("inf"), time.monotonic() + cell.timeout)
+        workspace.write(f"==> testing the merged wheel {built.wheel.name}")
         try:
-            provision = Provision(job, session.lock, session.engine)
-            import_and_test(job, provision, session.engine, built.wheel.absolute())
+            provision = Provision(workspace, session.lock, session.engine)
+            import_and_test(workspace, provision, session.engine, built.wheel.absolute())
         except WheelforgeError as error:
-            message = f"with the build {cell.build_name} of the merged wheel, {error}\nlog: {job.log}"
-            raise type(error)(redact(message, job.secrets.values())) from None
+            message = f"with the build {cell.build_name} of the merged wheel, {error}\nlog: {workspace.log}"
+            raise type(error)(redact(message, workspace.secrets.values())) from None
         finally:
             shutil.rmtree(session.folder / cell.id, ignore_errors=True)
         untested.remove(cell.id)
@@ -114,7 +114,7 @@ class _Bundler:
         self._session.observer.note(text)
 
     def _freshness(self, cell: Cell) -> Freshness:
-        return Freshness(self._session, self._session.job(cell))
+        return Freshness(self._session, self._session.workspace(cell))
 
     def _find_wheel(self, cell_id: str) -> BuiltWheel | None:
         """That of this run, or else an earlier one's that is still up to date."""

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 import docker
-from wheelforge.build.job import Job
+from wheelforge.build.workspace import Workspace
 from wheelforge.plan.cell import Cell
 from wheelforge.platform import build_platform
 from wheelforge.support import waiting
@@ -42,26 +42,30 @@ def has_extras(lock: Lock, cell: Cell) -> bool:
     return cell.cuda is not None and not cell.image_cuda and lock.can_give(conda_key(cell, "extras"))
 
 
-def installed(lock: Lock, job: Job, role: str) -> Path:
+def installed(lock: Lock, workspace: Workspace, role: str) -> Path:
     """The prefix for this machine's CPU. Another platform's cell borrows it to ask the build backend."""
-    with time_limit(job):
-        return conda.install(conda_pins(lock, for_build_platform(job.cell), role), role, job.report)
+    with time_limit(workspace):
+        return conda.install(
+            conda_pins(lock, for_build_platform(workspace.cell), role), role, workspace.report
+        )
 
 
-def time_limit(job: Job) -> contextlib.AbstractContextManager[None]:
-    """No mirror or index can hold the job past its deadline."""
-    return waiting.time_limit(job.deadline, job.out_of_time)
+def time_limit(workspace: Workspace) -> contextlib.AbstractContextManager[None]:
+    """No mirror or index can hold the cell past its deadline."""
+    return waiting.time_limit(workspace.deadline, workspace.out_of_time)
 
 
-def builder_image(client: docker.DockerClient, lock: Lock, job: Job) -> str:
+def builder_image(client: docker.DockerClient, lock: Lock, workspace: Workspace) -> str:
     def install() -> tuple[Path, Path]:
-        base = installed(lock, job, "image")
-        old_runtime = installed(lock, job, "old-runtime")
-        job.phase("building the image")
+        base = installed(lock, workspace, "image")
+        old_runtime = installed(lock, workspace, "old-runtime")
+        workspace.phase("building the image")
         return base, old_runtime
 
-    with time_limit(job):
-        pins = [conda_pins(lock, for_build_platform(job.cell), role) for role in ("image", "old-runtime")]
+    with time_limit(workspace):
+        pins = [
+            conda_pins(lock, for_build_platform(workspace.cell), role) for role in ("image", "old-runtime")
+        ]
     return default_image(client, pins, install)
 
 

@@ -5,7 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
-from wheelforge.build.job import Job, Toolchain
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler import target_control
 from wheelforge.compiler.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
 from wheelforge.compiler.simulated_gpus.install import fake_gpu_variables, gpu_list, install_torch_hook
@@ -21,11 +21,11 @@ APPENDED_VARIABLES = ("CMAKE_ARGS", "NVCC_APPEND_FLAGS")
 
 
 def build_environment(
-    job: Job, toolchain: Toolchain, venv: Path, python_home: Path, copy: Path
+    workspace: Workspace, toolchain: Toolchain, venv: Path, python_home: Path, copy: Path
 ) -> dict[str, str]:
     """What a build starts from. PATH is to be put before the system's; `copy` is where it sees the source."""
     cuda_home = toolchain.cuda_home
-    job.journal.touch()
+    workspace.journal.touch()
     env = {
         "PATH": f"{python_home}/bin:{cuda_home}/bin:{venv}/bin",
         "CC": f"{cuda_home}/bin/gcc",
@@ -34,11 +34,11 @@ def build_environment(
         "LDSHARED": f"{cuda_home}/bin/gcc -shared",
         "LDCXXSHARED": f"{cuda_home}/bin/g++ -shared",
         "LIBRARY_PATH": f"{cuda_home}/lib64:{cuda_home}/lib64/stubs",
-        "MAX_JOBS": str(job.jobs),
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(job.jobs),
+        "MAX_JOBS": str(workspace.jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(workspace.jobs),
         # CMake 4 would refuse a project that asks for less than 3.5.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
-        "SOURCE_DATE_EPOCH": str(job.source.epoch),
+        "SOURCE_DATE_EPOCH": str(workspace.source.epoch),
         "PYTHONHASHSEED": "0",
         "PYTHONDONTWRITEBYTECODE": "1",
         "LANG": "C.UTF-8",
@@ -48,9 +48,9 @@ def build_environment(
         # For a project that calls another compiler cache by its full path, past the scripts in CUDA_HOME.
         "CCACHE_DISABLE": "1",
         "TORCH_NO_COMPILER_WRAPPER": "1",
-        VARIABLE: json.dumps(_launcher_settings(job, toolchain, venv, copy)),
+        VARIABLE: json.dumps(_launcher_settings(workspace, toolchain, venv, copy)),
     }
-    if job.cell.cuda:
+    if workspace.cell.cuda:
         env |= {
             "CUDA_HOME": str(cuda_home),
             "CUDA_PATH": str(cuda_home),
@@ -59,9 +59,9 @@ def build_environment(
             # FindCUDA would look for the nvcc behind ours, and call that.
             "CUDA_NVCC_EXECUTABLE": f"{cuda_home}/bin/nvcc",
         }
-    if not job.cell.network:
+    if not workspace.cell.network:
         env["PIP_NO_INDEX"] = "1"
-    if job.cell.torch:
+    if workspace.cell.torch:
         # torch includes the headers of cuBLAS, cuSPARSE and cuSOLVER, which its own requirements bring.
         # The toolkit's come first, so that its runtime headers are the ones used.
         torch_includes = sorted(site_packages(venv).glob("nvidia/*/include"))
@@ -75,21 +75,23 @@ def build_environment(
     return env
 
 
-def _launcher_settings(job: Job, toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, object]:
+def _launcher_settings(
+    workspace: Workspace, toolchain: Toolchain, venv: Path, copy: Path
+) -> dict[str, object]:
     """The arguments of the launcher's `Settings`."""
-    store, slots = shared_folders(job.jobs)
+    store, slots = shared_folders(workspace.jobs)
     return {
-        "store": str(store) if job.use_cache else None,
-        "journal": str(job.journal),
+        "store": str(store) if workspace.use_cache else None,
+        "journal": str(workspace.journal),
         "slots": str(slots),
-        "jobs": job.jobs,
+        "jobs": workspace.jobs,
         "toolchain": (toolchain.cuda_home / "identity").read_text(),
         "folders": _stable_names(toolchain, venv, copy),
-        "share": job.share,
-        "profile": job.profile,
-        "long_files": job.long_files,
-        "passed": list(job.secrets),
-        **target_control.launcher_settings(job.cell),
+        "share": workspace.share,
+        "profile": workspace.profile,
+        "long_files": workspace.long_files,
+        "passed": list(workspace.secrets),
+        **target_control.launcher_settings(workspace.cell),
     }
 
 

@@ -4,8 +4,8 @@ import functools
 import logging
 from collections.abc import Iterator
 
-from wheelforge.build.job import Job
 from wheelforge.build.session import Session
+from wheelforge.build.workspace import Workspace
 from wheelforge.check.cells import has_tags
 from wheelforge.plan.cell import Cell
 from wheelforge.plan.digest import settings_digest
@@ -28,12 +28,12 @@ _INPUT_NAMES: dict[Input, str] = {
 
 
 class Freshness:
-    def __init__(self, session: Session, job: Job) -> None:
+    def __init__(self, session: Session, workspace: Workspace) -> None:
         self._session = session
-        self._cell = job.cell
+        self._cell = workspace.cell
         self.source = session.source.digest
-        self.settings = settings_digest(job.cell)
-        self.context = session.context(job)
+        self.settings = settings_digest(workspace.cell)
+        self.context = session.context(workspace)
 
     @functools.cached_property
     def _family(self) -> dict[str, Cell]:

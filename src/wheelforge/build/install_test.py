@@ -20,11 +20,11 @@ from wheelforge.build.diagnostics.known_failures import (
 )
 from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
 from wheelforge.build.environment import matrix_environment
-from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.provision import Provision, torch_index
 from wheelforge.build.testing.forcing import Forced, forced_for, refuse_other_builds
 from wheelforge.build.testing.import_test import import_command
 from wheelforge.build.testing.steps import install_for_test, requirements_of, test_command, test_names
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.cuda import Gpu, driver
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.support.shell import shell_command
@@ -35,31 +35,31 @@ from wheelforge.wheel.split.split_map import Group, chosen_index
 from wheelforge.wheel.variants import installable_copy
 
 
-def run_install_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+def run_install_test(workspace: Workspace, provision: Provision, engine: Engine, built: Path) -> None:
     """Audit and test a cell's own wheel."""
-    _audit(job, provision.toolchain(), engine, built)
-    _refuse_unpinned(job, built, provision.test_entry())
-    import_and_test(job, provision, engine, built)
+    _audit(workspace, provision.toolchain(), engine, built)
+    _refuse_unpinned(workspace, built, provision.test_entry())
+    import_and_test(workspace, provision, engine, built)
 
 
-def import_and_test(job: Job, provision: Provision, engine: Engine, built: Path) -> None:
+def import_and_test(workspace: Workspace, provision: Provision, engine: Engine, built: Path) -> None:
     """Install the wheel in a new environment, and run the imports and tests with each group of the cell.
 
     Of a bundle, they load the cell's build.
     """
-    cell = job.cell
-    settings = job.project.settings
+    cell = workspace.cell
+    settings = workspace.project.settings
     toolchain = provision.toolchain()
     entry = provision.test_entry()
-    job.phase("importing")
-    wheel, venv = _new_test_folder(job.folder / "install-test", built, toolchain.python)
+    workspace.phase("importing")
+    wheel, venv = _new_test_folder(workspace.folder / "install-test", built, toolchain.python)
     gpus = _visible_gpus(engine)
     # A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in.
     stub = {} if gpus else {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")}
     runners = []
     for forced in forced_for(cell, wheel).each_group():
         prefix = [*forced.prefix, *_hiding_unserved(forced, gpus)]
-        runners.append((forced, _Runner(job, toolchain, engine, venv, stub, prefix, forced.group)))
+        runners.append((forced, _Runner(workspace, toolchain, engine, venv, stub, prefix, forced.group)))
 
     def install(requires: Sequence[str]) -> None:
         pypi.install(venv, requires, entry.pins, torch_index(cell, entry))
@@ -69,11 +69,11 @@ def import_and_test(job: Job, provision: Provision, engine: Engine, built: Path)
     refuse_other_builds(venv, cell, wheel)
     for forced, runner in runners:
         runner.run_import(import_command(cell, wheel, forced))
-    if cell.imports is None and (fault := ignored_import(wheel, job.source)):
+    if cell.imports is None and (fault := ignored_import(wheel, workspace.source)):
         raise CheckError(f"the import test failed: {fault}")
     if not (cell.test or settings.test_command):
         return
-    job.phase("testing")
+    workspace.phase("testing")
     install_for_test(
         lambda requires: install([*requires, *settings.test_requires]),
         venv,
@@ -86,9 +86,9 @@ def import_and_test(job: Job, provision: Provision, engine: Engine, built: Path)
 
 
 def _run_tests(runner: "_Runner", provision: Provision, wheel: Path) -> None:
-    job = runner.job
-    cell = job.cell
-    settings = job.project.settings
+    workspace = runner.workspace
+    cell = workspace.cell
+    settings = workspace.project.settings
     # A `$(command)` in the project's `environment` counts on the build's programs and packages.
     runs_commands = any("$(" in line or "`" in line for line in settings.environment)
     tools = (provision.build_venv(), runner.toolchain.cuda_home) if runs_commands else ()
@@ -98,7 +98,7 @@ def _run_tests(runner: "_Runner", provision: Provision, wheel: Path) -> None:
         runner.run_test("the test", lambda project: test_command(cell, project, wheel, folder), tools, reads)
     if settings.test_command:
         runner.run_test(
-            "cibuildwheel's test-command", lambda project: _project_test(job, project, wheel), tools
+            "cibuildwheel's test-command", lambda project: _project_test(workspace, project, wheel), tools
         )
 
 
@@ -127,7 +127,7 @@ def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Pa
 class _Runner:
     """Runs commands on a finished wheel, in one virtual environment."""
 
-    job: Job
+    workspace: Workspace
     toolchain: Toolchain
     engine: Engine
     venv: Path
@@ -152,19 +152,19 @@ class _Runner:
             script = self._environment_script(project, tools)
             return ["sh", "-c", script, "sh", *self.prefix, *command(project)]
 
-        env = {**self.stub, **cibuildwheel_variables(self.job), "VIRTUAL_ENV": str(self.venv)}
+        env = {**self.stub, **cibuildwheel_variables(self.workspace), "VIRTUAL_ENV": str(self.venv)}
         self.run(
             Task(with_environment, what, CheckError, env, self.venv, reads=[*tools, *reads]), TEST_CAUSES
         )
 
     def _environment_script(self, project: Path, tools: Sequence[Path]) -> str:
         """Sets the project's `environment`, as cibuildwheel does for a test, and then runs its arguments."""
-        from_matrix = matrix_environment(self.job.cell.build_specs[0])
+        from_matrix = matrix_environment(self.workspace.cell.build_specs[0])
         lines = [
             "set -e",
-            f"cd {shlex.quote(str(self.job.source.root_around(project)))}",
+            f"cd {shlex.quote(str(self.workspace.source.root_around(project)))}",
             f"CUDA_HOME={shlex.quote(str(self.toolchain.cuda_home))}",
-            *environment_lines(self.job.project.settings.environment, from_matrix, tools),
+            *environment_lines(self.workspace.project.settings.environment, from_matrix, tools),
             'cd "$OLDPWD"',
             # The project may have replaced these.
             'export PATH="$VIRTUAL_ENV/bin:$PATH"',
@@ -174,15 +174,15 @@ class _Runner:
         return "\n".join([*lines, 'exec "$@"'])
 
     def run(self, task: Task, causes: Sequence[Cause], otherwise: str = "") -> None:
-        start = self.job.log.stat().st_size
+        start = self.workspace.log.stat().st_size
         try:
-            self.engine.run(self.job, self.toolchain, task)
+            self.engine.run(self.workspace, self.toolchain, task)
         except CheckError:
             # The engine explains a failure as a build's, but the same words have another way out here.
-            with self.job.log.open(encoding="utf-8") as log:
+            with self.workspace.log.open(encoding="utf-8") as log:
                 log.seek(start)
                 explanation = explain(log, 1, [*LOADER_CAUSES, *causes] if self.prefix else causes)
-            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.job.source):
+            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.workspace.source):
                 explanation = replace(explanation, cause=ignored)
             group = f" with the group {self.group.name}" if self.group else ""
             message = f"{task.what} failed{group}:\n{explanation}"
@@ -191,35 +191,35 @@ class _Runner:
             raise CheckError(message) from None
 
 
-def _audit(job: Job, toolchain: Toolchain, engine: Engine, built: Path) -> None:
+def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Path) -> None:
     """The project's own cibuildwheel audit, on a copy of the wheel and in an environment of its own."""
-    settings = job.project.settings
+    settings = workspace.project.settings
     is_abi3 = "-abi3-" in built.name
     commands = [command for command in settings.audit_commands if is_abi3 or "{abi3_wheel}" not in command]
     if not commands:
         if settings.audit_commands:
-            job.write("note: cibuildwheel's `audit-command` does not run, since the wheel is not abi3")
+            workspace.write("note: cibuildwheel's `audit-command` does not run, since the wheel is not abi3")
         return
-    job.phase("auditing")
+    workspace.phase("auditing")
     # Not the cell's Python, which may be too old for the audit's tools.
-    wheel, venv = _new_test_folder(job.folder / "audit", built, toolchain.tools)
+    wheel, venv = _new_test_folder(workspace.folder / "audit", built, toolchain.tools)
     if settings.audit_requires:
         pypi.install(venv, settings.audit_requires, {}, None)
 
     def audit(project: Path) -> list[str]:
-        root = job.source.root_around(project)
+        root = workspace.source.root_around(project)
         places = {"project": root, "package": project, "wheel": wheel, "abi3_wheel": wheel}
         steps = [f"({command}\n)" for command in commands]
         return shell_command(" && ".join(["cd {project}", *steps]), **places)
 
-    env = {**cibuildwheel_variables(job), "VIRTUAL_ENV": str(venv)}
+    env = {**cibuildwheel_variables(workspace), "VIRTUAL_ENV": str(venv)}
     task = Task(audit, "cibuildwheel's audit-command", CheckError, env, venv)
-    _Runner(job, toolchain, engine, venv, stub={}).run(task, AUDIT_CAUSES)
+    _Runner(workspace, toolchain, engine, venv, stub={}).run(task, AUDIT_CAUSES)
 
 
-def _project_test(job: Job, project: Path, wheel: Path) -> list[str]:
+def _project_test(workspace: Workspace, project: Path, wheel: Path) -> list[str]:
     """The project's own cibuildwheel test, with what leads up to it."""
-    settings = job.project.settings
+    settings = workspace.project.settings
     lines = ["set -e", *environment_lines(settings.test_environment, {})]
     if settings.before_test:
         lines.append(f"(cd {{project}} && {settings.before_test}\n)")
@@ -227,12 +227,12 @@ def _project_test(job: Job, project: Path, wheel: Path) -> list[str]:
         lines.append(f'(cd {{project}} && cp -R --parents {shlex.quote(name)} "$OLDPWD")')
     lines += ["set +e", settings.test_command]
     return shell_command(
-        "\n".join(lines), project=job.source.root_around(project), package=project, wheel=wheel
+        "\n".join(lines), project=workspace.source.root_around(project), package=project, wheel=wheel
     )
 
 
-def _refuse_unpinned(job: Job, wheel: Path, entry: PypiEntry) -> None:
-    python = job.cell.python_version.number
+def _refuse_unpinned(workspace: Workspace, wheel: Path, entry: PypiEntry) -> None:
+    python = workspace.cell.python_version.number
     markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": ""}
     for line in read_wheel(wheel).metadata.all("Requires-Dist"):
         requirement = Requirement(line)

@@ -9,10 +9,10 @@ from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelforge.build.job import OutOfMemoryError
 from wheelforge.build.pipeline import CellBuild, CellResult, PartResult
 from wheelforge.build.provenance import swallowed_failures
 from wheelforge.build.session import Session
+from wheelforge.build.workspace import OutOfMemoryError
 from wheelforge.check.cells import has_tags
 from wheelforge.compiler.journal import Journal
 from wheelforge.compiler.launcher.settings import PROJECT
@@ -57,7 +57,7 @@ class PartBuild(CellBuild):
     def compile_share(self) -> None:
         self.start_clock()
         total = PartResult(self._part)
-        for spec in self.job.cell.build_specs:
+        for spec in self.workspace.cell.build_specs:
             self._compile_variant(spec, total)
         self.result.status = "compiled"
         self.result.part = total
@@ -69,14 +69,14 @@ class PartBuild(CellBuild):
         """Whether the last build compiles nothing for the other cell, as with an abi3 wheel."""
         if self._wheel_name is None or other.freshness.settings != self.freshness.settings:
             return False
-        return has_tags(self._wheel_name, other.job.cell)
+        return has_tags(self._wheel_name, other.workspace.cell)
 
     def _compile_variant(self, spec: BuildSpec, total: PartResult) -> None:
         survey, needed = self._survey(spec)
         files = survey.journal.cuda_files
-        cell = self.job.cell
+        cell = self.workspace.cell
         # Cells that can use each other's device code deal alike.
-        seed = f"{self.job.project.name} {cell.cuda_version} {cell.torch}"
+        seed = f"{self.workspace.project.name} {cell.cuda_version} {cell.torch}"
         share = share_of(self._part, [files[name] for name in survey.left_out], seed)
         last = survey
         if share:
@@ -89,7 +89,8 @@ class PartBuild(CellBuild):
                 raise last.error
             self.session.observer.note(
                 f"{cell.id}: the project's build ended early, as it may with placeholders for the files of "
-                f"other parts. Any file that it did not reach is left to the last build. Log: {self.job.log}"
+                f"other parts. Any file that it did not reach is left to the last build. Log: "
+                f"{self.workspace.log}"
             )
         total.files += len(files)
         total.compiled += sorted(files[name].path for name in compiled)
@@ -117,31 +118,33 @@ class PartBuild(CellBuild):
         if len(unlinked) < self._part.count:
             needed |= unlinked
         elif not survey.error:
-            own = {str(Path(PROJECT, self.job.source.prefix, name)) for name in self.job.source.files}
+            own = {
+                str(Path(PROJECT, self.workspace.source.prefix, name)) for name in self.workspace.source.files
+            }
             needed |= {name for name in unlinked if journal.cuda_files[name].source not in own}
         return needed & survey.left_out
 
     def _run(self, spec: BuildSpec, share: Set[str], phase: str) -> _Pass:
         """Raises a failure that the placeholders cannot have caused."""
-        job = self.job
-        output = job.folder / "placeholders"
+        workspace = self.workspace
+        output = workspace.folder / "placeholders"
         error = None
-        job.share = sorted(share)
+        workspace.share = sorted(share)
         try:
             self.run_engine(spec, output, phase)
         except OutOfMemoryError:
             raise
         except BuildError as failure:
-            job.check_time()
+            workspace.check_time()
             error = failure
         finally:
-            job.share = None
+            workspace.share = None
             for wheel in output.glob("*.whl"):
                 self._wheel_name = WheelName.parse(wheel.name)
             shutil.rmtree(output, ignore_errors=True)
-        journal = job.read_journal(self.journal_start)
+        journal = workspace.read_journal(self.journal_start)
         left_out = journal.cuda_files.keys() - share
-        if error and (not left_out or swallowed_failures(journal, job.source, job.cell.may_fail)):
+        if error and (not left_out or swallowed_failures(journal, workspace.source, workspace.cell.may_fail)):
             raise error
         self.refuse_swallowed_failures()
         return _Pass(journal, left_out, error)

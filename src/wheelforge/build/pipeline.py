@@ -16,13 +16,13 @@ from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advi
 from wheelforge.build.finish import finish
 from wheelforge.build.freshness import Freshness
 from wheelforge.build.install_test import run_install_test
-from wheelforge.build.job import OutOfMemoryError
 from wheelforge.build.provenance import ready_made_files, swallowed_failures
 from wheelforge.build.provision import Provision
 from wheelforge.build.recorder.inputs import Inputs, inputs_of
 from wheelforge.build.recorder.tracing import Trace
 from wheelforge.build.session import Session
 from wheelforge.build.unstaged import refuse_unstaged
+from wheelforge.build.workspace import OutOfMemoryError
 from wheelforge.check.contents import Reader
 from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
@@ -94,53 +94,55 @@ class CellBuild:
     def __init__(self, session: Session, result: CellResult) -> None:
         self.session = session
         self.result = result
-        self.job = session.job(result.cell)
-        self.provision = Provision(self.job, session.lock, session.engine)
-        self.freshness = Freshness(session, self.job)
+        self.workspace = session.workspace(result.cell)
+        self.provision = Provision(self.workspace, session.lock, session.engine)
+        self.freshness = Freshness(session, self.workspace)
         self.journal_start = 0
         """Where the journal of the engine's last run begins."""
-        result.log = self.job.log
+        result.log = self.workspace.log
 
     def find(self) -> BuiltWheel | None:
         """A finished wheel that serves the cell. Without one, any that it had before is stale and goes."""
         self.provision.pin()
         self.withdraw_outdated()
-        found = self.freshness.find() if self.job.use_cache else None
+        found = self.freshness.find() if self.workspace.use_cache else None
         if found is None and self.result.stale is None:
-            self.result.stale = self.freshness.why_stale() if self.job.use_cache else "--no-cache"
-            _log.debug("%s: to be built: %s", self.job.cell.id, self.result.stale)
-            self.job.report(f"to be built: {self.result.stale}", 0, 0)
+            self.result.stale = self.freshness.why_stale() if self.workspace.use_cache else "--no-cache"
+            _log.debug("%s: to be built: %s", self.workspace.cell.id, self.result.stale)
+            self.workspace.report(f"to be built: {self.result.stale}", 0, 0)
         return found
 
     def prepare(self) -> None:
         """Download and install, so that compiling can start at once."""
-        self.job.check_time()
+        self.workspace.check_time()
         self.provision.toolchain()
         self.provision.build_venv()
         self.provision.cuobjdump()
-        self.job.report("waiting", 0, 0)
+        self.workspace.report("waiting", 0, 0)
 
     def start_clock(self) -> None:
-        job = self.job
-        if job.cell.timeout:
-            job.deadline = min(job.deadline or float("inf"), time.monotonic() + job.cell.timeout)
+        workspace = self.workspace
+        if workspace.cell.timeout:
+            workspace.deadline = min(
+                workspace.deadline or float("inf"), time.monotonic() + workspace.cell.timeout
+            )
 
     def compile(self) -> BuiltWheel:
         """A wheel that has passed the check, still in the scratch folder."""
-        job = self.job
-        cell = job.cell
+        workspace = self.workspace
+        cell = workspace.cell
         self.start_clock()
         wheels = []
         for number, spec in enumerate(cell.build_specs):
-            wheels.append(self._build(spec, job.folder / f"wheel-{number}"))
-        trace = self.session.engine.trace(job)
+            wheels.append(self._build(spec, workspace.folder / f"wheel-{number}"))
+        trace = self.session.engine.trace(workspace)
         inputs = self._host_inputs(trace)
-        refuse_unstaged(trace.missing, job.source, self.session.plan.path)
-        job.phase("labelling")
+        refuse_unstaged(trace.missing, workspace.source, self.session.plan.path)
+        workspace.phase("labelling")
         versions = self.provision.versions()
         torch = self.provision.torch_requirement()
-        wheel = finish(cell, wheels, job.folder, versions, torch, job.source.epoch)
-        job.phase("checking")
+        wheel = finish(cell, wheels, workspace.folder, versions, torch, workspace.source.epoch)
+        workspace.phase("checking")
         cuobjdump = self.provision.cuobjdump()
         reader: Reader = "both" if cuobjdump else "native"
         check = check_file(wheel, question_for(cell), reader=reader, cuobjdump=cuobjdump)
@@ -148,21 +150,21 @@ class CellBuild:
         refuse_placeholders(wheel, check.inventory)
         self._refuse_failed_check(wheel, check)
         self._refuse_ready_made_code(wheel, check)
-        lfs.require_no_pointer_in(wheel, job.source.lfs_pointers)
+        lfs.require_no_pointer_in(wheel, workspace.source.lfs_pointers)
         if cell.label == "variant" and not cell.bundle:
-            wheel = make_variant(wheel, cell, question_for(cell), job.folder, job.source.epoch)
+            wheel = make_variant(wheel, cell, question_for(cell), workspace.folder, workspace.source.epoch)
         manifest = self._manifest(wheel, check, inputs)
         self.session.compiled.add(manifest.sha256)
         return BuiltWheel(wheel, manifest)
 
     def test(self, built: BuiltWheel) -> None:
         if not self.freshness.was_tested(built):
-            self.job.check_time()
-            run_install_test(self.job, self.provision, self.session.engine, built.wheel)
+            self.workspace.check_time()
+            run_install_test(self.workspace, self.provision, self.session.engine, built.wheel)
 
     def withdraw_outdated(self) -> None:
         """Before the work and not after it, since a run that is killed has no after."""
-        self.session.withdraw(self.session.output, [self.job.cell], self.freshness.is_outdated)
+        self.session.withdraw(self.session.output, [self.workspace.cell], self.freshness.is_outdated)
 
     def withdraw_others(self) -> None:
         """A wheel from earlier inputs must not be taken for this run's, least of all after a failure."""
@@ -170,14 +172,14 @@ class CellBuild:
         def is_stale(built: BuiltWheel) -> bool:
             if built.wheel == self.result.wheel:
                 return False
-            if not self.session.owner.owns(built, self.job.cell, self.result.wheel):
+            if not self.session.owner.owns(built, self.workspace.cell, self.result.wheel):
                 return False
             if self.result.status != "failed":
                 return True
             # A failure, such as a timeout under --no-cache, says nothing against a wheel that is up to date.
             return not (self.freshness.serves(built) and built.is_intact())
 
-        self.session.withdraw(self.session.output, [self.job.cell], is_stale)
+        self.session.withdraw(self.session.output, [self.workspace.cell], is_stale)
 
     def name_empty_submodules(self) -> None:
         """The step that fails for an empty submodule says only that some file is missing."""
@@ -191,18 +193,18 @@ class CellBuild:
 
     def measure(self) -> None:
         """With `--profile`, once the cell has ended. What later builds learn must be of all its files."""
-        journal = self.job.read_journal()
+        journal = self.workspace.read_journal()
         advice = advice_on(journal.steps, journal.unused_bindings, self.session.resources)
         self.result.profile = Profile(journal.steps, advice)
         if journal.steps and self.result.status == "built":
-            plan, cell = self.session.plan, self.job.cell
+            plan, cell = self.session.plan, self.workspace.cell
             store_history(plan, cell, load_history(plan, cell).updated(journal.steps))
 
     def _build(self, spec: BuildSpec, output: Path) -> Path:
         self.run_engine(spec, output, "compiling")
         self.refuse_swallowed_failures()
-        comparisons = self.job.read_journal(self.journal_start).comparisons
-        report_losses(self.job, comparisons, self.session.observer.note)
+        comparisons = self.workspace.read_journal(self.journal_start).comparisons
+        report_losses(self.workspace, comparisons, self.session.observer.note)
         wheels = list(output.glob("*.whl"))
         if len(wheels) != 1:
             raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")
@@ -210,53 +212,59 @@ class CellBuild:
 
     def run_engine(self, spec: BuildSpec, output: Path, phase: str) -> None:
         """With half as many jobs each time that it runs out of memory."""
-        job = self.job
+        workspace = self.workspace
         venv = self.provision.build_venv()
-        if job.cell.split:
+        if workspace.cell.split:
             phase += f" for {' '.join(map(str, spec.targets))}"
         # A profile is of the whole cell, so it says little of one share or one group of targets.
-        is_whole = job.share is None and len(job.cell.build_specs) == 1
-        history = load_history(self.session.plan, job.cell) if is_whole else History()
+        is_whole = workspace.share is None and len(workspace.cell.build_specs) == 1
+        history = load_history(self.session.plan, workspace.cell) if is_whole else History()
         while True:
-            job.check_time()
-            job.phase(phase)
-            journal_start = self.journal_start = job.journal.stat().st_size if job.journal.exists() else 0
+            workspace.check_time()
+            workspace.phase(phase)
+            journal_start = self.journal_start = (
+                workspace.journal.stat().st_size if workspace.journal.exists() else 0
+            )
             try:
-                with showing_time_left(job, history, phase, journal_start):
-                    self.session.engine.build(job, self.provision.toolchain(), venv, spec, output)
+                with showing_time_left(workspace, history, phase, journal_start):
+                    self.session.engine.build(workspace, self.provision.toolchain(), venv, spec, output)
                 break
             except OutOfMemoryError:
-                if job.jobs == 1:
+                if workspace.jobs == 1:
                     raise
-                job.jobs //= 2
+                workspace.jobs //= 2
                 self.session.observer.note(
-                    f"{job.cell.id} ran out of memory: trying again with {job.jobs} at a time"
+                    f"{workspace.cell.id} ran out of memory: trying again with {workspace.jobs} at a time"
                 )
             except BuildError as error:
-                refuse_missing_targets(job.read_journal(journal_start))
+                refuse_missing_targets(workspace.read_journal(journal_start))
                 if made_pure_wheel(error):
-                    raise BuildError(f"{error}{switch_advice(job.source, job.cell)}") from None
+                    raise BuildError(f"{error}{switch_advice(workspace.source, workspace.cell)}") from None
                 raise
             finally:
-                log_decisions(job, journal_start)
-                for line in forcing_log(job.read_journal(journal_start).forced_targets):
-                    job.write(line)
+                log_decisions(workspace, journal_start)
+                for line in forcing_log(workspace.read_journal(journal_start).forced_targets):
+                    workspace.write(line)
         # The project may have gone on without the file that the launcher refused.
-        refuse_missing_targets(job.read_journal(journal_start))
+        refuse_missing_targets(workspace.read_journal(journal_start))
 
     def _refuse_failed_check(self, wheel: Path, check: FileResult) -> None:
         if check.ok:
             return
         cause = self._cause_in_log()
         if any(finding.code == "no-kernels" for finding in check.findings):
-            cause += switch_advice(self.job.source, self.job.cell)
+            cause += switch_advice(self.workspace.source, self.workspace.cell)
         for finding in check.findings:
-            self.job.write(f"{finding.severity}[{finding.code}] {finding.binary or ''}: {finding.message}")
+            self.workspace.write(
+                f"{finding.severity}[{finding.code}] {finding.binary or ''}: {finding.message}"
+            )
         raise CheckError(f"the wheel failed its check; it is kept as {self._keep_rejected(wheel)}{cause}")
 
     def refuse_swallowed_failures(self) -> None:
-        job = self.job
-        failed = swallowed_failures(job.read_journal(self.journal_start), job.source, job.cell.may_fail)
+        workspace = self.workspace
+        failed = swallowed_failures(
+            workspace.read_journal(self.journal_start), workspace.source, workspace.cell.may_fail
+        )
         if failed:
             raise BuildError(
                 f"{listed(failed)} did not compile, and the project's build went on regardless\n"
@@ -267,14 +275,16 @@ class CellBuild:
 
     def _cause_in_log(self) -> str:
         """A line to append to a message, if the log of a build that ended well shows a known cause."""
-        with self.job.log.open(encoding="utf-8") as log:
+        with self.workspace.log.open(encoding="utf-8") as log:
             cause = explain(log, 0).cause
         return f"\n{cause}" if cause else ""
 
     def _refuse_ready_made_code(self, wheel: Path, check: FileResult) -> None:
-        job = self.job
-        scratch = job.folder / "provenance"
-        files = ready_made_files(wheel, check.inventory, job.read_journal(), job.cell.prebuilt, scratch)
+        workspace = self.workspace
+        scratch = workspace.folder / "provenance"
+        files = ready_made_files(
+            wheel, check.inventory, workspace.read_journal(), workspace.cell.prebuilt, scratch
+        )
         if files:
             raise CheckError(
                 f"this build did not compile the device code in {listed(files)}; "
@@ -284,27 +294,28 @@ class CellBuild:
             )
 
     def _keep_rejected(self, wheel: Path) -> Path:
-        return Path(shutil.copy(wheel, self.job.log.with_name(wheel.name + ".rejected")))
+        return Path(shutil.copy(wheel, self.workspace.log.with_name(wheel.name + ".rejected")))
 
     def _host_inputs(self, trace: Trace) -> Inputs:
-        job = self.job
-        inputs = inputs_of(trace, job.secrets)
+        workspace = self.workspace
+        inputs = inputs_of(trace, workspace.secrets)
         if edited := [path for path, state in inputs.states.items() if state == host_inputs.UNSETTLED]:
             self.session.observer.note(
-                f"warning: {edited[0]} changed while {job.cell.id} was compiled: the next run builds it again"
+                f"warning: {edited[0]} changed while {workspace.cell.id} was compiled: "
+                "the next run builds it again"
             )
         elif inputs.unrecorded:
-            self.session.observer.note(f"{job.cell.id} is built again in each run: {inputs.unrecorded}")
+            self.session.observer.note(f"{workspace.cell.id} is built again in each run: {inputs.unrecorded}")
         return inputs
 
     def _manifest(self, wheel: Path, check: FileResult, inputs: Inputs) -> Manifest:
-        cell = self.job.cell
+        cell = self.workspace.cell
         return Manifest(
             wheel=wheel.name,
             sha256=file_digest(wheel),
             size=wheel.stat().st_size,
             cells={cell.id: ""},  # Its key is entered once the wheel has been tested.
-            project=self.job.project.name,
+            project=self.workspace.project.name,
             cuda=cell.cuda_version,
             torch=cell.torch,
             platform=cell.platform,
@@ -344,14 +355,14 @@ def deliver(built: BuiltWheel, builds: Sequence[CellBuild]) -> None:
     is_current = builds[0].freshness.is_current
     keys = dict(built.manifest.cells)
     for build in builds:
-        keys[build.job.cell.id] = build.freshness.key()
+        keys[build.workspace.cell.id] = build.freshness.key()
     manifest = built.manifest.model_copy(update={"cells": keys})
     is_newly_tested = keys != built.manifest.cells
     if is_newly_tested:
         # The cache comes first: if the output folder is full, the work is not lost.
         publish(BuiltWheel(built.wheel, manifest), finished_folder(keys[manifest.builder]), is_current)
     wheel = built.wheel
-    purpose = {"matrix": session.plan.name, "bundle": list(builds[0].job.cell.bundle)}
+    purpose = {"matrix": session.plan.name, "bundle": list(builds[0].workspace.cell.bundle)}
     has_purpose = manifest.model_dump(include=set(purpose)) == purpose
     if is_newly_tested or wheel.parent != session.output or not has_purpose:
         manifest = manifest.model_copy(update={"origin": session.owner.origin, **purpose})

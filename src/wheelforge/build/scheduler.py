@@ -177,7 +177,7 @@ class _Scheduler:
                 continue
             if leader.serves(build):
                 build.result.status = "skipped"
-                build.result.message = f"its wheel is also that of {leader.job.cell.id}"
+                build.result.message = f"its wheel is also that of {leader.workspace.cell.id}"
                 self._end(build.session, build.result, build)
             else:
                 following.append(self._followers.submit(self._compile_share, build))
@@ -185,7 +185,7 @@ class _Scheduler:
             follower.result()
 
     def _compile_share(self, build: PartBuild) -> None:
-        with self._attempt(build.result), self._remotes[build.session].shared_with(build.job):
+        with self._attempt(build.result), self._remotes[build.session].shared_with(build.workspace):
             build.compile_share()
         self._end(build.session, build.result, build)
 
@@ -200,7 +200,7 @@ class _Scheduler:
         with self._attempt(build.result):
             if found := build.find():
                 return found
-            with self._remotes[build.session].shared_with(build.job):
+            with self._remotes[build.session].shared_with(build.workspace):
                 return build.compile()
         self._end(build.session, build.result, build)
         return None
@@ -245,12 +245,12 @@ class _Scheduler:
         if build:
             with self._attempt(result):
                 build.withdraw_others()
-                for event, _ in build.job.cache_uses():
+                for event, _ in build.workspace.cache_uses():
                     result.steps[event] += 1
                 if session.options.profile:
                     build.measure()
             build.name_empty_submodules()
-            mask_result(result, build.job.secrets.values())
+            mask_result(result, build.workspace.secrets.values())
             shutil.rmtree(session.folder / result.cell.id, ignore_errors=True)
         if result.steps["damaged"]:
             session.observer.note(f"{result.cell.id}: damaged compiler cache entries were compiled again")

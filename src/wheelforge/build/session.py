@@ -13,9 +13,9 @@ from wheelforge.build.conda_environments import builder_image
 from wheelforge.build.engines import container
 from wheelforge.build.engines.engine import Engine
 from wheelforge.build.engines.local import LocalEngine
-from wheelforge.build.job import Job
 from wheelforge.build.ownership import Owner
 from wheelforge.build.runs import new_run
+from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.parts.shares import Part
 from wheelforge.compiler.profile.history import load_history
 from wheelforge.plan.cell import Cell, Plan
@@ -93,10 +93,10 @@ class Session:
         self._compares_times = True
         self._host_changes: dict[str, list[str]] = {}
 
-    def job(self, cell: Cell) -> Job:
+    def workspace(self, cell: Cell) -> Workspace:
         log_folder = cache_folder() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{self.folder.name}"
         history = load_history(self.plan, cell)
-        return Job(
+        return Workspace(
             cell=cell,
             source=self.source,
             project=read_project(self.source.folder, cell),
@@ -111,11 +111,11 @@ class Session:
             long_files=history.long_files,
         )
 
-    def context(self, job: Job) -> str:
+    def context(self, workspace: Workspace) -> str:
         """What decides a wheel besides its source, settings and lock."""
         repository = self.source.repository and replace(self.source.repository, root=Path())
-        engine = self.engine.identity(job.cell, job.project)
-        return digest(_own_code(), engine, repository, self.source.epoch, job.secrets)
+        engine = self.engine.identity(workspace.cell, workspace.project)
+        return digest(_own_code(), engine, repository, self.source.epoch, workspace.secrets)
 
     def file_order(self) -> str:
         """The hash of the files' order by age, or nothing if the project shows no sign of comparing times."""

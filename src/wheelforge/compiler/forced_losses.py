@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from wheelforge.build.job import Job
+from wheelforge.build.workspace import Workspace
 from wheelforge.check.context import allowed_by
 from wheelforge.check.names import short_name
 from wheelforge.compiler.journal import Comparison
@@ -16,18 +16,20 @@ from wheelforge.support.redaction import redact
 _LINES_SHOWN = 10
 
 
-def report_losses(job: Job, comparisons: Sequence[Comparison], warn: Callable[[str], None]) -> None:
+def report_losses(
+    workspace: Workspace, comparisons: Sequence[Comparison], warn: Callable[[str], None]
+) -> None:
     """Log each difference, warn of lost branches, and raise CheckError for an emptied kernel."""
     for line in _branch_lines(comparisons, has_fallback=True):
-        job.write(f"force-targets: {line}")
+        workspace.write(f"force-targets: {line}")
     warnings = [*_branch_lines(comparisons, has_fallback=False), *_error_lines(comparisons)]
-    emptied = _emptied_lines(comparisons, job.cell)
+    emptied = _emptied_lines(comparisons, workspace.cell)
     for line in (*warnings, *emptied):
-        job.write(f"force-targets: {line}")
+        workspace.write(f"force-targets: {line}")
     if warnings:
         warn(
-            f"warning: {job.cell.id}: force-targets may have changed what kernels compute\n"
-            f"{redact(_folded(warnings), job.secrets.values())}\n"
+            f"warning: {workspace.cell.id}: force-targets may have changed what kernels compute\n"
+            f"{redact(_folded(warnings), workspace.secrets.values())}\n"
             "  Test the wheel on those GPUs, or take them out of `sm`."
         )
     if emptied:

@@ -28,9 +28,9 @@ from wheelforge.build.environment import (
     shared_folders,
     write_overlay,
 )
-from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.recorder.tracing import Access, Trace, read_trace, tracer_command
 from wheelforge.build.runs import RUN_LABEL, USED_DOCKER, remove_containers
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, cibuildwheel_command, config_arguments, python_home
 from wheelforge.support import process
@@ -62,12 +62,12 @@ def connect() -> docker.DockerClient:
 class DockerEngine:
     name = "docker"
 
-    def __init__(self, client: docker.DockerClient, default_image: Callable[[Job], str]) -> None:
+    def __init__(self, client: docker.DockerClient, default_image: Callable[[Workspace], str]) -> None:
         self._client = client
         self._default_image = default_image
         self._one_image_at_a_time = threading.Lock()
         self._openings: dict[Path, tuple[Mounts, list[Access]]] = {}
-        """By the log of each traced job: the project's mounts, and the files that `docker` reads for it."""
+        """By the log of each traced cell: the project's mounts, and the files that `docker` reads for it."""
 
     def identity(self, cell: Cell, project: Project) -> str:
         if project.settings.container_engine != "docker":
@@ -75,26 +75,28 @@ class DockerEngine:
         image = cell.image or project.image
         return user_image_id(self._client, image) if image else self.name
 
-    def image_compilers(self, job: Job) -> ImageCompilers:
-        image = self._image(job)
-        command = ["docker", "run", "--rm", *self._isolation(job), "--entrypoint=sh", image]
+    def image_compilers(self, workspace: Workspace) -> ImageCompilers:
+        image = self._image(workspace)
+        command = ["docker", "run", "--rm", *self._isolation(workspace), "--entrypoint=sh", image]
         done = process.capture([*command, "-c", FIND_COMPILERS], env=_docker_environment())
-        return parse_image_compilers(job.cell, image, done.stdout)
+        return parse_image_compilers(workspace.cell, image, done.stdout)
 
-    def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
-        log_unused_settings(job)
+    def build(
+        self, workspace: Workspace, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path
+    ) -> None:
+        log_unused_settings(workspace)
         assignments, carried = _carry_variables(matrix_environment(spec))
-        tracer = self._tracer(job, toolchain, venv)
+        tracer = self._tracer(workspace, toolchain, venv)
         arguments = [
-            *self._arguments(job, toolchain, venv, carried, building=True, tracer=tracer),
+            *self._arguments(workspace, toolchain, venv, carried, building=True, tracer=tracer),
             # Compilers write much there, and a volume is faster than the container's own file system.
             "--volume=/tmp",
-            *job.project.settings.container_arguments,
+            *workspace.project.settings.container_arguments,
         ]
-        frontend = [*job.project.settings.frontend_arguments, *config_arguments(spec)]
+        frontend = [*workspace.project.settings.frontend_arguments, *config_arguments(spec)]
         env = _docker_environment() | {
             "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {_quoted(arguments)}",
-            f"CIBW_MANYLINUX_{job.cell.platform.upper()}_IMAGE": self._image(job),
+            f"CIBW_MANYLINUX_{workspace.cell.platform.upper()}_IMAGE": self._image(workspace),
             "CIBW_BUILD_FRONTEND": f"build; args: {_quoted(frontend)}",
             "CIBW_ENVIRONMENT": " ".join(assignments),
             "CIBW_INHERIT": "environment: append; enable: none",
@@ -103,61 +105,71 @@ class DockerEngine:
             "CIBW_TEST_COMMAND": "",
             "CIBW_AUDIT_COMMAND": "",
             "CIBW_ENVIRONMENT_PASS_LINUX": "",
-            "CIBW_CACHE_PATH": str(job.folder / "cibuildwheel"),
-            "TMPDIR": str(job.folder),
+            "CIBW_CACHE_PATH": str(workspace.folder / "cibuildwheel"),
+            "TMPDIR": str(workspace.folder),
             "NO_COLOR": "1",
             "PYTHONUNBUFFERED": "1",
             "LANG": "C.UTF-8",
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
         }
-        if job.share is not None:  # A wheel of placeholders is not worth repairing.
+        if workspace.share is not None:  # A wheel of placeholders is not worth repairing.
             env["CIBW_REPAIR_WHEEL_COMMAND"] = ""
-        command = [*cibuildwheel_command(job.cell), f"--output-dir={output}", f"./{job.source.subfolder}"]
-        self._execute(job, command, env, "the build", BuildError)
+        command = [
+            *cibuildwheel_command(workspace.cell),
+            f"--output-dir={output}",
+            f"./{workspace.source.subfolder}",
+        ]
+        self._execute(workspace, command, env, "the build", BuildError)
 
-    def trace(self, job: Job) -> Trace:
-        if job.trace not in self._openings:
+    def trace(self, workspace: Workspace) -> Trace:
+        if workspace.trace not in self._openings:
             return Trace()
-        mounts, read_outside = self._openings[job.trace]
-        trace = on_host(read_trace(job.trace), mounts)
+        mounts, read_outside = self._openings[workspace.trace]
+        trace = on_host(read_trace(workspace.trace), mounts)
         trace.accesses += read_outside
-        return Trace(missing=trace.missing) if _is_sealed(job) else trace
+        return Trace(missing=trace.missing) if _is_sealed(workspace) else trace
 
-    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
-        package = _PROJECT / job.source.subfolder
-        job.answer.touch()
-        command = ["docker", "run", "--rm", _mount(job.snapshot()), _mount(job.answer, writable=True)]
+    def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
+        package = _PROJECT / workspace.source.subfolder
+        workspace.answer.touch()
+        command = [
+            "docker",
+            "run",
+            "--rm",
+            _mount(workspace.snapshot()),
+            _mount(workspace.answer, writable=True),
+        ]
         command += [_mount(path) for path in task.reads if path not in toolchain.folders]
-        command += self._arguments(job, toolchain, task.venv, {}, task.building)
+        command += self._arguments(workspace, toolchain, task.venv, {}, task.building)
         if task.interactive:
             command += ["--interactive", "--env=TERM"]
             if sys.stdin.isatty():
                 command.append("--tty")
-        command += [self._image(job), "sh", _write_start(job, task), *task.command(package)]
+        command += [self._image(workspace), "sh", _write_start(workspace, task), *task.command(package)]
         if task.interactive:
-            task.hand_over(job, command, _docker_environment())
+            task.hand_over(workspace, command, _docker_environment())
         else:
-            self._execute(job, command, _docker_environment(), task.what, task.failure)
+            self._execute(workspace, command, _docker_environment(), task.what, task.failure)
 
-    def _tracer(self, job: Job, toolchain: Toolchain, venv: Path) -> list[str]:
+    def _tracer(self, workspace: Workspace, toolchain: Toolchain, venv: Path) -> list[str]:
         """The tracer's command, if the container has a way out, or lacks a part of the checkout."""
-        own_arguments = job.project.settings.container_arguments
-        if _is_sealed(job) and not job.source.prefix.parts:
+        own_arguments = workspace.project.settings.container_arguments
+        if _is_sealed(workspace) and not workspace.source.prefix.parts:
             return []
-        if job.trace not in self._openings:
-            mounts = self._mounts(job) if own_arguments else {}
-            self._openings[job.trace] = (mounts, read_by_docker(own_arguments))
-        mounts, _ = self._openings[job.trace]
-        return tracer_command(job, toolchain, venv, _PROJECT, watched=list(mounts))
+        if workspace.trace not in self._openings:
+            mounts = self._mounts(workspace) if own_arguments else {}
+            self._openings[workspace.trace] = (mounts, read_by_docker(own_arguments))
+        mounts, _ = self._openings[workspace.trace]
+        return tracer_command(workspace, toolchain, venv, _PROJECT, watched=list(mounts))
 
-    def _mounts(self, job: Job) -> Mounts:
+    def _mounts(self, workspace: Workspace) -> Mounts:
         """Ask Docker what the project's own arguments mount."""
-        arguments = [*self._isolation(job), *job.project.settings.container_arguments]
-        command = ["docker", "create", *arguments, self._image(job), "true"]
-        env = _docker_environment() | job.secrets
-        done = process.capture(command, env=env, cwd=job.snapshot(), secrets=job.secrets.values())
+        arguments = [*self._isolation(workspace), *workspace.project.settings.container_arguments]
+        command = ["docker", "create", *arguments, self._image(workspace), "true"]
+        env = _docker_environment() | workspace.secrets
+        done = process.capture(command, env=env, cwd=workspace.snapshot(), secrets=workspace.secrets.values())
         if done.returncode:
-            message = redact(done.stderr.strip(), job.secrets.values())
+            message = redact(done.stderr.strip(), workspace.secrets.values())
             raise BuildError(
                 f"Docker refuses the `create_args` of cibuildwheel's `container-engine`: {message}"
             )
@@ -165,16 +177,16 @@ class DockerEngine:
 
     def _execute(
         self,
-        job: Job,
+        workspace: Workspace,
         command: Sequence[str],
         env: Mapping[str, str],
         what: str,
         failure: type[WheelforgeError],
     ) -> None:
         start = time.time()
-        label = _cell_label(job)
+        label = _cell_label(workspace)
         try:
-            job.execute(command, env, job.snapshot(), what, failure)
+            workspace.execute(command, env, workspace.snapshot(), what, failure)
         except WheelforgeError:
             # These raise in its place if the engine itself is gone.
             killed = self._was_killed(label, start)
@@ -201,27 +213,27 @@ class DockerEngine:
                 died.add(container["ID"])
         return bool(killed & died)
 
-    def _image(self, job: Job) -> str:
-        if image := job.cell.image or job.project.image:
+    def _image(self, workspace: Workspace) -> str:
+        if image := workspace.cell.image or workspace.project.image:
             return user_image_id(self._client, image)
         with self._one_image_at_a_time:
-            return self._default_image(job)
+            return self._default_image(workspace)
 
-    def _isolation(self, job: Job) -> list[str]:
+    def _isolation(self, workspace: Workspace) -> list[str]:
         """The labels by which a container is cleared up, and no network unless the matrix asks for it."""
-        (job.run / USED_DOCKER).touch()
+        (workspace.run / USED_DOCKER).touch()
         arguments = [
             f"--label={LABEL}=container",
-            f"--label={RUN_LABEL}={job.run.name}",
-            f"--label={_cell_label(job)}",
+            f"--label={RUN_LABEL}={workspace.run.name}",
+            f"--label={_cell_label(workspace)}",
         ]
-        if not job.cell.network:
+        if not workspace.cell.network:
             arguments.append("--network=none")
         return arguments
 
     def _arguments(
         self,
-        job: Job,
+        workspace: Workspace,
         toolchain: Toolchain,
         venv: Path,
         extra: Mapping[str, str],
@@ -229,13 +241,13 @@ class DockerEngine:
         tracer: Sequence[str] = (),
     ) -> list[str]:
         """For `docker run` or `docker create`: the mounts, and an entrypoint that sets the environment."""
-        folder = Path(tempfile.mkdtemp(dir=job.folder))
-        mounts = [_mount(path) for path in dict.fromkeys((*toolchain.folders, venv, job.folder))]
+        folder = Path(tempfile.mkdtemp(dir=workspace.folder))
+        mounts = [_mount(path) for path in dict.fromkeys((*toolchain.folders, venv, workspace.folder))]
         if building:
-            home = python_home(job.cell)
-            env = build_environment(job, toolchain, venv, home, _PROJECT)
-            store, slots = shared_folders(job.jobs)
-            mounts += [_mount(slots), _mount(store, writable=True), _mount(job.journal, writable=True)]
+            home = python_home(workspace.cell)
+            env = build_environment(workspace, toolchain, venv, home, _PROJECT)
+            store, slots = shared_folders(workspace.jobs)
+            mounts += [_mount(slots), _mount(store, writable=True), _mount(workspace.journal, writable=True)]
             write_overlay(folder / "python", toolchain.python, venv)
             # cibuildwheel expects the cell's Python at the first place, and any Python at the second.
             lines = [
@@ -252,10 +264,10 @@ class DockerEngine:
         for name, value in {**env, **extra}.items():
             lines.append(_export(name, value))
         if tracer:
-            mounts.append(_mount(job.trace, writable=True))
+            mounts.append(_mount(workspace.trace, writable=True))
         write_script(folder / "enter", "set -e", *lines, f'exec {shlex.join(tracer)} "$@"')
-        passed = [f"--env={name}" for name in job.secrets]
-        return [*self._isolation(job), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
+        passed = [f"--env={name}" for name in workspace.secrets]
+        return [*self._isolation(workspace), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
 
 
 def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -275,38 +287,38 @@ def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[st
     return assignments, carried
 
 
-def _is_sealed(job: Job) -> bool:
+def _is_sealed(workspace: Workspace) -> bool:
     """Whether the container can read nothing but the source, the image and the toolchain."""
-    return not (job.project.settings.container_arguments or job.cell.network)
+    return not (workspace.project.settings.container_arguments or workspace.cell.network)
 
 
-def _cell_label(job: Job) -> str:
-    return f"{LABEL}.cell={job.run.name}/{job.cell.id}"
+def _cell_label(workspace: Workspace) -> str:
+    return f"{LABEL}.cell={workspace.run.name}/{workspace.cell.id}"
 
 
 def _export(name: str, value: str) -> str:
     return "export " + shlex.quote(f"{name}={value}")
 
 
-def _write_start(job: Job, task: Task) -> str:
+def _write_start(workspace: Workspace, task: Task) -> str:
     """A script that copies the project, sets the task's variables, and runs its arguments."""
     project = shlex.quote(str(_PROJECT))
-    snapshot = shlex.quote(str(job.snapshot()))
-    folder = shlex.quote(str(_PROJECT / job.source.subfolder if task.building else "/tmp/empty"))
+    snapshot = shlex.quote(str(workspace.snapshot()))
+    folder = shlex.quote(str(_PROJECT / workspace.source.subfolder if task.building else "/tmp/empty"))
     # make and Cython tell by the times what is out of date. The owner is not kept: git would distrust it.
     lines = [f"mkdir -p {project} {folder}", f"cp -R --preserve=timestamps {snapshot}/. {project}"]
     variables = dict(task.env)
     if task.building:
-        variables |= cibuildwheel_variables(job)
+        variables |= cibuildwheel_variables(workspace)
     for name, value in variables.items():
         if name not in APPENDED_VARIABLES:
             lines.append(_export(name, value))
     if task.building:
-        lines += [f"cd {project}", *environment_lines(job.project.settings.environment, task.env)]
+        lines += [f"cd {project}", *environment_lines(workspace.project.settings.environment, task.env)]
     for name in APPENDED_VARIABLES:
         if name in variables:
             lines.append(f'export {name}="${name} "{shlex.quote(variables[name])}')
-    script = Path(tempfile.mkdtemp(dir=job.folder), "start")
+    script = Path(tempfile.mkdtemp(dir=workspace.folder), "start")
     write_script(script, "set -e", *lines, f"cd {folder}", 'exec "$@"')
     return str(script)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from wheelforge.build.environment import APPENDED_VARIABLES
-from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.recorder.tracing import Trace
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project
 from wheelforge.support import process
@@ -32,14 +32,14 @@ class Task:
     """With compilers, in the project's folder. Otherwise without them, in an empty folder."""
     interactive: bool = False
     reads: Sequence[Path] = ()
-    """Folders that it needs besides the toolchain, its own environment and the job's folder."""
+    """Folders that it needs besides the toolchain, its own environment and the workspace's folder."""
 
     def hand_over(
-        self, job: Job, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None
+        self, workspace: Workspace, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None
     ) -> None:
         """Run an interactive task's command on the user's terminal."""
-        env = {**env, **job.secrets, "TERM": os.environ.get("TERM", "dumb")}
-        if code := process.interactive(command, env=env, cwd=cwd, secrets=job.secrets.values()):
+        env = {**env, **workspace.secrets, "TERM": os.environ.get("TERM", "dumb")}
+        if code := process.interactive(command, env=env, cwd=cwd, secrets=workspace.secrets.values()):
             raise self.failure(f"{self.what} exited with {code}")
 
 
@@ -49,22 +49,24 @@ class Engine(Protocol):
     def identity(self, cell: Cell, project: Project) -> str:
         """What the engine adds to a wheel's inputs. Refuses settings that it cannot honour."""
 
-    def image_compilers(self, job: Job) -> ImageCompilers:
+    def image_compilers(self, workspace: Workspace) -> ImageCompilers:
         """The image's own nvcc and gcc, once they are known to fit the cell."""
 
-    def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
+    def build(
+        self, workspace: Workspace, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path
+    ) -> None:
         """Leave one repaired wheel in the output folder."""
 
-    def trace(self, job: Job) -> Trace:
-        """Return what the job's builds have used of this machine."""
+    def trace(self, workspace: Workspace) -> Trace:
+        """Return what the cell's builds have used of this machine."""
 
-    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
-        """The task can read the job's folder, and write to the job's `answer` file."""
+    def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
+        """The task can read the workspace's folder, and write to the workspace's `answer` file."""
 
 
-def cibuildwheel_variables(job: Job) -> dict[str, str]:
+def cibuildwheel_variables(workspace: Workspace) -> dict[str, str]:
     """What cibuildwheel itself sets for a project's commands."""
-    return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": job.identifier}
+    return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": workspace.identifier}
 
 
 def environment_lines(
@@ -94,9 +96,11 @@ def environment_lines(
     return [*lines, *replaced]
 
 
-def log_unused_settings(job: Job) -> None:
-    for name, reason in job.project.settings.unused.items():
-        job.write(f"note: cibuildwheel's `{name}` has no effect: {reason}")
+def log_unused_settings(workspace: Workspace) -> None:
+    for name, reason in workspace.project.settings.unused.items():
+        workspace.write(f"note: cibuildwheel's `{name}` has no effect: {reason}")
     for name in sorted(os.environ):
         if name.startswith("CIBW_"):
-            job.write(f"note: {name} has no effect: cibuildwheel's settings are read from the project alone")
+            workspace.write(
+                f"note: {name} has no effect: cibuildwheel's settings are read from the project alone"
+            )

@@ -13,9 +13,9 @@ from wheelforge.build.environment import (
     matrix_environment,
     write_overlay,
 )
-from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.recorder.tracing import Trace, read_trace, tracer_command
 from wheelforge.build.runs import plain_scratch
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, config_arguments, evaluate_environment, fill_argument
 from wheelforge.support import process
@@ -45,72 +45,78 @@ class LocalEngine:
             )
         return self.name
 
-    def image_compilers(self, job: Job) -> ImageCompilers:
+    def image_compilers(self, workspace: Workspace) -> ImageCompilers:
         raise InputError("`image-cuda` needs a container: use --engine docker")
 
-    def build(self, job: Job, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path) -> None:
-        settings = job.project.settings
-        log_unused_settings(job)
-        with _scratch_folder(job) as name:
+    def build(
+        self, workspace: Workspace, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path
+    ) -> None:
+        settings = workspace.project.settings
+        log_unused_settings(workspace)
+        with _scratch_folder(workspace) as name:
             scratch = Path(name)
-            root, package = _copy_project(job, scratch)
+            root, package = _copy_project(workspace, scratch)
             places = {"project": root, "package": package}
-            tracer = tracer_command(job, toolchain, venv, root.resolve())
-            env = _build_variables(job, toolchain, venv, scratch, matrix_environment(spec), tracer)
+            tracer = tracer_command(workspace, toolchain, venv, root.resolve())
+            env = _build_variables(workspace, toolchain, venv, scratch, matrix_environment(spec), tracer)
             if settings.before_build:
                 command = shell_command(settings.before_build, **places)
-                job.execute([*tracer, *command], env, root, "before-build", BuildError)
+                workspace.execute([*tracer, *command], env, root, "before-build", BuildError)
             arguments = [*settings.build_arguments, *config_arguments(spec)]
             flags = [fill_argument(argument, **places) for argument in arguments]
             build = ["python", "-m", "build", str(package), "--wheel", f"--outdir={scratch / 'built'}"]
             build += flags
-            job.execute([*tracer, *build], env, root, "the build", BuildError)
+            workspace.execute([*tracer, *build], env, root, "the build", BuildError)
             (wheel,) = (scratch / "built").glob("*.whl")
             if wheel.name.endswith("none-any.whl"):
                 raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
             output.mkdir()
-            if job.share is not None:  # A wheel of placeholders is not worth repairing.
+            if workspace.share is not None:  # A wheel of placeholders is not worth repairing.
                 shutil.move(wheel, output)
                 return
             repair = settings.repair_command or "mv {wheel} {dest_dir}"
             command = shell_command(repair, wheel=wheel, dest_dir=output, **places)
-            job.execute([*tracer, *command], env, root, "the repair", BuildError)
+            workspace.execute([*tracer, *command], env, root, "the repair", BuildError)
 
-    def trace(self, job: Job) -> Trace:
-        return read_trace(job.trace)
+    def trace(self, workspace: Workspace) -> Trace:
+        return read_trace(workspace.trace)
 
-    def run(self, job: Job, toolchain: Toolchain, task: Task) -> None:
-        with _scratch_folder(job) as name:
+    def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
+        with _scratch_folder(workspace) as name:
             scratch = Path(name)
-            _, package = _copy_project(job, scratch)
+            _, package = _copy_project(workspace, scratch)
             if task.building:
-                env = _build_variables(job, toolchain, task.venv, scratch, task.env)
+                env = _build_variables(workspace, toolchain, task.venv, scratch, task.env)
                 cwd = package
             else:
-                env = {**_base_variables(job, scratch), "PATH": f"{task.venv}/bin:{_SYSTEM_PATH}", **task.env}
+                env = {
+                    **_base_variables(workspace, scratch),
+                    "PATH": f"{task.venv}/bin:{_SYSTEM_PATH}",
+                    **task.env,
+                }
                 cwd = Path(env["HOME"])
             if task.interactive:
-                task.hand_over(job, task.command(package), env, cwd)
+                task.hand_over(workspace, task.command(package), env, cwd)
             else:
-                job.execute(task.command(package), env, cwd, task.what, task.failure)
+                workspace.execute(task.command(package), env, cwd, task.what, task.failure)
 
 
-def _scratch_folder(job: Job) -> tempfile.TemporaryDirectory[str]:
-    parent = job.folder if is_plain(job.folder.resolve()) else plain_scratch(job.run)
+def _scratch_folder(workspace: Workspace) -> tempfile.TemporaryDirectory[str]:
+    parent = workspace.folder if is_plain(workspace.folder.resolve()) else plain_scratch(workspace.run)
     return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
 
 
-def _copy_project(job: Job, scratch: Path) -> tuple[Path, Path]:
+def _copy_project(workspace: Workspace, scratch: Path) -> tuple[Path, Path]:
     """With the files' times, by which make and Cython tell what is out of date."""
-    root = shutil.copytree(job.snapshot(), scratch / "project", symlinks=True)
-    return root, root / job.source.subfolder
+    root = shutil.copytree(workspace.snapshot(), scratch / "project", symlinks=True)
+    return root, root / workspace.source.subfolder
 
 
-def _base_variables(job: Job, scratch: Path) -> dict[str, str]:
+def _base_variables(workspace: Workspace, scratch: Path) -> dict[str, str]:
     env = {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
     for folder in env.values():
         Path(folder).mkdir()
-    if job.cell.network:
+    if workspace.cell.network:
         for name, value in os.environ.items():
             if name.lower() in _NETWORK_VARIABLES:
                 env[name] = value
@@ -118,7 +124,7 @@ def _base_variables(job: Job, scratch: Path) -> dict[str, str]:
 
 
 def _build_variables(
-    job: Job,
+    workspace: Workspace,
     toolchain: Toolchain,
     venv: Path,
     scratch: Path,
@@ -126,21 +132,23 @@ def _build_variables(
     tracer: Sequence[str] = (),
 ) -> dict[str, str]:
     write_overlay(scratch / "python", toolchain.python, venv)
-    env = _base_variables(job, scratch)
-    env |= build_environment(job, toolchain, venv, scratch / "python", scratch / "project")
+    env = _base_variables(workspace, scratch)
+    env |= build_environment(workspace, toolchain, venv, scratch / "python", scratch / "project")
     env["PATH"] += f":{_SYSTEM_PATH}"
-    env |= cibuildwheel_variables(job)
+    env |= cibuildwheel_variables(workspace)
 
     def substitute(command: list[str], environment: Mapping[str, str]) -> str:
         done = process.capture(
-            [*tracer, *command], env=environment, cwd=scratch / "project", secrets=job.secrets.values()
+            [*tracer, *command], env=environment, cwd=scratch / "project", secrets=workspace.secrets.values()
         )
         if done.returncode:
             raise BuildError(f"`{command[0]}` in cibuildwheel's `environment` failed: {done.stderr.strip()}")
         return done.stdout
 
     visible = {name: value for name, value in from_matrix.items() if name not in APPENDED_VARIABLES}
-    env = evaluate_environment(job.project.settings.environment, env | visible | job.secrets, substitute)
+    env = evaluate_environment(
+        workspace.project.settings.environment, env | visible | workspace.secrets, substitute
+    )
     for name, value in from_matrix.items():
         env[name] = f"{env.get(name, '')} {value}" if name in APPENDED_VARIABLES else value
     return env

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelforge.build.environment import shared_folders
-from wheelforge.build.job import Job, Toolchain
 from wheelforge.build.recorder.tracer.log import Fingerprint
+from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.support.plain_paths import plain_root
 
 _TRACER = Path(__file__).with_name("tracer")
@@ -37,22 +37,22 @@ class Trace:
 
 
 def tracer_command(
-    job: Job, toolchain: Toolchain, venv: Path, copy: Path, watched: Sequence[Path] = (Path("/"),)
+    workspace: Workspace, toolchain: Toolchain, venv: Path, copy: Path, watched: Sequence[Path] = (Path("/"),)
 ) -> list[str]:
     """Return the words to put before a command. Only paths in the `watched` folders are logged.
 
     `copy` is where the command sees the source.
     """
-    folder = Path(tempfile.mkdtemp(dir=job.folder))  # A container sees this one too.
+    folder = Path(tempfile.mkdtemp(dir=workspace.folder))  # A container sees this one too.
     shutil.copytree(_TRACER, folder / _TRACER.name, ignore=shutil.ignore_patterns("__pycache__"))
-    job.trace.touch()
+    workspace.trace.touch()
     settings = {
-        "path": str(job.trace),
+        "path": str(workspace.trace),
         "pinned": _spellings([*toolchain.folders, venv]),
-        "scratch": _spellings([job.run, plain_root(), *shared_folders(job.jobs)]),
+        "scratch": _spellings([workspace.run, plain_root(), *shared_folders(workspace.jobs)]),
         "watched": list(map(str, watched)),
         "copy": str(copy),
-        "project": str(copy / job.source.prefix),
+        "project": str(copy / workspace.source.prefix),
     }
     start = f"import sys; sys.path.append({str(folder)!a}); import tracer.__main__"
     return [str(toolchain.tools / "bin" / "python"), "-ISBc", start, json.dumps(settings)]

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _lock(plan: Plan, options: Options, progress: Display) -> None:
     with open_session(plan, options, progress.observer_for(plan)) as session:
         for cell in plan.cells:
-            Provision(session.job(cell), session.lock, session.engine).pin()
+            Provision(session.workspace(cell), session.lock, session.engine).pin()
             progress.done(qualified(plan, cell.id), "pinned")
         pin_sccache(session)
         session.lock.save()

@@ -39,9 +39,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UnavailableError(f"{cell.id} needs an {cell.platform} machine")
     progress = Display(None)
     with open_session(plan, Options(engine=chosen_engine(arguments)), progress.observer) as session:
-        job = session.job(cell)
-        session.context(job)  # Refuses what the engine cannot honour.
-        provision = Provision(job, session.lock, session.engine)
+        workspace = session.workspace(cell)
+        session.context(workspace)  # Refuses what the engine cannot honour.
+        provision = Provision(workspace, session.lock, session.engine)
         command = ["bash", "--norc", *(["-c", arguments.line] if arguments.line else [])]
         env = {**matrix_environment(cell.build_specs[0]), "PS1": f"({cell.id}) \\w \\$ "}
         task = Task(
@@ -58,12 +58,12 @@ def run(arguments: argparse.Namespace) -> int:
         )
         toolchain = provision.toolchain()
         if not arguments.json:
-            session.engine.run(job, toolchain, task)
+            session.engine.run(workspace, toolchain, task)
             return 0
         result = {"ok": True, "cell": cell.id, "engine": session.engine.name, "message": None}
         try:
             with _child_output_on_stderr():
-                session.engine.run(job, toolchain, task)
+                session.engine.run(workspace, toolchain, task)
         except BuildError as error:
             output.print_json({**result, "ok": False, "message": str(error)})
             raise

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from wheelforge.build.job import Job
+from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.profile.history import History
 
 ESTIMATE = ", about "
@@ -13,7 +13,9 @@ _SECONDS_BETWEEN_LOOKS = 5
 
 
 @contextlib.contextmanager
-def showing_time_left(job: Job, history: History, phase: str, journal_start: int) -> Iterator[None]:
+def showing_time_left(
+    workspace: Workspace, history: History, phase: str, journal_start: int
+) -> Iterator[None]:
     if not history.files:
         yield
         return
@@ -21,10 +23,10 @@ def showing_time_left(job: Job, history: History, phase: str, journal_start: int
 
     def watch() -> None:
         while True:
-            done = history.files.keys() & job.read_journal(journal_start).compiled_sources
+            done = history.files.keys() & workspace.read_journal(journal_start).compiled_sources
             left = sum(cost.cpu_seconds for name, cost in history.files.items() if name not in done)
-            estimate = f"{ESTIMATE}{_rounded(left / job.jobs)} left" if left else ""
-            job.report(phase + estimate, len(done), len(history.files))
+            estimate = f"{ESTIMATE}{_rounded(left / workspace.jobs)} left" if left else ""
+            workspace.report(phase + estimate, len(done), len(history.files))
             if ended.wait(_SECONDS_BETWEEN_LOOKS):
                 return
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from wheelforge.build.conda_environments import conda_pins, installed, time_limit
 from wheelforge.build.environment import shared_folders
-from wheelforge.build.job import Job
 from wheelforge.build.session import Session
+from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.storage.sccache import Storage
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import UnavailableError
@@ -45,17 +45,17 @@ class RemoteCache:
         self._warned_of_lock = False
 
     @contextlib.contextmanager
-    def shared_with(self, job: Job) -> Iterator[None]:
+    def shared_with(self, workspace: Workspace) -> Iterator[None]:
         """Fetch the entries that this cell used elsewhere, and afterwards store those that it used here."""
         if not self._enabled:
             yield
             return
-        store, _ = shared_folders(job.jobs)
+        store, _ = shared_folders(workspace.jobs)
         # Each list of keys has several names: the nearest one that exists is taken.
-        family = (job.project.name, job.cell.family)
+        family = (workspace.project.name, workspace.cell.family)
         names = [
-            digest(*family, job.cell.id, job.source.digest),
-            digest(*family, job.source.digest),
+            digest(*family, workspace.cell.id, workspace.source.digest),
+            digest(*family, workspace.source.digest),
             digest(*family),
         ]
         # Parts run side by side, so each has a list of its own. One more list names them all.
@@ -64,33 +64,38 @@ class RemoteCache:
         part_names = [digest(of_parts, part.count, number) for number in range(part.count)] if part else []
         own_names = [part_names[part.number - 1]] if part else names
         known: set[str] = set()
-        job.phase("fetching from the remote cache")
-        with self._storage(job) as storage:
+        workspace.phase("fetching from the remote cache")
+        with self._storage(workspace) as storage:
             if storage:
                 known = storage.fetch_listed(names, store, own_names if part else storage.listed([of_parts]))
-                _log.debug("%s: the remote cache has %d entries for it", job.cell.id, len(known))
+                _log.debug("%s: the remote cache has %d entries for it", workspace.cell.id, len(known))
         try:
             yield
         finally:
-            self._store(job, own_names, store, known, {of_parts: part_names} if part else {})
+            self._store(workspace, own_names, store, known, {of_parts: part_names} if part else {})
 
     def _store(
-        self, job: Job, names: list[str], store: Path, known: set[str], further: dict[str, list[str]]
+        self,
+        workspace: Workspace,
+        names: list[str],
+        store: Path,
+        known: set[str],
+        further: dict[str, list[str]],
     ) -> None:
         used = set()
         new = set()
-        for event, key in job.cache_uses():
+        for event, key in workspace.cache_uses():
             used.add(key)
             if event == "compiled" or key not in known:
                 new.add(key)
-        job.report("storing in the remote cache", 0, 0)
-        with self._storage(job) as storage:
+        workspace.report("storing in the remote cache", 0, 0)
+        with self._storage(workspace) as storage:
             if storage and used:
-                _log.debug("%s: storing %d entries in the remote cache", job.cell.id, len(new))
+                _log.debug("%s: storing %d entries in the remote cache", workspace.cell.id, len(new))
                 storage.store_listed(dict.fromkeys(names, sorted(used)) | further, store, sorted(new))
 
     @contextlib.contextmanager
-    def _storage(self, job: Job) -> Iterator[Storage | None]:
+    def _storage(self, workspace: Workspace) -> Iterator[Storage | None]:
         """A remote cache that fails costs time, once, and not the build."""
         if not self._enabled:
             yield None
@@ -99,7 +104,7 @@ class RemoteCache:
             # Not in the run's folder: a socket's path must be short.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelforge-")))
             try:
-                storage = Storage(self._sccache(job), folder, job.run.name)
+                storage = Storage(self._sccache(workspace), folder, workspace.run.name)
                 stack.enter_context(storage.serving())
             except UnavailableError as error:
                 self._enabled = False
@@ -112,15 +117,17 @@ class RemoteCache:
                 storage.failures.append(str(error))
             if storage.failures:
                 reason = redact("; ".join(storage.failures))
-                self._session.observer.note(f"warning: {job.cell.id}: the remote cache failed: {reason}")
+                self._session.observer.note(
+                    f"warning: {workspace.cell.id}: the remote cache failed: {reason}"
+                )
 
-    def _sccache(self, job: Job) -> Path:
+    def _sccache(self, workspace: Workspace) -> Path:
         lock = self._session.lock
-        if lock.can_give(conda_key(job.cell, "sccache")):
-            return installed(lock, job, "sccache") / "bin" / "sccache"
+        if lock.can_give(conda_key(workspace.cell, "sccache")):
+            return installed(lock, workspace, "sccache") / "bin" / "sccache"
         # It shapes no wheel, so a lock without it still serves.
         if not self._warned_of_lock:
             self._warned_of_lock = True
             self._session.observer.note(f"warning: {lock.path} does not pin sccache: run `wheelforge lock`")
-        with time_limit(job):
+        with time_limit(workspace):
             return unlocked_environment(specs.SCCACHE) / "bin" / "sccache"

@@ -46,7 +46,7 @@ class Toolchain:
 
 
 @dataclass
-class Job:
+class Workspace:
     cell: Cell
     source: SourceTree
     project: Project
@@ -64,7 +64,7 @@ class Job:
     """By `time.monotonic`."""
     profile: bool = False
     long_files: Sequence[str] = ()
-    """The sources whose steps get a job slot before others."""
+    """The sources whose steps get a workspace slot before others."""
     share: Sequence[str] | None = None
     """While a part runs the project's build: the names of the CUDA files that get no placeholder."""
 
