@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
-from wheelforge.build.conda_environments import builder_image
 from wheelforge.build.environment import write_overlay
-from wheelforge.build.provision import Provision
+from wheelforge.build.provision import Provision, builder_image
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.build.workspace import Toolchain
 from wheelforge.matrix.load import load_plan

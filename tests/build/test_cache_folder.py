@@ -6,7 +6,7 @@ import sys
 import pytest
 from projects import MODULE, cache_with_downloads
 
-from wheelforge.build.cache_entries import PARTS
+from wheelforge.build.cache import SECTIONS
 from wheelforge.build.runs import new_run
 from wheelforge.cli import main
 from wheelforge.support.folders import cache_folder
@@ -103,4 +103,4 @@ def test_a_cache_with_a_space_gives_the_same_wheel(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tiny.cache))
     for part, pattern in {"compiler": "*/*", "environments": "*", "finished": "*", "logs": "*"}.items():
         left = {path for path in (cache_folder() / part).glob(pattern) if path.suffix != ".lock"}
-        assert set(PARTS[part]()) == left != set()
+        assert set(SECTIONS[part]()) == left != set()

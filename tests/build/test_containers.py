@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import docker
-from wheelforge.build.engines import container, shared_cache
+from wheelforge.build.engines import container, mounts
 from wheelforge.build.engines.engine import Task
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.build.workspace import Toolchain
@@ -106,7 +106,7 @@ def test_another_refusal_is_not_taken_for_empty_mounts(client):
 
 
 def test_outside_a_container_the_engine_is_not_asked(client, monkeypatch):
-    monkeypatch.setattr(shared_cache, "_in_a_container", lambda: False)
+    monkeypatch.setattr(mounts, "_in_a_container", lambda: False)
     container.connect()
     client.api.create_container.assert_not_called()
 
@@ -114,9 +114,9 @@ def test_outside_a_container_the_engine_is_not_asked(client, monkeypatch):
 @pytest.mark.docker
 def test_a_real_engine_tells_a_missing_source_from_a_present_one(tmp_path):
     real = docker.from_env()
-    shared_cache._ask_to_mount(real, str(tmp_path))
-    with pytest.raises(docker.errors.APIError, match="|".join(shared_cache._NOT_FOUND)):
-        shared_cache._ask_to_mount(real, str(tmp_path / "absent"))
+    mounts._ask_to_mount(real, str(tmp_path))
+    with pytest.raises(docker.errors.APIError, match="|".join(mounts._NOT_FOUND)):
+        mounts._ask_to_mount(real, str(tmp_path / "absent"))
 
 
 @pytest.mark.parametrize("engine", ["docker", "local"])

@@ -7,9 +7,7 @@ import venv
 import pytest
 from wheel_trees import make_tree
 
-from wheelforge.build.testing.forcing import forced_for
-from wheelforge.build.testing.import_test import import_command
-from wheelforge.build.testing.steps import install_for_test
+from wheelforge.build.testing.wheel_test import WheelTest
 from wheelforge.matrix.load import load_plan
 from wheelforge.toolchain.venv import site_packages
 from wheelforge.wheel.archive import pack, unpack
@@ -22,13 +20,14 @@ NEEDY = "import not_installed\n"
 
 
 def installed(folder, files):
-    """The cell, the wheel, and the variables of an environment that has the wheel."""
+    """The wheel's test, and the variables of its environment, which has the wheel already."""
     (folder / "pyproject.toml").touch()
     (folder / "matrix.yaml").write_text("cuda: 13.0\npython: 3.12\nsm: [80]\n")
     wheel = pack(make_tree(folder / "tree", files), folder, epoch=0)
     venv.create(folder / "env", symlinks=True)
     unpack(wheel, site_packages(folder / "env"))
-    return load_plan(folder).cells[0], wheel, {"PATH": f"{folder}/env/bin:{os.defpath}"}
+    test = WheelTest(load_plan(folder).cells[0], wheel, folder / "env", lambda requires: None)
+    return test, {"PATH": f"{folder}/env/bin:{os.defpath}"}
 
 
 @pytest.mark.parametrize(
@@ -44,14 +43,15 @@ def installed(folder, files):
     ],
 )
 def test_namespace_packages_are_imported_and_stray_scripts_are_not(tmp_path, files, passes):
-    cell, wheel, env = installed(tmp_path, files)
-    done = subprocess.run(import_command(cell, wheel, forced_for(cell, wheel)), env=env)
-    assert done.returncode == (0 if passes else 1)
+    test, env = installed(tmp_path, files)
+    codes = []
+    test.run_imports(lambda command, _: codes.append(subprocess.run(command, env=env).returncode))
+    assert codes == [0 if passes else 1]
 
 
 def test_the_source_tree_does_not_hide_a_package_in_a_namespace(tmp_path):
-    cell, wheel, env = installed(tmp_path, {"acme/kern/__init__.py": "print('wheel')\n"})
+    test, env = installed(tmp_path, {"acme/kern/__init__.py": "print('wheel')\n"})
     make_tree(tmp_path / "source", {"acme/kern/__init__.py": "print('source')\n"})
-    install_for_test(lambda requires: None, tmp_path / "env", cell, wheel)
+    test.install_test_requirements()
     command = ["python", "-c", "import acme.kern"]
     assert subprocess.check_output(command, env=env, cwd=tmp_path / "source") == b"wheel\n"

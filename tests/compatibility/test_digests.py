@@ -6,18 +6,19 @@ from released import FOLDER, copy_project, recorded
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.toolchain import specs
-from wheelforge.toolchain.lock import Lock, conda_key, conda_roles, pypi_key
+from wheelforge.toolchain.lock import Lock, pypi_key
 
 
 def stored_values(cell):
+    environments = specs.environments_of(cell)
     return {
         "label": cell.local_label,
-        "conda keys": sorted(conda_key(cell, role) for role in conda_roles(cell)),
+        "conda keys": sorted(each.key for each in environments if each is not environments.extras),
         "pypi keys": [pypi_key(cell, role) for role in ("repair", "build", "test")],
         "compiler specs": specs.compiler_specs(cell.toolkit, cell.platform, cell.libraries),
-        "python specs": specs.python_specs(cell.python),
-        "cuobjdump specs": specs.cuobjdump_specs(cell.toolkit),
-        "image specs": specs.image_specs(cell.platform),
+        "python specs": environments.python.specs,
+        "cuobjdump specs": environments.cuobjdump.specs,
+        "image specs": environments.image.specs,
     }
 
 
@@ -29,16 +30,13 @@ def test_cells_keep_their_ids_lock_keys_and_specs():
     assert {cell.id: stored_values(cell) for cell in cells} == stored
 
 
-@pytest.mark.parametrize(
-    ("table", "key", "requires"),
-    [
-        ("conda", "x86_64/tools", specs.TOOLS),
-        ("conda", "x86_64/old-runtime", specs.OLD_RUNTIME),
-        ("pypi", "x86_64/repair", specs.REPAIR_TOOLS),
-    ],
-)
-def test_a_stored_lock_still_holds_what_is_asked_for(table, key, requires):
-    assert recorded("project/matrix.lock")[table][key]["requires"] == list(requires)
+def test_a_stored_lock_still_holds_what_is_asked_for():
+    lock = Lock(FOLDER / "project" / "matrix.lock", "frozen")
+    for cell in load_plan(FOLDER / "project").cells:
+        environments = specs.environments_of(cell)
+        pins = {each.name: lock.conda(each.key, each.specs, pytest.fail).pins for each in environments}
+        assert [name for name in pins if not pins[name]] == ["extras"]
+        assert lock.pypi(pypi_key(cell, "repair"), specs.REPAIR_TOOLS, pytest.fail).pins
 
 
 def test_the_lock_digest():

@@ -7,8 +7,8 @@ import pytest
 from wheelforge.cuda import Toolkit
 from wheelforge.platform import Platform
 from wheelforge.support import process
-from wheelforge.toolchain.cuda_home import CondaCompilers, ensure_cuda_home
-from wheelforge.toolchain.extras import nearest_releases
+from wheelforge.toolchain.conda import nearest_releases
+from wheelforge.toolchain.cuda_home import CondaCompilers, CudaPrefixes, ensure_cuda_home
 
 PACKAGES = {
     "cuda-cudart-dev": ["targets/x-linux/include/cuda_runtime.h", "targets/x-linux/lib/libcudart.so"],
@@ -18,7 +18,8 @@ PACKAGES = {
 }
 
 
-def test_a_build_sees_every_library_that_the_matrix_names_and_no_other(tmp_path, monkeypatch):
+@pytest.fixture
+def make_home(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(process, "capture", lambda *unused, **more: None)
     prefix = tmp_path / "prefix"
@@ -31,10 +32,23 @@ def test_a_build_sees_every_library_that_the_matrix_names_and_no_other(tmp_path,
     (prefix / "lib/gcc/x/14/specs").write_text("*link_command:\nld\n")
     (tmp_path / "launcher").mkdir()
 
-    home = ensure_cuda_home(
-        CondaCompilers(prefix, prefix, prefix), Platform.X86_64, prefix, prefix, tmp_path / "launcher", []
-    )
+    def make(with_cuda):
+        compilers = CondaCompilers(prefix, prefix, CudaPrefixes(prefix) if with_cuda else None)
+        return ensure_cuda_home(compilers, Platform.X86_64, prefix, prefix, tmp_path / "launcher", [])
 
+    return make
+
+
+def test_without_cuda_it_has_gcc_and_no_toolkit(make_home):
+    home = make_home(with_cuda=False)
+    programs = {path.name for path in home.glob("bin/*")}
+    assert {"gcc", "g++", "cmake", "auditwheel"} <= programs
+    assert not programs & {"nvcc", "ptxas", "cuobjdump", "__nvcc_device_query"}
+    assert not {path.name for path in home.iterdir()} & {"include", "lib", "lib64", "driver"}
+
+
+def test_a_build_sees_every_library_that_the_matrix_names_and_no_other(make_home):
+    home = make_home(with_cuda=True)
     assert {path.name for path in home.glob("include/*")} == {"cuda_runtime.h", "cudnn.h", "cutensor.h"}
     assert {path.name for path in home.glob("lib64/*.so*")} == {
         "libcudart.so",

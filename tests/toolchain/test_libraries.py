@@ -46,7 +46,7 @@ def finished(folder, matrix, soname, versions, files=()):
 )
 def test_a_library_outside_the_toolkit_is_left_out_and_required(tmp_path, cuda, soname, requirement, folder):
     versions = {"cutensor": "2.5.0.2", "cusparselt": "0.9.0.3", "libnvshmem-dev": "3.5.19"}
-    assert matches(soname, tuple(libraries.never_bundled(with_torch=False)))
+    assert matches(soname, tuple(libraries.never_vendored(with_torch=False)))
     requires, search_path = finished(tmp_path, f"cuda: {cuda}", soname, versions)
     assert (requires, search_path) == ((requirement,), (f"$ORIGIN/../{folder}/lib",))
 

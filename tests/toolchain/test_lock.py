@@ -1,11 +1,15 @@
 """The lock file itself."""
 
+import json
+
 import pytest
 
 from wheelforge.cli import main
+from wheelforge.cuda import Toolkit
+from wheelforge.platform import Platform
 from wheelforge.support.errors import InputError
 from wheelforge.support.redaction import redact
-from wheelforge.toolchain import conda
+from wheelforge.toolchain import conda, specs
 from wheelforge.toolchain.lock import CondaEntry, Lock
 
 NEWER = '{"version": 2, "conda": "of another shape"}'
@@ -38,6 +42,28 @@ def test_a_newer_lock_that_arrives_during_the_run_is_left_alone(path, mode):
         lock.conda("key", ["a"], lambda: CondaEntry(requires=[], pins={}))
         lock.save()
     assert path.read_text() == NEWER
+
+
+@pytest.mark.parametrize(("mode", "is_solved"), [("frozen", False), ("private", True), ("extend", True)])
+def test_an_old_lock_gets_the_toolkits_extras_unless_it_is_frozen(path, mode, is_solved):
+    compilers = {"requires": [], "pins": {}}
+    path.write_text(
+        json.dumps({"conda": {"aarch64/compilers-12.9+nccl": compilers, "x86_64/compilers-13.0": compilers}})
+    )
+    extras = specs.extras(Toolkit(12, 9), Platform.AARCH64)
+    solved = CondaEntry(requires=[], pins={"linux-aarch64/cuda-nvml-dev-12.9.1-0.conda": "0" * 64})
+    entry = Lock(path, mode).conda(extras.key, extras.specs, lambda: solved)
+    assert entry.pins == (solved.pins if is_solved else {})
+    saved = [key for key in json.loads(path.read_bytes())["conda"] if "extras" in key]
+    assert saved == (["aarch64/extras-12.9"] if mode == "extend" else [])
+
+
+def test_an_old_lock_asks_the_torch_index_for_every_pin(path):
+    entry = {"requires": [], "torch_index": True, "pins": {"filelock==3": [], "torch==2.9.0+cu126": []}}
+    path.write_text(json.dumps({"pypi": {"old": entry, "usual": entry | {"torch_index": False}}}))
+    lock = Lock(path, "frozen")
+    assert lock.pypi("old", [], pytest.fail).from_torch_index == ["filelock", "torch"]
+    assert lock.pypi("usual", [], pytest.fail).from_torch_index == []
 
 
 def test_a_damaged_lock_can_be_written_anew(path):

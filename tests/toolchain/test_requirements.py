@@ -74,7 +74,7 @@ def project(tmp_path, monkeypatch, usual_index):
     compilers = ["linux-64/cuda-cudart-dev-12.6.77-0.conda", "linux-64/nccl-2.29.3.1-0.conda"]
     monkeypatch.setattr(conda, "offered", lambda specs, cpu: {})
     monkeypatch.setattr(conda, "solve", lambda specs, cpu: dict.fromkeys(compilers, "0" * 64))
-    monkeypatch.setattr(provision, "installed", lambda lock, workspace, role: prefix)
+    monkeypatch.setattr(provision, "installed", lambda *unused: prefix)
     monkeypatch.setattr(Provision, "toolchain", lambda self: SimpleNamespace(python=prefix))
     for name, version in {"build": "1", "pip": "1", "auditwheel": "7", "setuptools": "80"}.items():
         usual_index.wheel(name, version)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from wheelforge.build.workspace import Toolchain, Workspace
@@ -13,7 +14,6 @@ from wheelforge.plan.cell import BuildSpec
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.plain_paths import plain_root
 from wheelforge.toolchain.cuda_home import GPUS_VARIABLE, write_script
-from wheelforge.toolchain.packages import search_variables
 from wheelforge.toolchain.venv import site_packages
 
 APPENDED_VARIABLES = ("CMAKE_ARGS", "NVCC_APPEND_FLAGS")
@@ -33,7 +33,6 @@ def build_environment(
         # conda's Python would add its own prefix to the RPATH.
         "LDSHARED": f"{cuda_home}/bin/gcc -shared",
         "LDCXXSHARED": f"{cuda_home}/bin/g++ -shared",
-        "LIBRARY_PATH": f"{cuda_home}/lib64:{cuda_home}/lib64/stubs",
         "MAX_JOBS": str(workspace.jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(workspace.jobs),
         # CMake 4 would refuse a project that asks for less than 3.5.
@@ -54,6 +53,7 @@ def build_environment(
         env |= {
             "CUDA_HOME": str(cuda_home),
             "CUDA_PATH": str(cuda_home),
+            "LIBRARY_PATH": f"{cuda_home}/lib64:{cuda_home}/lib64/stubs",
             "CUDAToolkit_ROOT": str(cuda_home),
             "CUDACXX": f"{cuda_home}/bin/nvcc",
             # FindCUDA would look for the nvcc behind ours, and call that.
@@ -61,18 +61,41 @@ def build_environment(
         }
     if not workspace.cell.network:
         env["PIP_NO_INDEX"] = "1"
-    if workspace.cell.torch:
+    if workspace.cell.cuda and workspace.cell.torch:
         # torch includes the headers of cuBLAS, cuSPARSE and cuSOLVER, which its own requirements bring.
         # The toolkit's come first, so that its runtime headers are the ones used.
         torch_includes = sorted(site_packages(venv).glob("nvidia/*/include"))
-        env["CPLUS_INCLUDE_PATH"] = ":".join(map(str, [cuda_home / "include", *torch_includes]))
+        env["CPLUS_INCLUDE_PATH"] = _joined([cuda_home / "include", *torch_includes])
     if toolchain.fake_gpus:
         env["PATH"] += f":{toolchain.fake_gpus}/bin"
         env |= fake_gpu_variables(toolchain.fake_gpus)
     if toolchain.packages:
-        for name, folders in search_variables(toolchain.packages).items():
+        for name, folders in _search_variables(toolchain.packages).items():
             env[name] = f"{env[name]}:{folders}" if name in env else folders
     return env
+
+
+def _search_variables(prefix: Path) -> dict[str, str]:
+    """Return the folders to append to each search path, so that a build finds the matrix's `packages`."""
+    # NVIDIA's packages install below `targets`.
+    roots = [prefix, *prefix.glob("targets/*-linux")]
+    includes = [root / "include" for root in roots]
+    # Eigen is included as <Eigen/Core>, but installs one folder further down.
+    includes += prefix.glob("include/eigen3")
+    libraries = [root / "lib" for root in roots]
+    return {
+        "PATH": str(prefix / "bin"),
+        "C_INCLUDE_PATH": _joined(includes),
+        "CPLUS_INCLUDE_PATH": _joined(includes),
+        "LIBRARY_PATH": _joined(libraries),
+        "AUDITWHEEL_LD_LIBRARY_PATH": _joined(libraries),
+        "CMAKE_PREFIX_PATH": _joined(roots),
+        "PKG_CONFIG_PATH": _joined([prefix / "lib" / "pkgconfig", prefix / "share" / "pkgconfig"]),
+    }
+
+
+def _joined(folders: Iterable[Path]) -> str:
+    return ":".join(map(str, folders))
 
 
 def _launcher_settings(

@@ -1,8 +1,8 @@
-"""Auditing a checked wheel, installing it in a clean environment, importing it and running its tests."""
+"""Testing a checked wheel in the build's engine: the project's audit, the import test and the tests."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -21,24 +21,25 @@ from wheelforge.build.diagnostics.known_failures import (
 from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
 from wheelforge.build.environment import matrix_environment
 from wheelforge.build.provision import Provision, torch_index
-from wheelforge.build.testing.forcing import Forced, forced_for, refuse_other_builds
-from wheelforge.build.testing.import_test import import_command
-from wheelforge.build.testing.steps import install_for_test, requirements_of, test_command, test_names
+from wheelforge.build.testing.forcing import Forced
+from wheelforge.build.testing.wheel_test import WheelTest
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.cuda import Gpu, driver
+from wheelforge.plan.cell import Cell
 from wheelforge.support.errors import CheckError, InputError
 from wheelforge.support.shell import shell_command
 from wheelforge.toolchain import pypi
 from wheelforge.toolchain.lock import PypiEntry
+from wheelforge.toolchain.requirements import applies_to
 from wheelforge.wheel.contents import read_wheel
-from wheelforge.wheel.split.split_map import Group, chosen_index
+from wheelforge.wheel.split.split_map import chosen_index
 from wheelforge.wheel.variants import installable_copy
 
 
 def run_install_test(workspace: Workspace, provision: Provision, engine: Engine, built: Path) -> None:
     """Audit and test a cell's own wheel."""
     _audit(workspace, provision.toolchain(), engine, built)
-    _refuse_unpinned(workspace, built, provision.test_entry())
+    _refuse_unpinned(workspace.cell, built, provision.test_entry())
     import_and_test(workspace, provision, engine, built)
 
 
@@ -55,55 +56,46 @@ def import_and_test(workspace: Workspace, provision: Provision, engine: Engine, 
     wheel, venv = _new_test_folder(workspace.folder / "install-test", built, toolchain.python)
     gpus = _visible_gpus(engine)
     # A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in.
-    stub = {} if gpus else {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")}
-    runners = []
-    for forced in forced_for(cell, wheel).each_group():
-        prefix = [*forced.prefix, *_hiding_unserved(forced, gpus)]
-        runners.append((forced, _Runner(workspace, toolchain, engine, venv, stub, prefix, forced.group)))
+    stub = {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")} if cell.cuda and not gpus else {}
+    runner = _Runner(workspace, toolchain, engine, venv, stub, gpus)
 
     def install(requires: Sequence[str]) -> None:
         pypi.install(venv, requires, entry.pins, torch_index(cell, entry))
 
-    # The wheel's own requirements come alone at first, so that the test's cannot hide a missing one.
-    install(requirements_of(cell, wheel))
-    refuse_other_builds(venv, cell, wheel)
-    for forced, runner in runners:
-        runner.run_import(import_command(cell, wheel, forced))
+    test = WheelTest(cell, wheel, venv, install)
+    test.run_imports(runner.run_import)
     if cell.imports is None and (fault := ignored_import(wheel, workspace.source)):
         raise CheckError(f"the import test failed: {fault}")
-    if not (cell.test or settings.test_command):
-        return
-    workspace.phase("testing")
-    install_for_test(
-        lambda requires: install([*requires, *settings.test_requires]),
-        venv,
-        cell,
-        wheel,
-        settings.test_extras,
-    )
-    for _, runner in runners:
-        _run_tests(runner, provision, wheel)
+    if cell.test or settings.test_command:
+        workspace.phase("testing")
+        test.install_test_requirements(settings.test_extras, settings.test_requires)
+        _run_tests(test, runner, provision)
 
 
-def _run_tests(runner: "_Runner", provision: Provision, wheel: Path) -> None:
+def _run_tests(test: WheelTest, runner: "_Runner", provision: Provision) -> None:
+    """Run the matrix's `test` and then the project's own, with each group of the cell."""
     workspace = runner.workspace
-    cell = workspace.cell
     settings = workspace.project.settings
     # A `$(command)` in the project's `environment` counts on the build's programs and packages.
     runs_commands = any("$(" in line or "`" in line for line in settings.environment)
     tools = (provision.build_venv(), runner.toolchain.cuda_home) if runs_commands else ()
-    if cell.test:
-        folder = provision.matrix_folder
-        reads = [folder] if test_names(cell, "matrix_dir") else []
-        runner.run_test("the test", lambda project: test_command(cell, project, wheel, folder), tools, reads)
-    if settings.test_command:
-        runner.run_test(
-            "cibuildwheel's test-command", lambda project: _project_test(workspace, project, wheel), tools
-        )
+    reads = [provision.matrix_folder] if test.uses("matrix_dir") else []
+
+    def matrix_test(project: Path) -> list[str]:
+        return test.command(project, provision.matrix_folder)
+
+    def project_test(project: Path) -> list[str]:
+        return _project_test(workspace, project, test.wheel)
+
+    for forced in test.forced.each_group():
+        if test.cell.test:
+            runner.run_test("the test", matrix_test, forced, tools, reads)
+        if settings.test_command:
+            runner.run_test("cibuildwheel's test-command", project_test, forced, tools)
 
 
 def _visible_gpus(engine: Engine) -> list[Gpu]:
-    """A container gets none."""
+    """List the GPUs that a test sees. A container gets none."""
     return [Gpu(device.sm) for device in driver.query().devices] if engine.name == "local" else []
 
 
@@ -116,7 +108,7 @@ def _hiding_unserved(forced: Forced, gpus: Sequence[Gpu]) -> list[str]:
 
 
 def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Path, Path]:
-    """Returns a copy of the wheel, which a command may spoil, and an empty virtual environment."""
+    """Make a copy of the wheel, which a command may spoil, and an empty virtual environment."""
     folder.mkdir()
     venv = folder / "venv"
     pypi.create_venv(venv, python_prefix / "bin" / "python")
@@ -125,40 +117,63 @@ def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Pa
 
 @dataclass(frozen=True)
 class _Runner:
-    """Runs commands on a finished wheel, in one virtual environment."""
+    """Runs commands on a finished wheel in one virtual environment, and explains their failures."""
 
     workspace: Workspace
     toolchain: Toolchain
     engine: Engine
     venv: Path
-    stub: Mapping[str, str]
+    stub: Mapping[str, str] = field(default_factory=dict)
     """The variable that leads to the stub of the driver library, where one is needed."""
-    prefix: Sequence[str] = ()
-    """The words before a test, which force a build."""
-    group: Group | None = None
+    gpus: Sequence[Gpu] = ()
 
-    def run_import(self, command: Sequence[str]) -> None:
+    def run_import(self, command: Sequence[str], forced: Forced) -> None:
         task = Task(lambda _: command, "the import test", CheckError, self.stub, self.venv)
-        self.run(task, IMPORT_CAUSES, otherwise=f"If a module needs a GPU to be imported: {SKIP_IMPORT}")
+        self.run(task, IMPORT_CAUSES, forced, f"If a module needs a GPU to be imported: {SKIP_IMPORT}")
 
     def run_test(
         self,
         what: str,
         command: Callable[[Path], Sequence[str]],
+        forced: Forced,
         tools: Sequence[Path],
         reads: Sequence[Path] = (),
     ) -> None:
+        """Run a test in the project's `environment`. `tools` have the programs that this may call."""
+        prefix = [*forced.prefix, *_hiding_unserved(forced, self.gpus)]
+
         def with_environment(project: Path) -> list[str]:
             script = self._environment_script(project, tools)
-            return ["sh", "-c", script, "sh", *self.prefix, *command(project)]
+            return ["sh", "-c", script, "sh", *prefix, *command(project)]
 
         env = {**self.stub, **cibuildwheel_variables(self.workspace), "VIRTUAL_ENV": str(self.venv)}
-        self.run(
-            Task(with_environment, what, CheckError, env, self.venv, reads=[*tools, *reads]), TEST_CAUSES
-        )
+        task = Task(with_environment, what, CheckError, env, self.venv, reads=[*tools, *reads])
+        self.run(task, TEST_CAUSES, forced)
+
+    def run(
+        self, task: Task, causes: Sequence[Cause], forced: Forced | None = None, otherwise: str = ""
+    ) -> None:
+        """Run a task. If it fails, name the first of `causes` that its log shows, or else add `otherwise`."""
+        start = self.workspace.log.stat().st_size
+        try:
+            self.engine.run(self.workspace, self.toolchain, task)
+        except CheckError:
+            if forced and forced.prefix:
+                causes = [*LOADER_CAUSES, *causes]
+            # The engine explains a failure as a build's, but the same words have another way out here.
+            with self.workspace.log.open(encoding="utf-8") as log:
+                log.seek(start)
+                explanation = explain(log, 1, causes)
+            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.workspace.source):
+                explanation = replace(explanation, cause=ignored)
+            group = f" with the group {forced.group.name}" if forced and forced.group else ""
+            message = f"{task.what} failed{group}:\n{explanation}"
+            if otherwise and explanation.cause is None:
+                message += f"\n{otherwise}"
+            raise CheckError(message) from None
 
     def _environment_script(self, project: Path, tools: Sequence[Path]) -> str:
-        """Sets the project's `environment`, as cibuildwheel does for a test, and then runs its arguments."""
+        """Return a script that sets the project's `environment`, as cibuildwheel does, and runs its words."""
         from_matrix = matrix_environment(self.workspace.cell.build_specs[0])
         lines = [
             "set -e",
@@ -172,23 +187,6 @@ class _Runner:
         for name, folder in self.stub.items():
             lines.append(f'export {name}="${{{name}:+${name}:}}"{shlex.quote(folder)}')
         return "\n".join([*lines, 'exec "$@"'])
-
-    def run(self, task: Task, causes: Sequence[Cause], otherwise: str = "") -> None:
-        start = self.workspace.log.stat().st_size
-        try:
-            self.engine.run(self.workspace, self.toolchain, task)
-        except CheckError:
-            # The engine explains a failure as a build's, but the same words have another way out here.
-            with self.workspace.log.open(encoding="utf-8") as log:
-                log.seek(start)
-                explanation = explain(log, 1, [*LOADER_CAUSES, *causes] if self.prefix else causes)
-            if ignored := ignored_file_in("\n".join(explanation.excerpt), self.workspace.source):
-                explanation = replace(explanation, cause=ignored)
-            group = f" with the group {self.group.name}" if self.group else ""
-            message = f"{task.what} failed{group}:\n{explanation}"
-            if otherwise and explanation.cause is None:
-                message += f"\n{otherwise}"
-            raise CheckError(message) from None
 
 
 def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Path) -> None:
@@ -214,7 +212,7 @@ def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Pa
 
     env = {**cibuildwheel_variables(workspace), "VIRTUAL_ENV": str(venv)}
     task = Task(audit, "cibuildwheel's audit-command", CheckError, env, venv)
-    _Runner(workspace, toolchain, engine, venv, stub={}).run(task, AUDIT_CAUSES)
+    _Runner(workspace, toolchain, engine, venv).run(task, AUDIT_CAUSES)
 
 
 def _project_test(workspace: Workspace, project: Path, wheel: Path) -> list[str]:
@@ -231,12 +229,11 @@ def _project_test(workspace: Workspace, project: Path, wheel: Path) -> list[str]
     )
 
 
-def _refuse_unpinned(workspace: Workspace, wheel: Path, entry: PypiEntry) -> None:
-    python = workspace.cell.python_version.number
-    markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": ""}
+def _refuse_unpinned(cell: Cell, wheel: Path, entry: PypiEntry) -> None:
+    """Raise InputError if the wheel has a requirement that the lock's pins for its test do not meet."""
     for line in read_wheel(wheel).metadata.all("Requires-Dist"):
         requirement = Requirement(line)
-        if requirement.url or (requirement.marker and not requirement.marker.evaluate(markers)):
+        if requirement.url or not applies_to(line, cell):
             continue
         pinned = pypi.pinned_version(entry.pins, canonicalize_name(requirement.name))
         if pinned is None or not requirement.specifier.contains(pinned, prereleases=True):

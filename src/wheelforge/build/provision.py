@@ -1,4 +1,4 @@
-"""From a cell to its pins in the lock, and from those to an installed toolchain."""
+"""Provisioning a cell: pinning its toolchain and requirements in the lock, and installing them."""
 
 import contextlib
 import dataclasses
@@ -8,44 +8,54 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from wheelforge.build.conda_environments import (
-    conda_pins,
-    for_build_platform,
-    has_extras,
-    installed,
-    time_limit,
-)
+import docker
 from wheelforge.build.engines.engine import Engine, Task
 from wheelforge.build.environment import matrix_environment
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler import launcher
 from wheelforge.compiler.simulated_gpus.install import ensure_fake_gpus
 from wheelforge.plan.cell import Cell
+from wheelforge.platform import build_platform
+from wheelforge.support import waiting
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import BuildError, InputError
 from wheelforge.support.redaction import MASK, redact
 from wheelforge.toolchain import conda, pypi, specs, torch
-from wheelforge.toolchain.cuda_home import Compilers, CondaCompilers, ensure_cuda_home
-from wheelforge.toolchain.libraries import index_for_torch, library_requirements, never_bundled
-from wheelforge.toolchain.lock import Lock, PypiEntry, conda_roles, pypi_key
-from wheelforge.toolchain.overrides import advice_on_conflict, not_overridden, overrides, without_torch_cap
-from wheelforge.toolchain.requirements import anchored, local_paths, url_of
+from wheelforge.toolchain.cuda_home import Compilers, CondaCompilers, CudaPrefixes, ensure_cuda_home
+from wheelforge.toolchain.image import default_image
+from wheelforge.toolchain.libraries import index_for_torch, library_requirements, never_vendored
+from wheelforge.toolchain.lock import CondaEntry, Lock, PypiEntry, pypi_key
+from wheelforge.toolchain.requirements import (
+    advice_on_conflict,
+    anchored,
+    local_paths,
+    not_overridden,
+    overrides,
+    url_of,
+    without_torch_cap,
+)
+from wheelforge.toolchain.specs import CondaEnvironment, environments_of
 from wheelforge.toolchain.venv import site_packages
 
 _ASK_BACKEND = Path(__file__).with_name("scripts") / "ask_backend.py"
 
 
-def torch_index(cell: Cell, entry: PypiEntry) -> pypi.Index | None:
-    return pypi.Index(index_for_torch(cell), tuple(entry.from_torch_index)) if entry.torch_index else None
-
-
 class Provision:
-    """One cell's view of the lock. Nothing is solved or installed before it is needed."""
+    """Pins and installs what one cell needs. Nothing is solved or installed before it is asked for.
+
+    A cell for another platform can be pinned too. Its build backend is then asked in the toolchain that
+    the same cell has on the build platform.
+    """
 
     def __init__(self, workspace: Workspace, lock: Lock, engine: Engine) -> None:
         self._workspace = workspace
         self._lock = lock
         self._engine = engine
+        self._cell = workspace.cell
+        self._environments = environments_of(self._cell)
+        self._native_cell = _for_build_platform(self._cell)
+        self._native = environments_of(self._native_cell)
+        """The environments that are installed. They differ only for a cell of another platform."""
         self._toolchain: Toolchain | None = None
         self._venvs: dict[str, Path] = {}
         self._unmasked: dict[str, str] = {}
@@ -56,56 +66,49 @@ class Provision:
         return self._lock.path.parent.resolve()
 
     def pin(self) -> None:
-        """See that the lock holds all that the cell needs."""
-        cell = self._workspace.cell
+        """Solve whatever the cell needs and the lock lacks."""
         with time_limit(self._workspace):
-            for role in conda_roles(cell):
-                conda_pins(self._lock, cell, role)
-            if has_extras(self._lock, cell):
-                conda_pins(self._lock, cell, "extras")
-            self._repair_entry(cell)
+            for environment in self._environments:
+                conda_pins(self._lock, environment)
+            self._repair_entry(self._cell)
             self.test_entry()
 
     def toolchain(self) -> Toolchain:
+        """Install the compilers, the build tools and the cell's Python."""
         if self._toolchain is None:
             self._toolchain = self._install_toolchain()
         return self._toolchain
 
     def cuobjdump(self) -> Path | None:
-        if self._workspace.cell.cuda is None:
-            return None
-        return installed(self._lock, self._workspace, "cuobjdump") / "bin" / "cuobjdump"
+        """Install the cuobjdump that checks the cell's wheel. A cell without CUDA has none."""
+        environment = self._native.cuobjdump
+        return self._install(environment) / "bin" / "cuobjdump" if environment else None
 
     def build_venv(self) -> Path:
+        """Install the build's requirements in a shared virtual environment."""
         with time_limit(self._workspace):
             return self._venv(self.build_entry())
 
     def versions(self) -> dict[str, str]:
-        """Of the packages that shape the wheel."""
-        cell = self._workspace.cell
-        # Where two have a package, the later one's counts.
-        roles = ["packages"] if cell.packages else []
-        if has_extras(self._lock, cell):
-            roles.append("extras")
-        roles += ["tools", "python"]
-        if cell.cuda:
-            roles.append("cuobjdump")
-        if not cell.image_cuda:
-            roles.append("compilers")
+        """Return the versions of the packages that shape the wheel, by name."""
+        pinned = self._environments
         found: dict[str, str] = {}
-        for role in roles:
-            found |= conda.versions(conda_pins(self._lock, cell, role))
-        return found | pypi.versions(self._repair_entry(cell).pins) | pypi.versions(self.build_entry().pins)
+        # Where two have a package, the later one's counts.
+        found |= self._conda_versions(pinned.packages, pinned.extras, pinned.tools, pinned.python)
+        found |= self._conda_versions(pinned.cuobjdump, pinned.compilers)
+        found |= pypi.versions(self._repair_entry(self._cell).pins)
+        return found | pypi.versions(self.build_entry().pins)
 
     def build_entry(self) -> PypiEntry:
-        """The build's requirements: those written down, and those that the backend asks for."""
-        cell = self._workspace.cell
+        """Pin the build's requirements: those written down, and those that the backend asks for."""
+        cell = self._cell
+        project = self._workspace.project
         key = pypi_key(cell, "build")
         static = self._static_requires()
         _refuse_missing(local_paths(static))
 
         def solve() -> PypiEntry:
-            with _naming_conflict(self._workspace.project.build_requires, cell):
+            with _naming_conflict(project.build_requires, cell):
                 entry = self._resolve(cell, static)
             dynamic = not_overridden(self._ask_backend(entry, "requires"), cell)
             if dynamic:
@@ -113,31 +116,29 @@ class Provision:
                     entry = self._resolve(cell, [*static, *self._from_project(dynamic)])
             return entry.model_copy(update={"dynamic": self._masked(dynamic)})
 
-        as_written = [*specs.FRONTEND, *self._workspace.project.build_requires, *cell.build_requires]
+        as_written = [*specs.FRONTEND, *project.build_requires, *cell.build_requires]
         as_written += [f"override: {line}" for line in overrides(cell)]
         entry = self._lock.pypi(key, [*as_written, *torch.requirement(cell)], solve)
         return self._lock.with_paths(key, local_paths([*static, *self._from_project(entry.dynamic)]))
 
     def test_entry(self) -> PypiEntry:
-        """All that the wheel may come to require, and what its test does."""
-        workspace = self._workspace
-        cell = workspace.cell
+        """Pin all that the wheel may come to require, and what its tests require."""
+        cell = self._cell
+        project = self._workspace.project
         build = self.build_entry()
-        built_with = {} if cell.image_cuda else conda.versions(conda_pins(self._lock, cell, "compilers"))
+        built_with = self._conda_versions(self._environments.compilers) | pypi.versions(build.pins)
         requires = [
-            *without_torch_cap(workspace.project.dependencies or (), cell),
+            *without_torch_cap(project.dependencies or (), cell),
             *self.torch_requirement(),
-            *library_requirements(cell, ("cudart", *cell.libraries), built_with | pypi.versions(build.pins)),
+            *library_requirements(cell, ("cudart", *cell.libraries), built_with),
             *cell.test_requires,
-            *workspace.project.settings.test_requires,
+            *project.settings.test_requires,
         ]
 
         def solve() -> PypiEntry:
-            dynamic = (
-                self._ask_backend(build, "dependencies") if workspace.project.dependencies is None else []
-            )
+            dynamic = self._ask_backend(build, "dependencies") if project.dependencies is None else []
             dynamic = without_torch_cap(dynamic, cell)
-            own = [*(workspace.project.dependencies or ()), *dynamic]
+            own = [*(project.dependencies or ()), *dynamic]
             with _naming_conflict(own, dataclasses.replace(cell, build_requires=())):
                 if build.torch_index:
                     resolution = torch.resolve_with_index(cell, [*requires, *dynamic], self._python())
@@ -148,47 +149,64 @@ class Provision:
         return self._lock.pypi(pypi_key(cell, "test"), requires, solve)
 
     def torch_requirement(self) -> list[str]:
-        """The release that the build sees, without the label of its CUDA."""
+        """Return the wheel's pin on the torch release that the build sees, or nothing without torch."""
         version = pypi.pinned_version(self.build_entry().pins, "torch")
-        if not (version and self._workspace.cell.torch):
+        if not (version and self._cell.torch):
             return []
         return [f"torch=={version.partition('+')[0]}"]
 
+    def _install(self, environment: CondaEnvironment) -> Path:
+        return installed(self._lock, self._workspace, environment)
+
+    def _conda_versions(self, *environments: CondaEnvironment | None) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for environment in filter(None, environments):
+            found |= conda.versions(conda_pins(self._lock, environment))
+        return found
+
     def _install_toolchain(self) -> Toolchain:
-        workspace = self._workspace
-        tools = installed(self._lock, workspace, "tools")
-        with time_limit(workspace):
-            entry = self._repair_entry(for_build_platform(workspace.cell))
+        cell = self._native_cell
+        tools = self._install(self._native.tools)
+        with time_limit(self._workspace):
+            entry = self._repair_entry(cell)
             repair = pypi.shared_venv(tools / "bin" / "python", entry.requires, entry.pins)
-        compilers: Compilers
-        prefixes: tuple[Path, ...] = ()
-        if workspace.cell.image_cuda:
-            compilers = self._engine.image_compilers(workspace)
-        else:
-            roles = ["compilers", "old-runtime"]
-            if workspace.cell.cuda:
-                roles.append("cuobjdump")
-            if has_extras(self._lock, for_build_platform(workspace.cell)):
-                roles.append("extras")
-            prefixes = tuple(installed(self._lock, workspace, role) for role in roles)
-            compilers = CondaCompilers(*prefixes)
-        excluded = never_bundled(with_torch=workspace.cell.torch is not None)
-        target = for_build_platform(workspace.cell).platform
-        cuda_home = ensure_cuda_home(
-            compilers, target, tools, repair, Path(launcher.__file__).parent, excluded
+        compilers = self._install_compilers()
+        from_conda = isinstance(compilers, CondaCompilers)
+        excluded = never_vendored(with_torch=cell.torch is not None)
+        launcher_code = Path(launcher.__file__).parent
+        cuda_home = ensure_cuda_home(compilers, cell.platform, tools, repair, launcher_code, excluded)
+        return Toolchain(
+            cuda_home=cuda_home,
+            python=self._install(self._native.python),
+            compilers=compilers.prefixes if isinstance(compilers, CondaCompilers) else (),
+            tools=tools,
+            repair=repair,
+            packages=self._install(self._native.packages) if self._native.packages else None,
+            fake_gpus=ensure_fake_gpus(tools, cuda_home if from_conda else None) if cell.cuda else None,
         )
-        packages = installed(self._lock, workspace, "packages") if workspace.cell.packages else None
-        fake_gpus = None
-        if workspace.cell.cuda:
-            fake_gpus = ensure_fake_gpus(tools, None if workspace.cell.image_cuda else cuda_home)
-        python = installed(self._lock, workspace, "python")
-        return Toolchain(cuda_home, python, prefixes, tools, repair, packages, fake_gpus)
+
+    def _install_compilers(self) -> Compilers:
+        native = self._native
+        if native.compilers is None:
+            return self._engine.image_compilers(self._workspace)
+        return CondaCompilers(
+            prefix=self._install(native.compilers),
+            old_runtime=self._install(native.old_runtime),
+            cuda=CudaPrefixes(self._install(native.cuobjdump), self._extras()) if native.cuobjdump else None,
+        )
+
+    def _extras(self) -> Path | None:
+        """Install the toolkit's extras, if the lock pins any."""
+        extras = self._native.extras
+        with time_limit(self._workspace):
+            return self._install(extras) if extras and conda_pins(self._lock, extras) else None
 
     def _python(self) -> Path:
-        return installed(self._lock, self._workspace, "python") / "bin" / "python"
+        return self._install(self._native.python) / "bin" / "python"
 
     def _static_requires(self) -> list[str]:
-        cell = self._workspace.cell
+        """Return the build's requirements that are known without asking the backend."""
+        cell = self._cell
         from_matrix = [*not_overridden(cell.build_requires, cell), *overrides(cell)]
         return [
             *specs.FRONTEND,
@@ -201,7 +219,7 @@ class Provision:
         return [anchored(line, self._workspace.source.folder) for line in requires]
 
     def _masked(self, dynamic: Sequence[str]) -> list[str]:
-        """The backend's requirements as the lock may hold them."""
+        """Mask the secrets in the backend's requirements, so that the lock may hold them."""
         secrets = self._workspace.secrets.values()
         masked = []
         for line in dynamic:
@@ -211,7 +229,7 @@ class Provision:
         return masked
 
     def _dynamic_requires(self, entry: PypiEntry) -> list[str]:
-        """The lock holds no secret, so the backend is asked again for a requirement that has one."""
+        """Return the backend's requirements from the lock. It is asked again for those that are masked."""
         masked = [line for line in entry.dynamic if MASK in line]
         if not self._unmasked.keys() >= set(masked):
             self._masked(self._ask_backend(entry.model_copy(update={"dynamic": []}), "requires"))
@@ -225,7 +243,7 @@ class Provision:
 
     def _repair_entry(self, cell: Cell) -> PypiEntry:
         def solve() -> PypiEntry:
-            python = installed(self._lock, self._workspace, "tools") / "bin" / "python"
+            python = self._install(self._native.tools) / "bin" / "python"
             return _entry_for(pypi.resolve(specs.REPAIR_TOOLS, python, cell.platform))
 
         return self._lock.pypi(pypi_key(cell, "repair"), specs.REPAIR_TOOLS, solve)
@@ -237,8 +255,8 @@ class Provision:
         return _entry_for(resolution).model_copy(update={"paths": self._lock.stored_paths(resolution.paths)})
 
     def _venv(self, entry: PypiEntry) -> Path:
-        """A shared virtual environment with the build's requirements, at the entry's pins."""
-        cell = self._workspace.cell
+        """Return a shared virtual environment with the build's requirements, at the entry's pins."""
+        cell = self._cell
         requires = [*self._static_requires(), *self._dynamic_requires(entry)]
         key = digest(requires, entry.pins)
         if key not in self._venvs:
@@ -252,18 +270,22 @@ class Provision:
         return self._venvs[key]
 
     def _ask_backend(self, entry: PypiEntry, question: str) -> list[str]:
-        """This runs the project's code, so it goes through the engine."""
-        workspace = dataclasses.replace(self._workspace, cell=for_build_platform(self._workspace.cell))
-        if workspace.cell != self._workspace.cell:
-            here = self._resolve(workspace.cell, [*self._static_requires(), *self._dynamic_requires(entry)])
-            entry = here.model_copy(update={"dynamic": entry.dynamic})
+        """Ask the build backend for its `requires`, or for the wheel's `dependencies`.
+
+        This runs the project's code, so it goes through the engine.
+        """
+        cell = self._native_cell
+        if cell != self._cell:
+            native = self._resolve(cell, [*self._static_requires(), *self._dynamic_requires(entry)])
+            entry = native.model_copy(update={"dynamic": entry.dynamic})
         venv = self._venv(entry)
+        workspace = dataclasses.replace(self._workspace, cell=cell)
         settings = workspace.project.settings
-        self._workspace.phase("asking the build backend")
+        workspace.phase("asking the build backend")
         workspace.answer.write_text("[]")
         script = _ASK_BACKEND.read_text()
         command = ["python", "-I", "-c", script, question, str(workspace.answer), settings.test_extras]
-        env = matrix_environment(workspace.cell.build_specs[0])
+        env = matrix_environment(cell.build_specs[0])
         task = Task(lambda _: command, "asking the build backend", BuildError, env, venv, building=True)
         try:
             self._engine.run(workspace, self.toolchain(), task)
@@ -274,8 +296,58 @@ class Provision:
         return [str(Requirement(line)) for line in json.loads(workspace.answer.read_bytes())]
 
 
+def conda_pins(lock: Lock, environment: CondaEnvironment) -> conda.Pins:
+    """Return the environment's pins from the lock, which solves them if it lacks them."""
+
+    def solve() -> CondaEntry:
+        if environment.nearest_to:
+            pins = conda.pin_nearest(environment.specs, environment.runs_on, environment.nearest_to)
+        else:
+            pins = conda.solve(environment.specs, environment.runs_on)
+        return CondaEntry(requires=[], pins=pins)
+
+    return lock.conda(environment.key, environment.specs, solve).pins
+
+
+def installed(lock: Lock, workspace: Workspace, environment: CondaEnvironment) -> Path:
+    """Install the environment at the lock's pins, and return its prefix in the cache."""
+    with time_limit(workspace):
+        return conda.install(conda_pins(lock, environment), environment.name, workspace.report)
+
+
+def builder_image(client: docker.DockerClient, lock: Lock, workspace: Workspace) -> str:
+    """Return the tag of the default builder image, and build it if Docker lacks it."""
+    native = environments_of(_for_build_platform(workspace.cell))
+
+    def install() -> tuple[Path, Path]:
+        base = installed(lock, workspace, native.image)
+        old_runtime = installed(lock, workspace, native.old_runtime)
+        workspace.phase("building the image")
+        return base, old_runtime
+
+    with time_limit(workspace):
+        pins = [conda_pins(lock, native.image), conda_pins(lock, native.old_runtime)]
+    return default_image(client, build_platform(), pins, install)
+
+
+def time_limit(workspace: Workspace) -> contextlib.AbstractContextManager[None]:
+    """Stop waiting for a mirror or an index when the cell's deadline has passed."""
+    return waiting.time_limit(workspace.deadline, workspace.out_of_time)
+
+
+def torch_index(cell: Cell, entry: PypiEntry) -> pypi.Index | None:
+    """Return the torch index with the distributions that the entry takes from it, if it takes any."""
+    return pypi.Index(index_for_torch(cell), tuple(entry.from_torch_index)) if entry.torch_index else None
+
+
+def _for_build_platform(cell: Cell) -> Cell:
+    """Return the same cell with this machine as its target."""
+    return dataclasses.replace(cell, platform=build_platform())
+
+
 @contextlib.contextmanager
 def _naming_conflict(from_project: Sequence[str], cell: Cell) -> Iterator[None]:
+    """Add to the resolver's error which requirement of the project contradicts the matrix."""
     try:
         yield
     except pypi.NoSolutionError as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import time
 import uuid
@@ -12,7 +13,6 @@ import filelock
 import psutil
 
 import docker
-from wheelforge.build import cache_entries
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock, lock_for
@@ -71,7 +71,7 @@ def no_new_runs() -> contextlib.AbstractContextManager[object]:
 def clear_dead_runs() -> list[Path]:
     """Returns the folders of the runs that are alive."""
     alive = []
-    for folder in cache_entries.runs():
+    for folder in _run_folders():
         try:
             with lock_for(folder).acquire(timeout=0):
                 _clear(folder)
@@ -86,6 +86,16 @@ def remove_containers(label: str) -> None:
             # cibuildwheel may be removing it at the same moment.
             with contextlib.suppress(docker.errors.APIError):
                 client.api.remove_container(container["Id"], force=True, v=True)
+
+
+def _run_folders() -> list[Path]:
+    """List the folders of runs, alive or dead. The cache may lie among the user's files, in a `runs` too."""
+    folders = []
+    for path in (cache_folder() / "runs").glob("*"):
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_folder and re.fullmatch(r"[0-9a-f]{12}", path.name) and path.with_suffix(".lock").is_file():
+            folders.append(path)
+    return folders
 
 
 def _clear(folder: Path) -> None:

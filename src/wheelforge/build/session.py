@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.build.commons import Commons
-from wheelforge.build.conda_environments import builder_image
 from wheelforge.build.engines import container
 from wheelforge.build.engines.engine import Engine
 from wheelforge.build.engines.local import LocalEngine
 from wheelforge.build.ownership import Owner
+from wheelforge.build.provision import builder_image
 from wheelforge.build.runs import new_run
 from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.parts.shares import Part

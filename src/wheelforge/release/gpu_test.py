@@ -8,10 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from wheelforge.build.testing.forcing import forced_for, refuse_other_builds
-from wheelforge.build.testing.import_test import import_command
 from wheelforge.build.testing.sandbox import Interpreter, Sandbox, find_interpreters
-from wheelforge.build.testing.steps import install_for_test, test_command, test_names
+from wheelforge.build.testing.wheel_test import WheelTest
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.driver import Driver
 from wheelforge.plan.cell import Cell, Plan
@@ -143,33 +141,55 @@ def _test_cell(
 
 
 def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: Machine, log: list[str]) -> str | None:
-    """How the test failed, if it did."""
-    with tempfile.TemporaryDirectory(prefix="wheelforge-test-") as scratch:
-        sandbox = Sandbox(machine.interpreters[cell.python], Path(scratch), log.append, machine.site_packages)
+    """Test the wheel in a new environment. Return how the test failed, if it did."""
+    with tempfile.TemporaryDirectory(prefix="wheelforge-test-") as name:
+        scratch = Path(name)
+        sandbox = Sandbox(machine.interpreters[cell.python], scratch, log.append, machine.site_packages)
         # PyPI has one CUDA build of each torch; the machine's own needs no index at all.
         index = []
         if cell.torch and not machine.site_packages:
             index = ["--extra-index-url", index_for_torch(cell)]
-        wheels = wheel.parent
-        if WheelName.parse(wheel.name).variant:
-            wheel = installable_copy(wheel, Path(scratch))
-        sandbox.create(wheel)
-        install_for_test(lambda requires: sandbox.install([*requires, *index]), sandbox.venv, cell, wheel)
-        refuse_other_builds(sandbox.venv, cell, wheel)
-        forced = forced_for(cell, wheel)
-        # A machine with a GPU often has no network to fetch the project from.
-        project = _project_folder(plan, wheels, Path(scratch)) if test_names(cell, "project") else Path()
-        deadline = time.monotonic() + cell.timeout if cell.timeout else None
+        installable = installable_copy(wheel, scratch) if WheelName.parse(wheel.name).variant else wheel
+        sandbox.create(installable)
+        test = WheelTest(
+            cell, installable, sandbox.venv, lambda requires: sandbox.install([*requires, *index])
+        )
+        runner = _TimedRunner(sandbox, cell.timeout)
         try:
             # The record may stand in for the test of a bundle after its merge, which includes the imports.
-            for each in forced.each_group() if forced.build else ():
-                if code := sandbox.run(import_command(cell, wheel, each), deadline):
-                    return f"the import test exited with {code}"
-            command = test_command(cell, project, wheel, plan.path.parent)
-            code = sandbox.run([*forced.prefix, *command], deadline)
+            if test.forced.build:
+                test.run_imports(lambda command, _: runner.run("the import test", command))
+            test.install_test_requirements()
+            # A machine with a GPU often has no network to fetch the project from.
+            project = _project_folder(plan, wheel.parent, scratch) if test.uses("project") else Path()
+            runner.run("the test", [*test.forced.prefix, *test.command(project, plan.path.parent)])
+        except _FailedTestError as failure:
+            return str(failure)
+    return None
+
+
+class _FailedTestError(Exception):
+    """The test ran and failed. Unlike other errors, that leaves a record."""
+
+
+class _TimedRunner:
+    """Runs a test's commands, which together may take the matrix's `timeout`. Installing does not count."""
+
+    def __init__(self, sandbox: Sandbox, timeout: int | None) -> None:
+        self._sandbox = sandbox
+        self._timeout = timeout
+        self._spent = 0.0
+
+    def run(self, what: str, command: Sequence[str]) -> None:
+        start = time.monotonic()
+        deadline = start + self._timeout - self._spent if self._timeout else None
+        try:
+            code = self._sandbox.run(command, deadline)
         except TimeoutError:
-            return f"the test outlasted the matrix's timeout of {cell.timeout} s"
-    return f"the test exited with {code}" if code else None
+            raise _FailedTestError(f"the test outlasted the matrix's timeout of {self._timeout} s") from None
+        self._spent += time.monotonic() - start
+        if code:
+            raise _FailedTestError(f"{what} exited with {code}")
 
 
 def _project_folder(plan: Plan, wheels: Path, scratch: Path) -> Path:

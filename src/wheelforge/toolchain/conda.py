@@ -6,13 +6,14 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import rattler
 from rattler import exceptions
 
+from wheelforge.cuda import Toolkit
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support import waiting
 from wheelforge.support.digest import digest
@@ -53,7 +54,7 @@ def channel() -> str:
     return rattler.Channel(os.environ.get("WHEELFORGE_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
 
 
-def solve(specs: Sequence[str], platform: Platform) -> dict[str, str]:
+def solve(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
     """The newest packages that meet the specs and run on glibc 2.28."""
     virtual = []
     for name, version in {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}.items():
@@ -61,7 +62,7 @@ def solve(specs: Sequence[str], platform: Platform) -> dict[str, str]:
         virtual.append(
             rattler.GenericVirtualPackage(package, rattler.Version(version), rattler.BuildString("0"))
         )
-    subdirs = [platform.conda_subdir, "noarch"]
+    subdirs = [runs_on.conda_subdir, "noarch"]
     try:
         solving = rattler.solve(
             [_package_list(subdirs)],
@@ -73,16 +74,16 @@ def solve(specs: Sequence[str], platform: Platform) -> dict[str, str]:
         records = _wait(solving)
     except exceptions.SolverError as error:
         raise UnavailableError(
-            f"conda-forge has no {' + '.join(specs)} for {platform}:\n{_summarise(str(error))}"
+            f"conda-forge has no {' + '.join(specs)} for {runs_on}:\n{_summarise(str(error))}"
         ) from None
     except _FETCH_ERRORS as error:
         raise _unreadable_list(error) from None
     return _pins(sorted(records, key=lambda record: record.file_name))
 
 
-def offered(specs: Sequence[str], platform: Platform) -> dict[str, str]:
+def offered(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
     """Every package file that meets one of the specs, the oldest release first."""
-    subdirs = [platform.conda_subdir, "noarch"]
+    subdirs = [runs_on.conda_subdir, "noarch"]
     try:
         gateway = rattler.Gateway(cache_folder() / "repodata")
         platforms = [rattler.Subdir(subdir) for subdir in subdirs]
@@ -91,6 +92,31 @@ def offered(specs: Sequence[str], platform: Platform) -> dict[str, str]:
         raise _unreadable_list(error) from None
     records = itertools.chain.from_iterable(by_subdir)
     return _pins(sorted(records, key=lambda record: (record.version, record.build_number, record.file_name)))
+
+
+def pin_nearest(specs: Sequence[str], runs_on: Platform, cuda: Toolkit) -> dict[str, str]:
+    """Pin each package without its requirements, in its release nearest to this CUDA.
+
+    One that the channel lacks is left out.
+    """
+    files = offered(specs, runs_on)
+    return {file: files[file] for file in nearest_releases(files, cuda)}
+
+
+def nearest_releases(oldest_first: Iterable[str], cuda: Toolkit) -> list[str]:
+    """Choose a file of each package: that for this CUDA, else for the nearest earlier one, else the next."""
+
+    def distance(file: str) -> tuple[bool, int]:
+        _, _, version, _ = split_file(file)
+        minor = int(version.split(".")[1])
+        return minor > cuda.minor, abs(minor - cuda.minor)
+
+    chosen: dict[str, str] = {}
+    for file in oldest_first:
+        _, name, _, _ = split_file(file)
+        if name not in chosen or distance(file) <= distance(chosen[name]):
+            chosen[name] = file
+    return sorted(chosen.values())
 
 
 def _package_list(subdirs: Sequence[str]) -> str:

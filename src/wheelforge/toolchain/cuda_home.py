@@ -2,12 +2,14 @@
 
 conda's prefix has neither the usual layout nor the usual program names, and its gcc alone does not
 give manylinux_2_28. This folder has links and wrapper scripts for them, and is first on a build's PATH.
+For a cell without CUDA, it has only gcc and the build tools.
 """
 
+import json
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from wheelforge.platform import Platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.store import ensure_programs
-from wheelforge.toolchain import layout
+from wheelforge.toolchain.libraries import outside_toolkit
 
 _TOOLS = ("cmake", "ctest", "ninja", "make", "git", "patchelf")
 _BINUTILS = (
@@ -37,28 +39,49 @@ _EXTRA_PROGRAMS = ("cu++filt", "nvprune")
 _DEVICE_TOOLS = ("fatbinary", "nvlink", "ptxas")
 """They make device code, so the launcher must see their calls."""
 _OTHER_CACHES = ("ccache", "sccache")
+_ADDED_HEADERS = "added-headers"
+"""The folder with those of CUDA_HOME's headers that the compilers' prefix lacks in its own."""
 
 GPUS_VARIABLE = "WHEELFORGE_GPUS"
-"""The GPUs that a build is told of, as in `80,86`."""
+"""The simulated GPUs that a build sees, as in `80,86`."""
+
+
+@dataclass(frozen=True)
+class CudaPrefixes:
+    """The conda prefixes that complete a CUDA toolkit, beside the one that has nvcc."""
+
+    cuobjdump: Path
+    extras: Path | None = None
+    """None if the lock pins none."""
 
 
 @dataclass(frozen=True)
 class CondaCompilers:
+    """Compilers from conda-forge."""
+
     prefix: Path
+    """It has gcc, and with CUDA also nvcc."""
     old_runtime: Path
-    cuobjdump: Path | None = None
-    """None if the prefix has gcc alone, for a cell without CUDA."""
-    extras: Path | None = None
+    cuda: CudaPrefixes | None
+    """None for a cell without CUDA."""
+
+    @property
+    def prefixes(self) -> tuple[Path, ...]:
+        """All of them. Debug data names each by its position here."""
+        of_cuda = (self.cuda.cuobjdump, self.cuda.extras) if self.cuda else ()
+        return (self.prefix, self.old_runtime, *filter(None, of_cuda))
 
     @property
     def identity(self) -> str:
-        """A prefix is named after its pins, so this is alike on every machine."""
-        return f"{self.prefix.name} {self.extras.name}" if self.extras else self.prefix.name
+        """What names them in cache keys. A prefix is named after its pins, so it is alike on all machines."""
+        if self.cuda and self.cuda.extras:
+            return f"{self.prefix.name} {self.cuda.extras.name}"
+        return self.prefix.name
 
 
 @dataclass(frozen=True)
 class ImageCompilers:
-    """Paths inside the user's image."""
+    """The compilers of the user's image, by their paths inside it."""
 
     identity: str
     nvcc: Path
@@ -77,82 +100,69 @@ def ensure_cuda_home(
     launcher: Path,
     excluded: Sequence[str],
 ) -> Path:
-    """`excluded` are the sonames that auditwheel must not bundle."""
-    sources = (Path(__file__), Path(layout.__file__), *sorted(launcher.glob("*.py")))
-    code = [file_digest(path) for path in sources]
+    """Return the CUDA_HOME for these compilers, and make it if the cache lacks it.
+
+    `tools` is the prefix of the build tools, `repair` the virtual environment of auditwheel, and `launcher`
+    the folder of the launcher's code. `excluded` are the sonames that auditwheel must not vendor.
+    """
+    code = [file_digest(path) for path in (Path(__file__), *sorted(launcher.glob("*.py")))]
 
     def fill(cuda_home: Path) -> None:
         (cuda_home / "bin").mkdir()
         (cuda_home / "wrapped").mkdir()
-        python = tools / "bin" / "python"
-        shutil.copytree(
-            launcher, cuda_home / "launcher" / "launcher", ignore=shutil.ignore_patterns("__pycache__")
-        )
-        process.capture([python, "-I", "-m", "compileall", cuda_home / "launcher"], env={})
-        # A script starts sooner than a folder or `-m`, for which Python imports runpy.
-        start = cuda_home / "launcher" / "start.py"
-        start.write_text(f"import sys\nsys.path.append({str(start.parent)!a})\nimport launcher.__main__\n")
-        launch = shlex.join([str(python), "-ISB", str(start)])
-        for name in _TOOLS:
-            (cuda_home / "bin" / name).symlink_to(tools / "bin" / name)
-        if isinstance(compilers, CondaCompilers):
-            _from_conda(cuda_home, compilers, target, launch)
-        else:
+        launch = _install_launcher(cuda_home / "launcher", launcher, tools / "bin" / "python")
+        _link_programs(cuda_home, tools, _TOOLS)
+        if isinstance(compilers, ImageCompilers):
             _from_image(cuda_home, compilers, launch)
-        _auditwheel(cuda_home, target, repair, excluded)
+        else:
+            _gcc_from_conda(cuda_home, compilers, target, launch)
+            if compilers.cuda:
+                _toolkit_from_conda(cuda_home, compilers.prefix, compilers.cuda, launch)
+        _write_auditwheel(cuda_home, target, repair, excluded)
         _bypass_other_caches(cuda_home)
         (cuda_home / "identity").write_text(digest(compilers.identity, code))
-        (cuda_home / "lib").symlink_to("lib64")
-        (cuda_home / "driver").mkdir()
-        for name in ("libcuda.so", "libnvidia-ml.so"):
-            (cuda_home / "driver" / f"{name}.1").symlink_to(cuda_home / "lib64" / "stubs" / name)
-        write_script(cuda_home / "bin" / "__nvcc_device_query", f'printf %s "${GPUS_VARIABLE}"')
 
     key = digest(compilers, target, tools, repair, excluded, code)
     return ensure_programs(key, fill)
 
 
-def _from_conda(cuda_home: Path, compilers: CondaCompilers, target: Platform, launch: str) -> None:
-    prefix = compilers.prefix
-    gnu = f"{prefix}/bin/{target.triplet}-"
-    for name in _BINUTILS:
-        (cuda_home / "bin" / name).symlink_to(gnu + name)
-    if compilers.cuobjdump:
-        _toolkit_from_conda(cuda_home, prefix, compilers.cuobjdump, compilers.extras, launch)
-    runtime = [*prefix.glob("lib/libgomp.so*"), *prefix.glob("lib/libatomic.so*")]
-    layout.link_all(cuda_home / "runtime", runtime)
-    flags = _portable_link_flags(cuda_home / "link", compilers)
-    # nvcc and CMake take the include folder from conda's prefix, which lacks these headers.
-    flags.append(f"-idirafter{cuda_home / layout.ADDED_HEADERS}")
-    # Otherwise gcc asks the kernel about each folder on the way to each header, and the tracer sees it all.
-    flags.append("-fno-canonical-system-headers")
-    _gcc(cuda_home, ("gcc", "cc"), Path(gnu + "gcc"), flags, launch)
-    _gcc(cuda_home, ("g++", "c++"), Path(gnu + "g++"), flags, launch)
+def write_script(path: Path, *lines: str) -> None:
+    """Write an executable shell script."""
+    path.write_text("\n".join(["#!/bin/sh", *lines, ""]))
+    path.chmod(0o755)
 
 
-def _toolkit_from_conda(
-    cuda_home: Path, prefix: Path, cuobjdump: Path, extras: Path | None, launch: str
-) -> None:
-    for name in _CUDA_PROGRAMS:
-        (cuda_home / "bin" / name).symlink_to(prefix / "bin" / name)
-    for name in _READERS:
-        (cuda_home / "bin" / name).symlink_to(cuobjdump / "bin" / name)
-    for name in _EXTRA_PROGRAMS:
-        if extras and (extras / "bin" / name).exists():
-            (cuda_home / "bin" / name).symlink_to(extras / "bin" / name)
-    layout.lay_out(cuda_home, prefix, extras)
-    _nvcc(cuda_home, prefix / "bin" / "nvcc", launch)
+def _install_launcher(folder: Path, launcher: Path, python: Path) -> str:
+    """Copy the launcher into the folder, and return the shell words that start it."""
+    shutil.copytree(launcher, folder / "launcher", ignore=shutil.ignore_patterns("__pycache__"))
+    process.capture([python, "-I", "-m", "compileall", folder], env={})
+    # A script starts sooner than a folder or `-m`, for which Python imports runpy.
+    start = folder / "start.py"
+    start.write_text(f"import sys\nsys.path.append({str(folder)!a})\nimport launcher.__main__\n")
+    return shlex.join([str(python), "-ISB", str(start)])
 
 
 def _from_image(cuda_home: Path, compilers: ImageCompilers, launch: str) -> None:
     home = compilers.nvcc.parent.parent
     for name in ("include", "lib64", "nvvm", "targets", "extras", "version.json"):
         (cuda_home / name).symlink_to(home / name)
-    for name in (*_CUDA_PROGRAMS, *_READERS, *_EXTRA_PROGRAMS):
-        (cuda_home / "bin" / name).symlink_to(home / "bin" / name)
-    _nvcc(cuda_home, compilers.nvcc, launch)
-    _gcc(cuda_home, ("gcc", "cc"), compilers.gcc, [], launch)
-    _gcc(cuda_home, ("g++", "c++"), compilers.gxx, [], launch)
+    _link_programs(cuda_home, home, (*_CUDA_PROGRAMS, *_READERS, *_EXTRA_PROGRAMS))
+    _finish_toolkit(cuda_home, compilers.nvcc, launch)
+    _wrap_gcc(cuda_home, compilers.gcc, compilers.gxx, [], launch)
+
+
+def _gcc_from_conda(cuda_home: Path, compilers: CondaCompilers, target: Platform, launch: str) -> None:
+    prefix = compilers.prefix
+    gnu = f"{prefix}/bin/{target.triplet}-"
+    for name in _BINUTILS:
+        (cuda_home / "bin" / name).symlink_to(gnu + name)
+    _link_all(cuda_home / "runtime", [*prefix.glob("lib/libgomp.so*"), *prefix.glob("lib/libatomic.so*")])
+    flags = _portable_link_flags(cuda_home / "link", compilers)
+    # nvcc and CMake take the include folder from conda's prefix, which lacks these headers.
+    flags.append(f"-idirafter{cuda_home / _ADDED_HEADERS}")
+    # Otherwise gcc asks the kernel about each folder on the way to each header, and the tracer sees it all.
+    flags.append("-fno-canonical-system-headers")
+    _wrap_gcc(cuda_home, Path(gnu + "gcc"), Path(gnu + "g++"), flags, launch)
 
 
 def _portable_link_flags(folder: Path, compilers: CondaCompilers) -> list[str]:
@@ -170,19 +180,85 @@ def _portable_link_flags(folder: Path, compilers: CondaCompilers) -> list[str]:
     return [f"-specs={folder}/specs", f"-L{folder}"]
 
 
-def _nvcc(cuda_home: Path, nvcc: Path, launch: str) -> None:
+def _toolkit_from_conda(cuda_home: Path, prefix: Path, cuda: CudaPrefixes, launch: str) -> None:
+    _link_programs(cuda_home, prefix, _CUDA_PROGRAMS)
+    _link_programs(cuda_home, cuda.cuobjdump, _READERS)
+    if cuda.extras:
+        present = [name for name in _EXTRA_PROGRAMS if (cuda.extras / "bin" / name).exists()]
+        _link_programs(cuda_home, cuda.extras, present)
+    _link_headers_and_libraries(cuda_home, prefix, cuda.extras)
+    (cuda_home / "nvvm").symlink_to(prefix / "nvvm")
+    (cuda_home / "version.json").write_text(json.dumps(_toolkit_versions(prefix), indent=3))
+    _finish_toolkit(cuda_home, prefix / "bin" / "nvcc", launch)
+
+
+def _link_headers_and_libraries(cuda_home: Path, prefix: Path, extras: Path | None) -> None:
+    """Link the files of conda's prefixes to where NVIDIA's installer puts them."""
+    (toolkit,) = prefix.glob("targets/*-linux")
+    added = cuda_home / _ADDED_HEADERS
+    # cuDNN, NCCL and the like lie in the prefix itself, the toolkit's own files below `targets`.
+    _link_all(added, outside_toolkit(prefix, "include"))
+    # CUDA 13 moved Thrust, CUB and libcu++ to a folder that only nvcc searches.
+    _link_all(added, toolkit.glob("include/cccl/*"))
+    stubs = cuda_home / "lib64" / "stubs"
+    _link_all(stubs, toolkit.glob("lib/stubs/*"))
+    _link_all(cuda_home / "lib64", [*outside_toolkit(prefix, "lib"), *toolkit.glob("lib/*")])
+    if extras:
+        headers = extras.glob("targets/*-linux/include/*")
+        _link_all(added, [header for header in headers if not header.name.startswith("nvToolsExt")])
+        _link_all(stubs, extras.glob("targets/*-linux/lib/stubs/*"))
+    _link_all(added, toolkit.glob("include/nvtx3"))
+    if not (toolkit / "include" / "nvToolsExt.h").exists():
+        _forward_to_nvtx3(added, cuda_home / "lib64")
+    _link_all(cuda_home / "include", [*toolkit.glob("include/*"), *added.iterdir()])
+
+    below_targets = cuda_home / "targets" / toolkit.name
+    below_targets.mkdir(parents=True)
+    (below_targets / "include").symlink_to(cuda_home / "include")
+    (below_targets / "lib").symlink_to(cuda_home / "lib64")
+
+
+def _forward_to_nvtx3(headers: Path, libraries: Path) -> None:
+    """Stand in for NVTX 2, which CUDA 12.9 dropped. NVTX 3 has its functions in headers alone."""
+    forwarded = list(headers.glob("nvtx3/nvToolsExt*.h"))
+    for header in forwarded:
+        (headers / header.name).write_text(f"#include <nvtx3/{header.name}>\n")
+    if forwarded:
+        (libraries / "libnvToolsExt.so").write_text("/* A linker script that adds nothing. */\n")
+
+
+def _toolkit_versions(prefix: Path) -> dict[str, dict[str, str]]:
+    """Return the content of version.json. conda does not tell which update of the release it has."""
+    versions = {}
+    for path in sorted(prefix.glob("conda-meta/cuda-*.json")):
+        record = json.loads(path.read_bytes())
+        name = record["name"]
+        if name == "cuda-version":
+            versions["cuda"] = {"name": "CUDA SDK", "version": f"{record['version']}.0"}
+        elif name in ("cuda-cudart", "cuda-nvcc"):
+            versions[name.replace("-", "_")] = {"name": name, "version": record["version"]}
+    return versions
+
+
+def _finish_toolkit(cuda_home: Path, nvcc: Path, launch: str) -> None:
+    """Add what is the same for any toolkit: nvcc and its tools behind the launcher, and the stub driver."""
     write_script(cuda_home / "bin" / "nvcc", f'exec {launch} nvcc {shlex.quote(str(nvcc))} "$@"')
     for name in _DEVICE_TOOLS:
         _wrap(cuda_home, name, "device-tool", nvcc.with_name(name), [], launch)
+    write_script(cuda_home / "bin" / "__nvcc_device_query", f'printf %s "${GPUS_VARIABLE}"')
+    (cuda_home / "lib").symlink_to("lib64")
+    (cuda_home / "driver").mkdir()
+    for name in ("libcuda.so", "libnvidia-ml.so"):
+        (cuda_home / "driver" / f"{name}.1").symlink_to(cuda_home / "lib64" / "stubs" / name)
 
 
-def _gcc(cuda_home: Path, names: Sequence[str], real: Path, flags: Sequence[str], launch: str) -> None:
-    for name in names:
+def _wrap_gcc(cuda_home: Path, gcc: Path, gxx: Path, flags: Sequence[str], launch: str) -> None:
+    for name, real in {"gcc": gcc, "cc": gcc, "g++": gxx, "c++": gxx}.items():
         _wrap(cuda_home, name, "host", real, flags, launch)
 
 
 def _wrap(cuda_home: Path, name: str, kind: str, real: Path, flags: Sequence[str], launch: str) -> None:
-    """A script that calls the launcher, which in turn calls the script to reach the real program."""
+    """Write a script that calls the launcher, which in turn calls the script to reach the real program."""
     script = cuda_home / "bin" / name
     write_script(
         script,
@@ -193,7 +269,10 @@ def _wrap(cuda_home: Path, name: str, kind: str, real: Path, flags: Sequence[str
 
 
 def _bypass_other_caches(cuda_home: Path) -> None:
-    """ccache sees the edits of one target only, and a hit in either would hide a compile from us."""
+    """Write a ccache and an sccache that only run their arguments.
+
+    ccache sees the edits of one target only, and a hit in either would hide a compile from the launcher.
+    """
     for name in _OTHER_CACHES:
         write_script(
             cuda_home / "bin" / name,
@@ -202,8 +281,8 @@ def _bypass_other_caches(cuda_home: Path) -> None:
         )
 
 
-def _auditwheel(cuda_home: Path, target: Platform, repair: Path, excluded: Sequence[str]) -> None:
-    """Our policy also holds where the project has a repair command of its own."""
+def _write_auditwheel(cuda_home: Path, target: Platform, repair: Path, excluded: Sequence[str]) -> None:
+    """Write an auditwheel that adds our policy to each repair, also to a project's own repair command."""
     real = shlex.join([f"{repair}/bin/python", "-IB", "-m", "auditwheel"])
     policy = [f"--plat={target.manylinux_tag}", "--only-plat"]
     for soname in excluded:
@@ -217,6 +296,15 @@ def _auditwheel(cuda_home: Path, target: Platform, repair: Path, excluded: Seque
     )
 
 
-def write_script(path: Path, *lines: str) -> None:
-    path.write_text("\n".join(["#!/bin/sh", *lines, ""]))
-    path.chmod(0o755)
+def _link_programs(cuda_home: Path, prefix: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (cuda_home / "bin" / name).symlink_to(prefix / "bin" / name)
+
+
+def _link_all(folder: Path, paths: Iterable[Path]) -> None:
+    """Link each path into the folder. A name that the folder has already stays as it is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        link = folder / path.name
+        if not (link.is_symlink() or link.exists()):
+            link.symlink_to(path)

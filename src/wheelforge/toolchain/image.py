@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 
 import docker
-from wheelforge.platform import build_platform
+from wheelforge.platform import Platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import UnavailableError
@@ -32,7 +32,12 @@ def dockerfile() -> Path:
     return packaged if packaged.exists() else Path(__file__).parents[3] / "docker" / "Dockerfile"
 
 
-def default_image(client: docker.DockerClient, pins: object, install: Callable[[], tuple[Path, Path]]) -> str:
+def default_image(
+    client: docker.DockerClient,
+    build_platform: Platform,
+    pins: object,
+    install: Callable[[], tuple[Path, Path]],
+) -> str:
     """The image's tag, which names its content. `install` gives the base and old-runtime prefixes."""
     tag = f"wheelforge-builder:{digest(pins, dockerfile().read_text())[:16]}"
     with engine_errors("build the builder image"):
@@ -40,7 +45,7 @@ def default_image(client: docker.DockerClient, pins: object, install: Callable[[
             return tag
         with tempfile.TemporaryFile() as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
-                _write_context(archive, *install())
+                _write_context(archive, build_platform, *install())
             context.seek(0)
             events = client.api.build(
                 fileobj=context, custom_context=True, tag=tag, network_mode="none", forcerm=True, decode=True
@@ -66,7 +71,7 @@ def _follow(events: Iterator[dict[str, str]]) -> None:
             raise docker.errors.DockerException(event["error"])
 
 
-def _write_context(archive: tarfile.TarFile, base: Path, old_runtime: Path) -> None:
+def _write_context(archive: tarfile.TarFile, build_platform: Platform, base: Path, old_runtime: Path) -> None:
     def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
         process.raise_if_stopping()
         member.uid = member.gid = 0
@@ -79,7 +84,7 @@ def _write_context(archive: tarfile.TarFile, base: Path, old_runtime: Path) -> N
     for folder in ("bin", "lib", "libexec"):
         if (base / folder).exists():
             add(base / folder, f"base/{folder}")
-    for library in (base / build_platform().triplet / "sysroot" / "lib64").glob("*.so*"):
+    for library in (base / build_platform.triplet / "sysroot" / "lib64").glob("*.so*"):
         add(library, f"system/{library.name}")
     for library in (
         base / "lib/libz.so.1",

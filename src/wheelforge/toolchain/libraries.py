@@ -56,7 +56,7 @@ def library_requirements(cell: Cell, names: Iterable[str], versions: Mapping[str
     return requirements
 
 
-def never_bundled(with_torch: bool) -> list[str]:
+def never_vendored(with_torch: bool) -> list[str]:
     """What auditwheel must leave out. torch brings OpenMP, and a second one would not share its threads."""
     sonames = list(DRIVER_SONAMES)
     for library in LIBRARIES.values():

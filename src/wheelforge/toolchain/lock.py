@@ -1,6 +1,7 @@
 """The lock file beside the matrix: names, versions and hashes, with no index's address and no secret."""
 
 import json
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,13 +9,16 @@ from typing import Annotated, Literal, TypeVar
 
 import pydantic
 
+from wheelforge.cuda import Toolkit
 from wheelforge.plan.cell import Cell
+from wheelforge.platform import Platform
 from wheelforge.support import files, versioned
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
+from wheelforge.toolchain import specs
 from wheelforge.toolchain.requirements import content_digest
 from wheelforge.toolchain.source_pin import Sha256, SourcePin
 
@@ -23,20 +27,26 @@ CondaFile = Annotated[
 ]
 Pin = Annotated[str, pydantic.StringConstraints(pattern=r"^[a-z0-9][a-z0-9-]*==[\w.+!-]+$")]
 
+_COMPILERS_KEY = re.compile(rf"({'|'.join(Platform)})/compilers-(\d+)\.(\d+)")
+
 
 class CondaEntry(pydantic.BaseModel, frozen=True):
+    """The pinned packages of one conda environment."""
+
     requires: list[str]
     pins: dict[CondaFile, Sha256]
 
 
 class PypiEntry(pydantic.BaseModel, frozen=True):
+    """The pinned distributions of one virtual environment."""
+
     requires: list[str]
     dynamic: list[str] = []
     """What the project's build backend asked for on top."""
     torch_index: bool = False
     """Whether torch comes from the torch index and not the usual one."""
     from_torch_index: list[str] = pydantic.Field(default=[], exclude_if=lambda names: not names)
-    """All that comes from there. Where this is empty, the torch index is asked first for every package."""
+    """The distributions that the torch index is asked for."""
     paths: dict[str, str] = pydantic.Field(default={}, exclude_if=lambda paths: not paths)
     """By name, the requirements that are files or folders. A relative path starts at the lock's folder."""
     pins: dict[Pin, list[Sha256]]
@@ -58,34 +68,10 @@ def lock_path(matrix: Path) -> Path:
     return matrix.with_suffix(".lock")
 
 
-def conda_key(cell: Cell, role: str) -> str:
-    key = f"{cell.platform}/{role}"
-    if role == "compilers":
-        return "+".join([f"{key}-{cell.cuda_version}", *sorted(cell.libraries)])
-    if role == "packages":
-        return "+".join([f"{key}-{cell.cuda_version}", *sorted(cell.packages)])
-    if role in ("cuobjdump", "extras"):
-        return f"{key}-{cell.cuda_version}"
-    if role == "python":
-        return f"{key}-{cell.python}"
-    return key
-
-
-def pypi_key(cell: Cell, role: str) -> str:
-    scope = cell.platform if role == "repair" else cell.id
-    return f"{scope}/{role}"
-
-
-def conda_roles(cell: Cell) -> list[str]:
-    """The conda environments that a cell needs. `specs.py` says what is in each."""
-    roles = ["tools", "old-runtime", "image", "python"]
-    if cell.cuda:
-        roles.append("cuobjdump")
-    if not cell.image_cuda:
-        roles.append("compilers")
-    if cell.packages:
-        roles.append("packages")
-    return roles
+def pypi_key(cell: Cell, purpose: Literal["repair", "build", "test"]) -> str:
+    """Return the key of a cell's virtual environment. The cells of a platform share the one for `repair`."""
+    scope = cell.platform if purpose == "repair" else cell.id
+    return f"{scope}/{purpose}"
 
 
 class Lock:
@@ -103,21 +89,25 @@ class Lock:
             self._contents = _Contents()
         else:
             self._contents = _read(path)
+            _migrate(self._contents, is_frozen=mode == "frozen")
         self._content_digests: dict[str, str | None] = {}
         self._solving: dict[str, threading.Lock] = {}
 
     def conda(self, key: str, requires: Sequence[str], solve: Callable[[], CondaEntry]) -> CondaEntry:
+        """Return the conda entry for these requirements. `solve` makes it if the lock has none."""
         return self._entry(lambda contents: contents.conda, key, requires, solve)
 
     def pypi(self, key: str, requires: Sequence[str], solve: Callable[[], PypiEntry]) -> PypiEntry:
+        """Return the PyPI entry for these requirements. `solve` makes it if the lock has none."""
         return self._entry(lambda contents: contents.pypi, key, requires, solve)
 
     def source_pin(self, origin: object) -> SourcePin | None:
-        """None unless the lock pins the project that the matrix names now."""
+        """Return the pin of the project's source, or None unless it is for this origin."""
         pin = self._contents.source
         return pin if pin and pin.is_for(origin) else None
 
     def source(self, origin: object, solve: Callable[[], SourcePin]) -> SourcePin:
+        """Return the pin of the project's source. `solve` makes it if the lock has none for this origin."""
         if pin := self.source_pin(origin):
             return pin
         if self._mode == "frozen":
@@ -135,12 +125,8 @@ class Lock:
         self._contents.source = pin
         return pin
 
-    def can_give(self, key: str) -> bool:
-        """Whether this conda entry is there, or may be solved."""
-        return self._mode != "frozen" or key in self._contents.conda
-
     def stored_paths(self, paths: Mapping[str, Path]) -> dict[str, str]:
-        """For an entry's `paths`. Those beside the lock move with the checkout."""
+        """Spell paths as an entry stores them. Those beside the lock are relative, to move with it."""
         folder = self.path.parent.resolve()
         stored = {}
         for name, path in sorted(paths.items()):
@@ -148,7 +134,7 @@ class Lock:
         return stored
 
     def with_paths(self, key: str, paths: Mapping[str, Path]) -> PypiEntry:
-        """The entry, told where these requirements lie on this machine. Its pins stay."""
+        """Tell an entry where these requirements lie on this machine, and return it. Its pins stay."""
         entry = self._contents.pypi[key]
         known = entry.paths | self.stored_paths(paths)
         if known != entry.paths:
@@ -157,35 +143,32 @@ class Lock:
         return entry
 
     def path_digests(self, entry: PypiEntry) -> dict[str, str | None]:
-        """What the entry's `paths` hold now. Each is read once, so that a run sees one state of it."""
+        """Hash what the entry's `paths` hold. Each is read once, so that a run sees one state of it."""
         for path in entry.paths.values():
             if path not in self._content_digests:
                 self._content_digests.setdefault(path, content_digest(self.path.parent / path))
         return {name: self._content_digests[path] for name, path in entry.paths.items()}
 
     def digest(self, cell: Cell) -> str | None:
-        """The hash of the cell's pins, and of the requirements given by path; None if any are missing."""
-        entries: list[CondaEntry | PypiEntry | None] = []
-        for role in conda_roles(cell):
-            entries.append(self._contents.conda.get(conda_key(cell, role)))
-        # A lock of version 0.1 has no extras, and is complete without them.
-        if not cell.image_cuda and (extras := self._contents.conda.get(conda_key(cell, "extras"))):
-            entries.append(extras)
-        for role in ("repair", "build", "test"):
-            entries.append(self._contents.pypi.get(pypi_key(cell, role)))
-        pins = []
+        """Hash the cell's pins and its requirements that are given by path. None if any is missing."""
+        pins: list[object] = []
         contents: list[str | None] = []
-        for entry in entries:
-            if entry is None:
+        for environment in specs.environments_of(cell):
+            conda_entry = self._contents.conda.get(environment.key)
+            if conda_entry is None:
                 return None
-            pins.append(entry.pins)
-            if isinstance(entry, PypiEntry):
-                contents += self.path_digests(entry).values()
-        if None in contents:
-            return None
-        return digest(pins, *contents)
+            if conda_entry.pins:  # An empty environment is not installed.
+                pins.append(conda_entry.pins)
+        for purpose in ("repair", "build", "test"):
+            pypi_entry = self._contents.pypi.get(pypi_key(cell, purpose))
+            if pypi_entry is None:
+                return None
+            pins.append(pypi_entry.pins)
+            contents += self.path_digests(pypi_entry).values()
+        return None if None in contents else digest(pins, *contents)
 
     def save(self) -> None:
+        """Replace the file by the entries that a `refresh` has solved."""
         with file_lock(self._guard()):
             _refuse_newer(self.path)
             _write(self.path, self._contents)
@@ -218,6 +201,7 @@ class Lock:
                 _write(self.path, saved)
 
     def _guard(self) -> Path:
+        """Return the path whose file lock guards this file. It is in the cache, to keep a checkout clean."""
         folder = cache_folder() / "guards"
         folder.mkdir(parents=True, exist_ok=True)
         return folder / digest(self.path.resolve())[:16]
@@ -244,6 +228,23 @@ def _read(path: Path) -> _Contents:
     data = data.decode(json.detect_encoding(data), "replace").encode()
     advice = "It is damaged: restore it or run `wheelforge lock`"
     return versioned.parse(_Contents, data, str(path), "a lock file", advice=advice)
+
+
+def _migrate(contents: _Contents, *, is_frozen: bool) -> None:
+    """Fill in what a lock of wheelforge 0.1 lacks. The file stays as it is.
+
+    Its toolkits get empty `extras`. A frozen lock takes those as they are; any other solves them when they
+    are asked for, since their `requires` differ. Its torch index is asked for every distribution.
+    """
+    for key in list(contents.conda):
+        if found := _COMPILERS_KEY.match(key):
+            extras = specs.extras(Toolkit(int(found[2]), int(found[3])), Platform(found[1]))
+            empty = CondaEntry(requires=list(extras.specs) if is_frozen else [], pins={})
+            contents.conda.setdefault(extras.key, empty)
+    for key, entry in contents.pypi.items():
+        if entry.torch_index and not entry.from_torch_index:
+            names = [pin.partition("==")[0] for pin in entry.pins]
+            contents.pypi[key] = entry.model_copy(update={"from_torch_index": names})
 
 
 def _write(path: Path, contents: _Contents) -> None:

@@ -1,27 +1,100 @@
-"""What to ask conda-forge for. Each function gives the specs of one environment."""
+"""The conda environments of a cell: what each asks conda-forge for, and its key in the lock.
 
-from collections.abc import Sequence
+Locks store the keys and the specs. A change to either makes `build --locked` refuse users' locks.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 
 from wheelforge.cuda import Toolkit
 from wheelforge.cuda.libraries import LIBRARIES
-from wheelforge.plan.python import PythonVersion
+from wheelforge.plan.cell import Cell
 from wheelforge.platform import Platform
 from wheelforge.toolchain.cuobjdump import cuobjdump_version
 
-TOOLS_PYTHON = "3.12"
-TOOLS = (f"python={TOOLS_PYTHON}", "cmake>=4", "ninja", "make", "git", "patchelf")
-"""Programs for every build, and the Python that runs auditwheel and the compiler launcher."""
-OLD_RUNTIME = ("libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0")
-"""The C++ runtime that manylinux_2_28 may count on."""
 REPAIR_TOOLS = ("auditwheel>=6.5",)
-SCCACHE = ("sccache",)
+"""The PyPI requirements of the environment that repairs wheels."""
 FRONTEND = ("build", "pip")
+"""The PyPI requirements that every build has besides its own."""
+
+_TOOLS = ("python=3.12", "cmake>=4", "ninja", "make", "git", "patchelf")
+_OLD_RUNTIME = ("libstdcxx-ng=7.5.0", "libgcc-ng=7.5.0")
+_SHELL = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
+_EXTRAS = ("cuda-cuxxfilt", "cuda-nvml-dev", "cuda-nvprune", "cuda-nvtx-dev", "cuda-profiler-api")
+
+
+@dataclass(frozen=True)
+class CondaEnvironment:
+    """Packages that are pinned together, and installed into one prefix."""
+
+    name: str
+    runs_on: Platform
+    """The build platform for programs that the build runs, and the target for what the wheel links."""
+    specs: Sequence[str]
+    qualifiers: Sequence[str] = ()
+    """What tells it from the lock's other environments of this name."""
+    nearest_to: Toolkit | None = None
+    """If set, nothing is solved: each package is taken alone, in its release that is nearest to this CUDA."""
+
+    @property
+    def key(self) -> str:
+        """Its key in the lock, such as `x86_64/tools` or `x86_64/compilers-13.0+cublas`."""
+        suffix = "-" + "+".join(self.qualifiers) if self.qualifiers else ""
+        return f"{self.runs_on}/{self.name}{suffix}"
+
+
+@dataclass(frozen=True)
+class CellEnvironments:
+    """The environments of one cell. The lock's digest hashes them in this order."""
+
+    tools: CondaEnvironment
+    """CMake, ninja and the like, and the Python that runs auditwheel and the compiler launcher."""
+    old_runtime: CondaEnvironment
+    """The C++ runtime that manylinux_2_28 may count on."""
+    image: CondaEnvironment
+    """The shell and the C library of the default builder image."""
+    python: CondaEnvironment
+    cuobjdump: CondaEnvironment | None
+    """None without CUDA."""
+    compilers: CondaEnvironment | None
+    """gcc, and with CUDA also nvcc and NVIDIA's libraries. None if the cell's image brings them."""
+    packages: CondaEnvironment | None
+    """The matrix's `packages`, if it has any."""
+    extras: CondaEnvironment | None
+    """None unless `compilers` has a CUDA toolkit."""
+
+    def __iter__(self) -> Iterator[CondaEnvironment]:
+        return filter(None, (getattr(self, field.name) for field in fields(self)))
+
+
+def environments_of(cell: Cell) -> CellEnvironments:
+    """Return the conda environments that the cell is built with."""
+    target = cell.platform
+    build_platform = target  # There are no cross compilers.
+    cuda = cell.toolkit
+    compilers = CondaEnvironment(
+        "compilers",
+        build_platform,
+        compiler_specs(cuda, target, cell.libraries),
+        [cell.cuda_version, *sorted(cell.libraries)],
+    )
+    return CellEnvironments(
+        tools=CondaEnvironment("tools", build_platform, _TOOLS),
+        old_runtime=CondaEnvironment("old-runtime", target, _OLD_RUNTIME),
+        image=CondaEnvironment("image", build_platform, [*_SHELL, "libzlib", _sysroot(build_platform)]),
+        python=_python(cell, build_platform),
+        cuobjdump=_cuobjdump(cuda, build_platform) if cuda else None,
+        compilers=None if cell.image_cuda else compilers,
+        packages=_packages(cell, target) if cell.packages else None,
+        extras=extras(cuda, target) if cuda and not cell.image_cuda else None,
+    )
 
 
 def compiler_specs(cuda: Toolkit | None, target: Platform, libraries: Sequence[str] = ()) -> list[str]:
-    subdir = target.conda_subdir
+    """Return the specs of gcc and, with CUDA, of nvcc and the named libraries of NVIDIA."""
+    gxx = f"gxx_{target.conda_subdir}"
     if cuda is None:
-        return [f"gxx_{subdir}", f"sysroot_{subdir}=2.28"]
+        return [gxx, _sysroot(target)]
     return [
         f"cuda-version={cuda}",
         "cuda-nvcc",
@@ -29,27 +102,41 @@ def compiler_specs(cuda: Toolkit | None, target: Platform, libraries: Sequence[s
         "cuda-cudart-static",
         "cuda-driver-dev",
         # A release newer than our table says itself which gcc it takes.
-        f"gxx_{subdir}<{cuda.release.max_gcc + 1}" if cuda.is_known else f"gxx_{subdir}",
-        f"sysroot_{subdir}=2.28",
+        f"{gxx}<{cuda.release.max_gcc + 1}" if cuda.is_known else gxx,
+        _sysroot(target),
         *(LIBRARIES[name].conda for name in sorted(libraries)),
     ]
 
 
-def package_specs(cuda: Toolkit | None, packages: Sequence[str]) -> list[str]:
-    """The matrix's `packages`, in their builds for the cell's CUDA where they have any."""
-    pinned_cuda = [f"cuda-version={cuda}"] if cuda else []
-    return [*pinned_cuda, "pkg-config", *sorted(packages)]
+def extras(cuda: Toolkit, target: Platform) -> CondaEnvironment:
+    """Return the small pieces of a CUDA toolkit that nvcc does not need, but projects take for granted."""
+    specs = [f"{name} {cuda.major}.*" for name in _EXTRAS]
+    return CondaEnvironment("extras", target, specs, [str(cuda)], nearest_to=cuda)
 
 
-def python_specs(python: str) -> list[str]:
-    version = PythonVersion.parse(python)
-    return [f"python={version.number}", f"python_abi {version.number}.* *_{version.abi_tag}"]
+def sccache(build_platform: Platform) -> CondaEnvironment:
+    """Return the environment of sccache, which a remote cache needs. It shapes no wheel."""
+    return CondaEnvironment("sccache", build_platform, ["sccache"])
 
 
-def cuobjdump_specs(cuda: Toolkit) -> list[str]:
-    return [f"cuda-cuobjdump={cuobjdump_version(cuda)}"]
+def _python(cell: Cell, build_platform: Platform) -> CondaEnvironment:
+    version = cell.python_version
+    specs = [f"python={version.number}", f"python_abi {version.number}.* *_{version.abi_tag}"]
+    return CondaEnvironment("python", build_platform, specs, [cell.python])
 
 
-def image_specs(platform: Platform) -> list[str]:
-    shell = ("bash", "coreutils", "findutils", "gawk", "grep", "gzip", "sed", "tar", "which")
-    return [*shell, "libzlib", f"sysroot_{platform.conda_subdir}=2.28"]
+def _cuobjdump(cuda: Toolkit, build_platform: Platform) -> CondaEnvironment:
+    specs = [f"cuda-cuobjdump={cuobjdump_version(cuda)}"]
+    return CondaEnvironment("cuobjdump", build_platform, specs, [str(cuda)])
+
+
+def _packages(cell: Cell, target: Platform) -> CondaEnvironment:
+    """Ask for the matrix's `packages`, in their builds for the cell's CUDA where they have any."""
+    packages = sorted(cell.packages)
+    same_cuda = [f"cuda-version={cell.toolkit}"] if cell.cuda else []
+    specs = [*same_cuda, "pkg-config", *packages]
+    return CondaEnvironment("packages", target, specs, [cell.cuda_version, *packages])
+
+
+def _sysroot(runs_on: Platform) -> str:
+    return f"sysroot_{runs_on.conda_subdir}=2.28"

@@ -196,7 +196,7 @@ CAUSES = (
     ),
     Cause(
         _missing_header(r"(?P<name>cuda_profiler_api|cudaProfiler|nvml)\.h"),
-        r"\g<name>.h is among the toolkit's extras, which a lock of wheelforge 0.1 lacks. Build once without "
+        r"\g<name>.h is among the toolkit's extras, which the lock does not pin. Build once without "
         "--locked, and commit the lock.",
     ),
     Cause(

@@ -18,9 +18,13 @@ from wheelforge.build.engines.engine import (
     environment_lines,
     log_unused_settings,
 )
-from wheelforge.build.engines.image_compilers import FIND_COMPILERS, parse_image_compilers
-from wheelforge.build.engines.mounts import Mounts, lasting_mounts, on_host, read_by_docker
-from wheelforge.build.engines.shared_cache import require_shared_cache
+from wheelforge.build.engines.mounts import (
+    Mounts,
+    lasting_mounts,
+    on_host,
+    read_by_docker,
+    require_shared_cache,
+)
 from wheelforge.build.environment import (
     APPENDED_VARIABLES,
     build_environment,
@@ -41,6 +45,10 @@ from wheelforge.toolchain.image import LABEL, engine_errors, user_image_id
 
 _PROJECT = Path("/project")
 _DOCKER_VARIABLES = re.compile(r"DOCKER_.*|HOME|PATH|XDG_RUNTIME_DIR")
+_FIND_COMPILERS = """PATH="$PATH:/usr/local/cuda/bin"
+for name in nvcc gcc g++; do echo "$name=$(readlink -f "$(command -v $name)")"; done
+nvcc --version; echo "gcc-version=$(gcc -dumpversion)"; echo "path=$(command -v gcc):$(command -v g++)"
+"""
 
 
 def connect() -> docker.DockerClient:
@@ -78,8 +86,8 @@ class DockerEngine:
     def image_compilers(self, workspace: Workspace) -> ImageCompilers:
         image = self._image(workspace)
         command = ["docker", "run", "--rm", *self._isolation(workspace), "--entrypoint=sh", image]
-        done = process.capture([*command, "-c", FIND_COMPILERS], env=_docker_environment())
-        return parse_image_compilers(workspace.cell, image, done.stdout)
+        done = process.capture([*command, "-c", _FIND_COMPILERS], env=_docker_environment())
+        return _parse_image_compilers(workspace.cell, image, done.stdout)
 
     def build(
         self, workspace: Workspace, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path
@@ -268,6 +276,31 @@ class DockerEngine:
         write_script(folder / "enter", "set -e", *lines, f'exec {shlex.join(tracer)} "$@"')
         passed = [f"--env={name}" for name in workspace.secrets]
         return [*self._isolation(workspace), *mounts, *passed, "--user=0", f"--entrypoint={folder / 'enter'}"]
+
+
+def _parse_image_compilers(cell: Cell, image_id: str, output: str) -> ImageCompilers:
+    """`output` is what `_FIND_COMPILERS` printed in the image."""
+    found = dict(re.findall(r"^([\w+-]+)=(.+)$", output, re.MULTILINE))
+    missing = [name for name in ("nvcc", "gcc", "g++") if not found.get(name, "").startswith("/")]
+    if missing:
+        raise InputError(
+            f"the image {cell.image} has no {' or '.join(missing)}: add it, or drop `image-cuda`"
+        )
+
+    release = re.search(r"release (\d+\.\d+)", output)
+    cuda = cell.toolkit
+    if cuda is None or release is None or release[1] != str(cuda):
+        has = f"CUDA {release[1]}" if release else "an nvcc that does not run"
+        raise InputError(f"the image {cell.image} has {has}, but the cell is for CUDA {cell.cuda_version}")
+
+    gcc_version = found.get("gcc-version", "0")
+    newest = cuda.release.max_gcc
+    if cuda.is_known and int(gcc_version.partition(".")[0]) > newest:
+        raise InputError(
+            f"the image {cell.image} has gcc {gcc_version}, but CUDA {cuda} takes gcc {newest} at most"
+        )
+    gcc, gxx = found["path"].split(":")
+    return ImageCompilers(image_id, Path(found["nvcc"]), Path(gcc), Path(gxx))
 
 
 def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:

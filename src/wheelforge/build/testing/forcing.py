@@ -12,7 +12,7 @@ from wheelforge.wheel.bundle.bundle_map import Build, read_bundle_map
 from wheelforge.wheel.runtime import builds, machine
 from wheelforge.wheel.split.split_map import Group, SplitMap, read_split_map
 
-_ONE_BUILD = Path(__file__).with_name("scripts") / "one_build.py"
+_ONE_BUILD = Path(__file__).parents[1] / "scripts" / "one_build.py"
 _VARIABLES = [builds.VARIABLE, machine.GPU_VARIABLE]
 
 
@@ -80,3 +80,14 @@ def refuse_other_builds(venv: Path, cell: Cell, wheel: Path) -> None:
     site = site_packages(venv)
     shutil.copyfile(_ONE_BUILD, site / "_one_build.py")
     (site / "_one_build.pth").write_text(f"import _one_build; _one_build.watch({_VARIABLES!a}, {others!a})\n")
+
+
+def of_other_builds(wheel: Path, forced: Forced) -> set[str]:
+    """List the placeholders of files that only other builds or groups have."""
+    absent: set[str] = set()
+    if forced.build and (bundle := read_bundle_map(wheel)):
+        absent = bundle.placeholders - forced.build.placeholders
+    if forced.split and forced.group:
+        for group in forced.split.groups:
+            absent.update(group.files.keys() - forced.group.files.keys())
+    return absent

@@ -11,17 +11,17 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelforge.build.conda_environments import conda_pins, installed, time_limit
 from wheelforge.build.environment import shared_folders
+from wheelforge.build.provision import conda_pins, installed, time_limit
 from wheelforge.build.session import Session
 from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.storage.sccache import Storage
+from wheelforge.platform import build_platform
 from wheelforge.support.digest import digest
-from wheelforge.support.errors import UnavailableError
+from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
 from wheelforge.toolchain import specs
 from wheelforge.toolchain.conda import unlocked_environment
-from wheelforge.toolchain.lock import conda_key
 
 _CHOOSES_STORAGE = re.compile(r"SCCACHE_(REDIS|BUCKET|GCS_BUCKET|AZURE|WEBDAV|MEMCACHED|GHA|OSS)\w*")
 
@@ -33,7 +33,7 @@ def pin_sccache(session: Session) -> None:
     by_platform = {cell.platform: cell for cell in session.plan.cells}
     for cell in by_platform.values():
         try:
-            conda_pins(session.lock, cell, "sccache")
+            conda_pins(session.lock, specs.sccache(cell.platform))
         except UnavailableError as error:
             session.observer.note(f"warning: sccache, which a remote cache needs, is not pinned: {error}")
 
@@ -123,11 +123,12 @@ class RemoteCache:
 
     def _sccache(self, workspace: Workspace) -> Path:
         lock = self._session.lock
-        if lock.can_give(conda_key(workspace.cell, "sccache")):
-            return installed(lock, workspace, "sccache") / "bin" / "sccache"
+        environment = specs.sccache(build_platform())
+        with contextlib.suppress(InputError):
+            return installed(lock, workspace, environment) / "bin" / "sccache"
         # It shapes no wheel, so a lock without it still serves.
         if not self._warned_of_lock:
             self._warned_of_lock = True
             self._session.observer.note(f"warning: {lock.path} does not pin sccache: run `wheelforge lock`")
         with time_limit(workspace):
-            return unlocked_environment(specs.SCCACHE) / "bin" / "sccache"
+            return unlocked_environment(environment.specs) / "bin" / "sccache"

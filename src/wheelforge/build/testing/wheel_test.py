@@ -1,0 +1,133 @@
+"""The steps of a wheel's test: install it in a clean environment, import it, and run the matrix's `test`.
+
+`build`, `merge` and `test` all take these steps. They differ in the installer, and in where a command runs.
+"""
+
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+
+from wheelforge.build.testing.forcing import Forced, forced_for, of_other_builds, refuse_other_builds
+from wheelforge.plan.cell import Cell
+from wheelforge.support.shell import shell_command
+from wheelforge.toolchain.venv import site_packages
+from wheelforge.wheel.contents import open_wheel, read_text_member, read_wheel
+from wheelforge.wheel.name import WheelName, escape
+from wheelforge.wheel.tree import declares_namespace, installed_path
+
+_SCRIPTS = Path(__file__).parents[1] / "scripts"
+# Build backends often pack these by accident, and importing a script would run it.
+_NOT_FOR_IMPORT = re.compile(r"tests?|docs?|examples?|benchmarks?|setup|conftest|__main__")
+# What auditwheel vendored is loaded by the libraries that need it.
+_LIBRARY = re.compile(r"(?![^/]+\.(libs|data)/).+\.so(\.\d+)*")
+
+
+class WheelTest:
+    """The test of a cell's wheel in a new virtual environment. Of a bundle, it loads the cell's build.
+
+    `install` installs requirements in that environment: with uv after a build, and with pip on a GPU machine.
+    """
+
+    def __init__(self, cell: Cell, wheel: Path, venv: Path, install: Callable[[Sequence[str]], None]) -> None:
+        self.cell = cell
+        self.wheel = wheel
+        self.forced = forced_for(cell, wheel)
+        self._venv = venv
+        self._install = install
+
+    def run_imports(self, run: Callable[[Sequence[str], Forced], None]) -> None:
+        """Install the wheel, and have `run` run the import test, once for each group of a split wheel.
+
+        Only the wheel's own requirements are installed, so that the test's cannot hide a missing one.
+        """
+        self._install_wheel()
+        for forced in self.forced.each_group():
+            run(self._import_command(forced), forced)
+
+    def install_test_requirements(self, extras: str = "", requires: Sequence[str] = ()) -> None:
+        """Install the wheel with `extras` such as `[test]`, the matrix's `test-requires`, and `requires`."""
+        self._install_wheel(extras, [*self.cell.test_requires, *requires])
+        self._prefer_wheel()
+
+    def command(self, project: Path, matrix_dir: Path) -> list[str]:
+        """Return the command that runs the matrix's `test`, with its placeholders filled in."""
+        places = {"project": project, "wheel": self.wheel, "matrix_dir": matrix_dir.resolve()}
+        return shell_command(self.cell.test or "", **places)
+
+    def uses(self, placeholder: str) -> bool:
+        """Whether the matrix's `test` has a placeholder such as `project`."""
+        return f"{{{placeholder}}}" in (self.cell.test or "")
+
+    def _install_wheel(self, extras: str = "", requires: Sequence[str] = ()) -> None:
+        """Install the wheel. A bundle also gets the torch and NVIDIA's libraries of the cell's build."""
+        own = [f"{self.wheel}{extras}"]
+        if build := self.forced.build:
+            if build.extra in read_wheel(self.wheel).metadata.all("Provides-Extra"):
+                own.append(f"{self.wheel}[{build.extra}]")
+            if build.torch:
+                own.append(f"torch=={build.torch}")
+        self._install([*own, *requires])
+        refuse_other_builds(self._venv, self.cell, self.wheel)
+
+    def _prefer_wheel(self) -> None:
+        """Keep the source tree from standing in for the installed wheel."""
+        top_level = set()
+        for member in read_wheel(self.wheel).members:
+            folder_or_file = installed_path(member).parts[0]
+            top_level.add(folder_or_file.partition(".")[0])
+        packages = sorted(top_level - {"test", "tests"})
+        site = site_packages(self._venv)
+        shutil.copyfile(_SCRIPTS / "prefer_wheel.py", site / "_wheelforge.py")
+        (site / "_wheelforge.pth").write_text(f"import _wheelforge; _wheelforge.prefer(*{packages!a})\n")
+
+    def _import_command(self, forced: Forced) -> list[str]:
+        command = [*forced.prefix, "python", "-IB", "-c", (_SCRIPTS / "import_wheel.py").read_text()]
+        if self.cell.torch:
+            command.append("torch")
+        if self.cell.imports is not None:
+            return [*command, *self.cell.imports]
+        return [*command, *_default_imports(self.wheel, forced)]
+
+
+def _default_imports(wheel: Path, forced: Forced) -> list[str]:
+    """List the wheel's packages and libraries, as arguments of the script `import_wheel.py`."""
+    absent = of_other_builds(wheel, forced)
+    members = {installed_path(name): name for name in read_wheel(wheel).members if name not in absent}
+    libraries = [path for path in members if _LIBRARY.fullmatch(str(path))]
+    # The loader's stub package for an extension module is tested as that library.
+    varying = [*libraries, *(name for name in absent if not name.endswith(".py"))]
+    stubs = {PurePosixPath(str(path).partition(".")[0]) for path in varying}
+    own_folders = {path.parts[0] for path in libraries}
+    distribution = escape(WheelName.parse(wheel.name).distribution)
+
+    modules = []
+    for module, is_package in _outermost_modules(wheel, members).items():
+        top = module.parts[0]
+        is_own = top in own_folders or f"_{escape(top)}_" in f"_{distribution}_"
+        if is_package and module in stubs:
+            continue
+        if is_own or len(module.parts) == 1:
+            modules.append(".".join(module.parts))
+        elif is_package:  # It may be of a submodule's tools, which have requirements of their own.
+            modules.append("?" + ".".join(module.parts))
+    return [*modules, *(f"./{path}" for path in libraries)]
+
+
+def _outermost_modules(wheel: Path, members: dict[PurePosixPath, str]) -> dict[PurePosixPath, bool]:
+    """Find the modules that lie at the top or in namespace packages alone, and whether each is a package."""
+    packages: set[PurePosixPath] = set()
+    modules = {}
+    sources = [path for path in members if path.suffix == ".py"]
+    with open_wheel(wheel) as archive:
+        # Each package comes before its contents.
+        for path in sorted(sources, key=lambda path: (len(path.parts), path.name != "__init__.py")):
+            is_package = path.name == "__init__.py"
+            module = path.parent if is_package else path.with_suffix("")
+            if not module.parts or not packages.isdisjoint(module.parents):
+                continue
+            if all(part.isidentifier() and not _NOT_FOR_IMPORT.fullmatch(part) for part in module.parts):
+                modules[module] = is_package
+                if is_package and not declares_namespace(read_text_member(archive, members[path])):
+                    packages.add(module)
+    return modules
