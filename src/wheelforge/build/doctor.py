@@ -1,4 +1,4 @@
-"""What this machine can do, one topic at a time."""
+"""The checks of `wheelforge doctor`: what this machine can do, one topic at a time."""
 
 import os
 import shutil
@@ -29,6 +29,8 @@ _SECONDS = 15
 
 @dataclass(frozen=True)
 class Observation:
+    """What one check found."""
+
     topic: str
     status: Status
     """A problem stops a first build; a note narrows what can be done."""
@@ -36,6 +38,7 @@ class Observation:
 
 
 def examine() -> list[Observation]:
+    """Run the checks. On a machine that cannot build, only the GPU is looked at."""
     platform = _observe("platform", _platform)
     probes: dict[str, Callable[[], _Answer]] = {"gpu": _gpu}
     if platform.status == "ok":
@@ -84,7 +87,7 @@ def _resources() -> _Answer:
 
 
 def _nearest_folder() -> Path:
-    """The cache, or the place in which it would be made."""
+    """Return the cache folder, or the nearest one around it that exists."""
     folder = cache_folder()
     while not folder.exists():
         folder = folder.parent

@@ -23,7 +23,10 @@ APPENDED_VARIABLES = ("CMAKE_ARGS", "NVCC_APPEND_FLAGS")
 def build_environment(
     workspace: Workspace, toolchain: Toolchain, venv: Path, python_home: Path, copy: Path
 ) -> dict[str, str]:
-    """What a build starts from. PATH is to be put before the system's; `copy` is where it sees the source."""
+    """Return the variables that a build starts from. Its PATH is to be put before the system's.
+
+    `python_home` is where the build sees its Python, and `copy` where it sees the source.
+    """
     cuda_home = toolchain.cuda_home
     workspace.journal.touch()
     env = {
@@ -101,7 +104,7 @@ def _joined(folders: Iterable[Path]) -> str:
 def _launcher_settings(
     workspace: Workspace, toolchain: Toolchain, venv: Path, copy: Path
 ) -> dict[str, object]:
-    """The arguments of the launcher's `Settings`."""
+    """Return the arguments of the launcher's `Settings`."""
     store, slots = shared_folders(workspace.jobs)
     return {
         "store": str(store) if workspace.use_cache else None,
@@ -119,7 +122,7 @@ def _launcher_settings(
 
 
 def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str]:
-    """For each folder whose path varies, the name that cache keys and debug data use in its place."""
+    """Return, for each folder whose path varies, the name that cache keys and debug data use in its place."""
     names = {}
     for number, prefix in enumerate((toolchain.cuda_home, *toolchain.compilers)):
         names[str(prefix)] = f"/toolchain/{number}"
@@ -141,7 +144,7 @@ def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str
 
 
 def matrix_environment(spec: BuildSpec) -> dict[str, str]:
-    """What the matrix says. It is applied last, so that it wins over the project's own settings."""
+    """Return the variables that the matrix sets. They are applied last, and so win over the project's."""
     env = {GPUS_VARIABLE: gpu_list(spec.targets), **spec.env}
     defines = [shlex.quote(f"-D{name}={value}") for name, value in spec.cmake_defines.items()]
     for name, words in {"CMAKE_ARGS": defines, "NVCC_APPEND_FLAGS": spec.nvcc_flags}.items():
@@ -163,7 +166,7 @@ def shared_folders(jobs: int) -> tuple[Path, Path]:
 
 
 def write_overlay(folder: Path, python: Path, venv: Path) -> None:
-    """A virtual environment that sees a shared one's packages, and takes what a build installs."""
+    """Make a virtual environment that sees a shared one's packages, and takes what a build installs."""
     site = folder / site_packages(venv).relative_to(venv)
     site.mkdir(parents=True)
     (site / "shared.pth").write_text(f"import site; site.addsitedir({str(site_packages(venv))!a})\n")

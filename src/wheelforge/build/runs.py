@@ -1,4 +1,4 @@
-"""A run's scratch folder, processes and containers, and clearing them: its own, and those of killed runs."""
+"""A run's scratch folder, processes and containers, and clearing them up, also after a run was killed."""
 
 import contextlib
 import os
@@ -23,11 +23,15 @@ RUN_VARIABLE = "WHEELFORGE_RUN"
 """In the environment of every process that a run starts: the name of the run's folder, or of its share."""
 RUN_LABEL = f"{LABEL}.run"
 USED_DOCKER = "used-docker"
+"""The file in a run's folder that marks it as one that may have left containers."""
 
 
 @contextlib.contextmanager
 def new_run() -> Iterator[Path]:
-    """The folder, whose name is the run's id. A run is alive for as long as it holds the folder's lock."""
+    """Yield the scratch folder of a new run, and clear it up afterwards.
+
+    The folder's name is the run's id. A run is alive for as long as it holds the folder's lock.
+    """
     folder = cache_folder() / "runs" / uuid.uuid4().hex[:12]
     with no_new_runs():
         clear_dead_runs()
@@ -58,18 +62,19 @@ def plain_scratch(run: Path) -> Path:
 
 
 def _id_of(name: str) -> str:
-    """The run's id, from the name of its folder or of a share."""
+    """Return the run's id, from the name of its folder or of a share."""
     return name.partition("-")[0]
 
 
 def no_new_runs() -> contextlib.AbstractContextManager[object]:
+    """Keep other processes from starting a run."""
     runs = cache_folder() / "runs"
     runs.mkdir(parents=True, exist_ok=True)
     return file_lock(runs)
 
 
 def clear_dead_runs() -> list[Path]:
-    """Returns the folders of the runs that are alive."""
+    """Clear up after runs that were killed. Return the folders of those that are alive."""
     alive = []
     for folder in _run_folders():
         try:
@@ -81,6 +86,7 @@ def clear_dead_runs() -> list[Path]:
 
 
 def remove_containers(label: str) -> None:
+    """Stop and remove the containers with this label, and their anonymous volumes."""
     with engine_errors("remove containers"), contextlib.closing(docker.from_env(timeout=8)) as client:
         for container in client.api.containers(all=True, filters={"label": label}):
             # cibuildwheel may be removing it at the same moment.
@@ -99,6 +105,7 @@ def _run_folders() -> list[Path]:
 
 
 def _clear(folder: Path) -> None:
+    """End a run's processes, and remove its containers and folders."""
     _end_processes(folder)
     for marker in (*folder.glob(USED_DOCKER), *folder.glob(f"*/{USED_DOCKER}")):
         try:
@@ -111,7 +118,7 @@ def _clear(folder: Path) -> None:
 
 
 def _end_processes(folder: Path) -> None:
-    """ninja and daemons leave the process group that they were started in, but keep its environment."""
+    """Kill the run's processes. A variable marks them, since ninja and daemons leave the process group."""
     for _ in range(5):
         found = []
         for candidate in psutil.process_iter(["environ"]):

@@ -12,11 +12,11 @@ from wheelforge.plan.farm import FailedMatrix, MatrixCell, qualified
 
 
 def add_sessions(matrix: str | Path | None = None) -> None:
-    """Call this in a noxfile, with a matrix or a farm. Arguments after `--` go to `wheelforge build`.
+    """Add a session for each cell of a matrix or farm. Call this in a noxfile.
 
     Each is named `build-CELL`, and tagged `build` and by its CUDA (`cu129`), SM set and Python (`cp312`).
     In a farm it is named `build-NAME-CELL`, and tagged by NAME too. A bundle has a session as well, which
-    builds all of its cells and is tagged `bundle`.
+    builds all of its cells and is tagged `bundle`. Arguments after `--` go to `wheelforge build`.
     """
     farm = load_farm(None if matrix is None else Path(matrix))
     path = farm.folder or farm.plans[0].path

@@ -27,6 +27,8 @@ from wheelforge.wheelhouse.record import Record, record_path, write_record
 
 @dataclass(frozen=True)
 class GpuTestResult:
+    """What became of one cell's test."""
+
     cell: Cell
     status: Literal["passed", "failed", "error", "skipped"]
     """Only the first two mean that the test ran, and leave a record."""
@@ -39,6 +41,8 @@ class GpuTestResult:
 
 @dataclass(frozen=True)
 class Machine:
+    """The GPU and the Pythons that tests run with."""
+
     driver: Driver
     interpreters: dict[str, Interpreter]
     site_packages: bool
@@ -51,6 +55,7 @@ class Machine:
 def this_machine(
     driver: Driver, cells: Sequence[Cell], pythons: Sequence[str], site_packages: bool
 ) -> Machine:
+    """Describe this machine. Raise if no cell has a test, or if it has not exactly one kind of GPU."""
     if not any(cell.test for cell in cells):
         raise InputError(
             "the matrix has no `test` for these cells. Write one, such as `test: pytest {project}/tests`"
@@ -69,6 +74,7 @@ def run_gpu_tests(
     machine: Machine,
     starting: Callable[[Cell], None],
 ) -> Iterator[GpuTestResult]:
+    """Test each cell's wheel, and write a record beside it. `starting` is called before each test."""
     wheels_by_cell: dict[str, list[FoundWheel]] = {}
     for wheel in found:
         manifest = wheel.manifest or wheel.valid_manifest()
@@ -108,6 +114,7 @@ def _reason_to_skip(cell: Cell, wheels: Sequence[FoundWheel], machine: Machine) 
 def _test_cell(
     cell: Cell, wheels: Sequence[FoundWheel], plan: Plan, machine: Machine, log: list[str]
 ) -> GpuTestResult:
+    """Test the cell's one wheel, and write the record."""
     if len(wheels) > 1:
         paths = ", ".join(str(found.path) for found in wheels)
         raise InputError(f"keep one of the wheels that serve it: {paths}")
@@ -193,6 +200,7 @@ class _TimedRunner:
 
 
 def _project_folder(plan: Plan, wheels: Path, scratch: Path) -> Path:
+    """Return the folder that `{project}` stands for. A fetched or patched project is copied to `scratch`."""
     if plan.project.is_dir() and not (plan.source.is_fetched or plan.source.patches):
         return plan.project.absolute() / plan.source.subdirectory
     # A copy, since builds share the tree in the cache and a test may write to it.

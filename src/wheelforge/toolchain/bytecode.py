@@ -1,4 +1,4 @@
-"""Bytecode for the shared environments, which a build cannot write to.
+"""Compiling bytecode for the shared environments, which a build cannot write to.
 
 Compiling torch's takes longer than many a project's build, and a farm has an environment for each set of
 requirements. So it is linked from another environment where that has the very same files.
@@ -13,6 +13,7 @@ from wheelforge.toolchain.venv import site_packages
 
 
 def compile_bytecode(venv: Path) -> None:
+    """Give each module of a virtual environment its bytecode."""
     site = site_packages(venv)
     if other := _most_alike(venv):
         _link_bytecode(other, site)
@@ -20,19 +21,19 @@ def compile_bytecode(venv: Path) -> None:
 
 
 def compile_standard_library(prefix: Path) -> None:
-    """The bytecode in conda's packages does not match the installed files, so Python ignores it."""
+    """Compile a conda Python's own modules. Python ignores conda's bytecode, which does not match them."""
     for os_module in prefix.glob("lib/python3.*/os.py"):
         _compile_folder(prefix, os_module.parent)
 
 
 def _compile_folder(prefix: Path, folder: Path) -> None:
-    """Skips what is up to date. A file that does not compile is left for the import to report."""
+    """Compile what is not up to date. A file that does not compile is left for the import to report."""
     command = [str(prefix / "bin" / "python"), "-IS", "-m", "compileall", "-qq", "-j0", str(folder)]
     waiting.capture(command, env={}, cwd=prefix)
 
 
 def _most_alike(venv: Path) -> Path | None:
-    """The site-packages of the environment beside this one that has most of its distributions."""
+    """Find the site-packages of the environment beside this one that has most of its distributions."""
     site = site_packages(venv)
     names = [path.name for path in site.glob("*.dist-info")]
 
@@ -44,7 +45,7 @@ def _most_alike(venv: Path) -> Path | None:
 
 
 def _link_bytecode(other: Path, site: Path) -> None:
-    """uv links each file from its cache, so equal files are one. Where it has to copy, nothing is shared."""
+    """Link the other's bytecode for each source file that both have as one hard link, as uv installs them."""
     # The other environment may be pruned at any moment.
     with contextlib.suppress(OSError):
         for compiled in other.rglob("__pycache__/*.pyc"):

@@ -28,20 +28,21 @@ T = TypeVar("T")
 Pins = Mapping[str, str]
 """Package files and their SHA-256. They have no address, so they hold behind any mirror."""
 Report = Callable[[str, int, int], None]
-"""Told what is going on, and how many of how many steps are done."""
+"""A progress callback: what is going on, the steps done, and all steps."""
 
 _DEAD_END = re.compile("no candidates|conflicts with|cannot be installed", re.IGNORECASE)
 _FETCH_ERRORS = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError, OSError)
 
 
 def split_file(file: str) -> tuple[str, str, str, str]:
-    """The subdir, name, version and build in `linux-64/cmake-4.1.2-hc85cc9f_0.conda`."""
+    """Return the subdir, name, version and build of `linux-64/cmake-4.1.2-hc85cc9f_0.conda`."""
     subdir, _, base = file.partition("/")
     name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", base).rsplit("-", 2)
     return subdir, name, version, build
 
 
 def versions(pins: Pins) -> dict[str, str]:
+    """Return the version of each pinned package, by its name."""
     found = {}
     for file in pins:
         _, name, version, _ = split_file(file)
@@ -50,12 +51,12 @@ def versions(pins: Pins) -> dict[str, str]:
 
 
 def channel() -> str:
-    """conda-forge, or the mirror that the user names."""
+    """Return the URL of conda-forge, or of the mirror that the user names."""
     return rattler.Channel(os.environ.get("WHEELFORGE_CONDA_CHANNEL") or "conda-forge").base_url.rstrip("/")
 
 
 def solve(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
-    """The newest packages that meet the specs and run on glibc 2.28."""
+    """Pin the newest packages that meet the specs and run with glibc 2.28 on that platform."""
     virtual = []
     for name, version in {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}.items():
         package = rattler.PackageName(name)
@@ -82,7 +83,7 @@ def solve(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
 
 
 def offered(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
-    """Every package file that meets one of the specs, the oldest release first."""
+    """List every package file that meets one of the specs, the oldest release first."""
     subdirs = [runs_on.conda_subdir, "noarch"]
     try:
         gateway = rattler.Gateway(cache_folder() / "repodata")
@@ -135,7 +136,10 @@ def _pins(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:
 
 
 def install(pins: Pins, what: str, report: Report | None = None) -> Path:
-    """The prefix that holds exactly these packages. Downloads only what the cache lacks."""
+    """Return a prefix that holds exactly these packages. Only what the cache lacks is downloaded.
+
+    `what` is its name in messages.
+    """
     tell = report or (lambda *unused: None)
 
     def fill(prefix: Path) -> None:
@@ -150,7 +154,7 @@ def install(pins: Pins, what: str, report: Report | None = None) -> Path:
 
 
 def unlocked_environment(specs: Sequence[str]) -> Path:
-    """A prefix for tools that no lock pins. Solved once, then used without a network."""
+    """Install tools that no lock pins, for the build platform. Later calls need no network."""
     folder = ensure_folder(
         cache_folder() / "solutions" / digest(build_platform(), sorted(specs))[:16],
         lambda folder: (folder / "pins.json").write_text(json.dumps(solve(specs, build_platform()))),
@@ -159,6 +163,7 @@ def unlocked_environment(specs: Sequence[str]) -> Path:
 
 
 def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
+    """Download the packages that the cache lacks, and link all into the prefix."""
     checked = rattler.ValidationMode.full()
     (cache_folder() / "packages").mkdir(exist_ok=True)
     cache = rattler.PackageCache.new_layered([cache_folder() / "packages"], validation_mode=checked)
@@ -192,7 +197,7 @@ def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
 
 
 def _download_folder() -> tempfile.TemporaryDirectory[str]:
-    """In the cache, since /tmp may be too small, and where pruning finds what a killed run left."""
+    """Make a temporary folder in the cache. /tmp may be too small, and pruning clears up after a kill."""
     downloads = cache_folder() / "downloads"
     downloads.mkdir(exist_ok=True)
     return tempfile.TemporaryDirectory(dir=downloads, prefix="wheelforge-part-", ignore_cleanup_errors=True)
@@ -205,9 +210,11 @@ def _record(file: str, sha256: str, source: str) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(record, file.split("/")[1], f"{source}/{file}", source)
 
 
-def _wait(job: Awaitable[T]) -> T:
+def _wait(awaitable: Awaitable[T]) -> T:
+    """Run one of rattler's coroutines, in a way that a stop or the time limit can end."""
+
     async def watch() -> T:
-        task = asyncio.ensure_future(job)
+        task = asyncio.ensure_future(awaitable)
         while not task.done():
             await asyncio.wait([task], timeout=waiting.POLL_SECONDS)
             if not task.done():
@@ -218,7 +225,7 @@ def _wait(job: Awaitable[T]) -> T:
 
 
 def _summarise(explanation: str) -> str:
-    """The solver explains itself in hundreds of lines; the dead ends are what helps."""
+    """Cut the solver's explanation, which runs to hundreds of lines, down to its first dead ends."""
     lines = [line.strip(" │├└─") for line in explanation.splitlines()]
     dead_ends = list(filter(_DEAD_END.search, lines))
     distinct = list(dict.fromkeys(dead_ends or lines))

@@ -1,4 +1,4 @@
-"""A cuobjdump that can read a toolkit's output: one on this machine, or else conda-forge's."""
+"""Finding a cuobjdump that can read a toolkit's output."""
 
 import re
 import shutil
@@ -13,11 +13,12 @@ _RELEASE = re.compile(r"release (\d+)\.(\d+)")
 
 
 def cuobjdump_version(cuda: Toolkit | None) -> Toolkit:
-    """`cuda` is the newest toolkit that made the code to be read, if that is known."""
+    """Return the release of cuobjdump to use. `cuda` is the newest toolkit that made the code, if known."""
     return max(cuda or _FOR_OLD_CODE, _FOR_OLD_CODE)
 
 
 def find_cuobjdump(cuda: Toolkit | None) -> Path:
+    """Return the cuobjdump on the PATH if its release fits, and otherwise install conda-forge's."""
     wanted = cuobjdump_version(cuda)
     installed = shutil.which("cuobjdump")
     if installed:

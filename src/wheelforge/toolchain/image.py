@@ -21,6 +21,7 @@ LABEL = "org.wheelforge"
 
 @contextlib.contextmanager
 def engine_errors(doing: str) -> Iterator[None]:
+    """Turn an error of Docker's client into the UnavailableError "Docker cannot `doing`"."""
     try:
         yield
     except (docker.errors.DockerException, requests.RequestException) as error:
@@ -28,6 +29,7 @@ def engine_errors(doing: str) -> Iterator[None]:
 
 
 def dockerfile() -> Path:
+    """Return the default image's Dockerfile. An editable install has it outside the package."""
     packaged = Path(__file__).with_name("Dockerfile")
     return packaged if packaged.exists() else Path(__file__).parents[3] / "docker" / "Dockerfile"
 
@@ -38,7 +40,10 @@ def default_image(
     pins: object,
     install: Callable[[], tuple[Path, Path]],
 ) -> str:
-    """The image's tag, which names its content. `install` gives the base and old-runtime prefixes."""
+    """Return the tag of the default image, and build it if Docker lacks it.
+
+    The tag is a hash of `pins` and the Dockerfile. `install` gives the base and old-runtime prefixes.
+    """
     tag = f"wheelforge-builder:{digest(pins, dockerfile().read_text())[:16]}"
     with engine_errors("build the builder image"):
         if client.images.list(tag):
@@ -55,7 +60,7 @@ def default_image(
 
 
 def user_image_id(client: docker.DockerClient, name: str) -> str:
-    """The id of the image, which is pulled if the engine lacks it."""
+    """Return the id of an image, and pull it if Docker lacks it."""
     with engine_errors(f"find or pull the image {name}"):
         try:
             return str(client.images.get(name).id)
@@ -65,6 +70,7 @@ def user_image_id(client: docker.DockerClient, name: str) -> str:
 
 
 def _follow(events: Iterator[dict[str, str]]) -> None:
+    """Wait for a build or pull to end, and raise the error that it reports."""
     for event in events:
         process.raise_if_stopping()
         if "error" in event:
@@ -72,6 +78,8 @@ def _follow(events: Iterator[dict[str, str]]) -> None:
 
 
 def _write_context(archive: tarfile.TarFile, build_platform: Platform, base: Path, old_runtime: Path) -> None:
+    """Write the build context: the Dockerfile, and the programs and libraries that it copies."""
+
     def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
         process.raise_if_stopping()
         member.uid = member.gid = 0

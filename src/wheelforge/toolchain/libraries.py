@@ -1,4 +1,4 @@
-"""What a wheel requires in place of bundling NVIDIA's libraries and torch."""
+"""NVIDIA's libraries and torch: a wheel requires them, and does not vendor them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ TORCH_SONAMES = (
 def requirement_for(
     library: Library, cuda: Toolkit, built_with: str | None, torch_pin: str | None = None
 ) -> str:
-    """The minor release that the wheel was linked against, or a later one with the same soname.
+    """Return the requirement on a library: the release that was linked, or a later one with its soname.
 
     torch pins its libraries exactly, and a process loads only one of each. So where torch's is the older,
     the range starts there, and the import test shows whether it has every symbol that the wheel uses.
@@ -44,7 +44,10 @@ def requirement_for(
 
 
 def library_requirements(cell: Cell, names: Iterable[str], versions: Mapping[str, str]) -> list[str]:
-    """`versions` are those of the toolchain's packages and of the build's requirements."""
+    """Return the wheel's requirements on the named libraries of NVIDIA.
+
+    `versions` are those of the toolchain's packages and of the build's requirements.
+    """
     cuda = cell.toolkit
     if cuda is None:
         return []
@@ -57,18 +60,19 @@ def library_requirements(cell: Cell, names: Iterable[str], versions: Mapping[str
 
 
 def never_vendored(with_torch: bool) -> list[str]:
-    """What auditwheel must leave out. torch brings OpenMP, and a second one would not share its threads."""
+    """List the sonames that auditwheel must leave out of a wheel."""
     sonames = list(DRIVER_SONAMES)
     for library in LIBRARIES.values():
         sonames += library.sonames
     sonames += TORCH_SONAMES
     if with_torch:
+        # torch brings OpenMP, and a second one would not share its threads.
         sonames.append("libgomp.so*")
     return sonames
 
 
 def outside_toolkit(prefix: Path, folder: str) -> list[Path]:
-    """What cuDNN, NCCL and the like put in a conda prefix's `include` or `lib`, beside the compilers'."""
+    """List what cuDNN, NCCL and the like put in a conda prefix's `include` or `lib`."""
     found = set()
     for record in (prefix / "conda-meta").glob("*.json"):
         files = [PurePosixPath(name) for name in json.loads(record.read_bytes())["files"]]
@@ -87,5 +91,5 @@ def _is_library_outside_toolkit(file: PurePosixPath) -> bool:
 
 
 def index_for_torch(cell: Cell) -> str:
-    """Where torch comes from when the usual index has no build for the cell's CUDA."""
+    """Return the URL of the index that has torch when the usual one has no build for the cell's CUDA."""
     return cell.torch_index or f"https://download.pytorch.org/whl/{cell.cuda_tag}"

@@ -4,4 +4,5 @@ from pathlib import Path
 
 
 def site_packages(venv: Path) -> Path:
+    """Return the folder of a virtual environment's packages."""
     return next(venv.glob("lib/python*/site-packages"))

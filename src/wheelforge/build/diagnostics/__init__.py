@@ -1,1 +1,1 @@
-"""From a failed build's log to its cause."""
+"""Telling the user why a build or a test failed."""

@@ -1,4 +1,4 @@
-"""From a failed build's log to its first error and, where it is a known one, its cause."""
+"""Finding the first error in a failed build's log and, where it is a known one, its cause."""
 
 import re
 import signal
@@ -45,10 +45,12 @@ _COMPILER = 0
 
 @dataclass(frozen=True)
 class Explanation:
+    """What to tell the user of a failed command."""
+
     excerpt: tuple[str, ...]
     """The first error with the lines around it; else the log's tail."""
     cause: str | None = None
-    """With the way out."""
+    """The known cause, with its fix."""
     out_of_memory: bool = False
     disk_full: bool = False
 
@@ -60,7 +62,11 @@ class Explanation:
 
 
 def explain(log_lines: Iterable[str], returncode: int, causes: Sequence[Cause] = CAUSES) -> Explanation:
-    """Reads the log once and keeps little of it. With 0, it tells why a build may have missed its targets."""
+    """Find the first error in a command's log, and the first of `causes` that is to blame.
+
+    The log is read once, and little of it is kept. With a `returncode` of 0, the only cause that is looked
+    for is why a build may have missed its targets.
+    """
     scan = _LogScan(causes if returncode else [NATIVE])
     for line in log_lines:
         scan.read(_cleaned(line))
@@ -82,12 +88,14 @@ def explain(log_lines: Iterable[str], returncode: int, causes: Sequence[Cause] =
 
 @dataclass(frozen=True)
 class _Sighting:
+    """A known cause, with the passage of the log that shows it."""
+
     advice: str
     passage: list[str]
 
 
 class _LogScan:
-    """The first passage of a log for each kind of error, and for each known cause."""
+    """Keeps the first passage of a log for each kind of error, and for each known cause."""
 
     def __init__(self, causes: Sequence[Cause]) -> None:
         self.tail: deque[str] = deque(maxlen=_TAIL)
@@ -115,19 +123,20 @@ class _LogScan:
                 self.known[cause] = _Sighting(advice, self._start_passage())
 
     def _start_passage(self) -> list[str]:
-        """The present line and those before it. The list grows as the following lines are read."""
+        """Return the present line and those before it. The list grows as the following lines are read."""
         passage = list(self.tail)[-_BEFORE - 1 :]
         self._passages.append((passage, len(passage) + _AFTER))
         return passage
 
 
 def _is_quoted_source(tail: Sequence[str]) -> bool:
-    """Of the last line. gcc puts a number before the source that it quotes; nvcc only indents it."""
+    """Whether the last line is source that a compiler quotes. gcc numbers it; nvcc only indents it."""
     follows_nvcc = len(tail) > 1 and _NVCC_DIAGNOSTIC.search(tail[-2])
     return bool(_QUOTED_SOURCE.match(tail[-1]) or (follows_nvcc and tail[-1].startswith(" ")))
 
 
 def _is_to_blame(cause: Cause, compiler_error: list[str] | None) -> bool:
+    """Whether a cause explains the failure. A survivable one must be the compiler's error, if any."""
     if not cause.survivable or compiler_error is None:
         return True
     return any(cause.advice_for(line) for line in compiler_error if _ERRORS[_COMPILER].search(line))

@@ -84,13 +84,16 @@ def _left_out(source: SourceTree) -> list[Path]:
 
 
 def _could_be(path: Path, member: str) -> bool:
-    """Only the last folder is compared, since a project may keep its package anywhere."""
+    """Whether a file of the project could be this member of the wheel.
+
+    Only the last folder is compared, since a project may keep its package anywhere.
+    """
     ending = PurePosixPath(member).parts[-2:]
     return path.parts[-len(ending) :] == ending
 
 
 def _advice(path: Path, source: SourceTree) -> str | None:
-    """None unless git ignores the file."""
+    """Return what to do about a file that git ignores, or None if git does not ignore it."""
     tree = source.unpatched or source
     if tree.repository is None:
         return None

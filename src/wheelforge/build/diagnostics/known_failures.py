@@ -10,6 +10,8 @@ from wheelforge.project.init.needs import BUILD_TOOLS, CONDA_PACKAGES
 
 @dataclass(frozen=True)
 class Cause:
+    """A known reason for a failure."""
+
     signs: tuple[str, ...]
     """Regular expressions, of which any one shows it. Each starts with plain text, for speed."""
     advice: str
@@ -18,6 +20,7 @@ class Cause:
     """Builds often go on after it, so it is not blamed for an error of the compiler."""
 
     def advice_for(self, line: str) -> str | None:
+        """Return the advice if this line of a log shows the cause."""
         for pattern in self._patterns:
             if found := pattern.search(line):
                 return found.expand(self.advice)
@@ -100,7 +103,7 @@ def _missing_library(library: Library) -> Cause:
 
 
 def _missing_header(path: str) -> tuple[str, ...]:
-    """gcc's and nvcc's words for it. `path` is a regular expression."""
+    """Return the signs of a missing header in gcc's and nvcc's words. `path` is a regular expression."""
     return rf"error: {path}: No such file", rf'cannot open source file "{path}"'
 
 
@@ -117,7 +120,7 @@ def _missing_package(spec: str, header_start: str, cmake_name: str) -> Cause:
 
 
 def _missing_module(module: str, requirement: str) -> Cause:
-    """For a module whose name does not tell which requirement provides it."""
+    """Return the cause for a missing module whose name does not tell which requirement provides it."""
     key = "build-requires" if requirement.replace("-", "").isalnum() else "build-overrides"
     return Cause(
         (rf"ModuleNotFoundError: No module named '{module}'",),

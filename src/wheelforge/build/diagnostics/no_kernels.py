@@ -11,12 +11,12 @@ from wheelforge.support.errors import BuildError
 
 
 def made_pure_wheel(error: BuildError) -> bool:
-    """The local engine and cibuildwheel both refuse one in these words."""
+    """Whether the build failed for giving a pure Python wheel. Both engines refuse one in these words."""
     return "a pure Python wheel" in str(error)
 
 
 def switch_advice(source: SourceTree, cell: Cell) -> str:
-    """Lines to append to a message, with the project's switches that the matrix does not set."""
+    """Return lines to append to a message, with the project's switches that the matrix does not set."""
     tree = read_tree(source.root, source.subdirectory)
     variables = switches.variables_read(tree)
     settings = [*switches.environment(variables, cell.torch is not None), *switches.cmake_options(tree)]

@@ -52,7 +52,7 @@ nvcc --version; echo "gcc-version=$(gcc -dumpversion)"; echo "path=$(command -v 
 
 
 def connect() -> docker.DockerClient:
-    """A client for an engine on this machine, where the toolchain's folders can be mounted."""
+    """Return a client of the Docker engine. It must be on this machine, to mount the toolchain's folders."""
     if shutil.which("docker") is None:
         raise UnavailableError("the `docker` program is not installed")
     address = process.capture(
@@ -68,6 +68,8 @@ def connect() -> docker.DockerClient:
 
 
 class DockerEngine:
+    """Builds with cibuildwheel, and runs each task in a container of its own."""
+
     name = "docker"
 
     def __init__(self, client: docker.DockerClient, default_image: Callable[[Workspace], str]) -> None:
@@ -160,7 +162,7 @@ class DockerEngine:
             self._execute(workspace, command, _docker_environment(), task.what, task.failure)
 
     def _tracer(self, workspace: Workspace, toolchain: Toolchain, venv: Path) -> list[str]:
-        """The tracer's command, if the container has a way out, or lacks a part of the checkout."""
+        """Return the tracer's command. A sealed container that has the whole checkout needs none."""
         own_arguments = workspace.project.settings.container_arguments
         if _is_sealed(workspace) and not workspace.source.prefix.parts:
             return []
@@ -191,6 +193,7 @@ class DockerEngine:
         what: str,
         failure: type[WheelforgeError],
     ) -> None:
+        """Run a command that starts containers. If it fails, remove them, and tell whether one was killed."""
         start = time.time()
         label = _cell_label(workspace)
         try:
@@ -207,7 +210,7 @@ class DockerEngine:
             raise
 
     def _was_killed(self, label: str, since: float) -> bool:
-        """The container may be gone by now, but the engine remembers its events."""
+        """Whether a container with this label was killed from outside. Docker keeps its events after it."""
         with engine_errors("tell how the container ended"):
             filters = {"label": label, "event": ["kill", "die"]}
             events = list(self._client.events(int(since), int(time.time()) + 1, filters, decode=True))
@@ -222,13 +225,14 @@ class DockerEngine:
         return bool(killed & died)
 
     def _image(self, workspace: Workspace) -> str:
+        """Return the image that the matrix or the project names, or else the default one."""
         if image := workspace.cell.image or workspace.project.image:
             return user_image_id(self._client, image)
         with self._one_image_at_a_time:
             return self._default_image(workspace)
 
     def _isolation(self, workspace: Workspace) -> list[str]:
-        """The labels by which a container is cleared up, and no network unless the matrix asks for it."""
+        """Return the arguments that label a container for clearing up, and turn off its network if unused."""
         (workspace.run / USED_DOCKER).touch()
         arguments = [
             f"--label={LABEL}=container",
@@ -248,7 +252,7 @@ class DockerEngine:
         building: bool,
         tracer: Sequence[str] = (),
     ) -> list[str]:
-        """For `docker run` or `docker create`: the mounts, and an entrypoint that sets the environment."""
+        """Return the arguments of `docker run` or `create`: mounts, and an entrypoint that sets the env."""
         folder = Path(tempfile.mkdtemp(dir=workspace.folder))
         mounts = [_mount(path) for path in dict.fromkeys((*toolchain.folders, venv, workspace.folder))]
         if building:
@@ -279,7 +283,7 @@ class DockerEngine:
 
 
 def _parse_image_compilers(cell: Cell, image_id: str, output: str) -> ImageCompilers:
-    """`output` is what `_FIND_COMPILERS` printed in the image."""
+    """Read what `_FIND_COMPILERS` printed in the image, and refuse compilers that do not fit the cell."""
     found = dict(re.findall(r"^([\w+-]+)=(.+)$", output, re.MULTILINE))
     missing = [name for name in ("nvcc", "gcc", "g++") if not found.get(name, "").startswith("/")]
     if missing:
@@ -304,7 +308,7 @@ def _parse_image_compilers(cell: Cell, image_id: str, output: str) -> ImageCompi
 
 
 def _carry_variables(from_matrix: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The assignments for CIBW_ENVIRONMENT, and the container's variables that they read.
+    """Return the assignments for CIBW_ENVIRONMENT, and the container's variables that they read.
 
     cibuildwheel reads an assignment as shell, so each value goes by way of a variable, where it stays text.
     """
@@ -334,7 +338,7 @@ def _export(name: str, value: str) -> str:
 
 
 def _write_start(workspace: Workspace, task: Task) -> str:
-    """A script that copies the project, sets the task's variables, and runs its arguments."""
+    """Write a script that copies the project, sets the task's variables, and runs its arguments."""
     project = shlex.quote(str(_PROJECT))
     snapshot = shlex.quote(str(workspace.snapshot()))
     folder = shlex.quote(str(_PROJECT / workspace.source.subfolder if task.building else "/tmp/empty"))
@@ -357,12 +361,12 @@ def _write_start(workspace: Workspace, task: Task) -> str:
 
 
 def _mount(path: Path, writable: bool = False) -> str:
-    """At the same place as on the host: conda's prefixes and virtual environments know their own path."""
+    """Return the argument that mounts a path at the same place: prefixes and venvs know their own path."""
     return f"--volume={path.resolve()}:{path}:{'rw' if writable else 'ro'}"
 
 
 def _quoted(words: Sequence[str]) -> str:
-    """cibuildwheel splits at `:` and `;` too, which shlex.quote would leave bare."""
+    """Quote words for cibuildwheel, which also splits at `:` and `;`. shlex.quote would leave those bare."""
     return " ".join("'" + word.replace("'", "'\"'\"'") + "'" for word in words)
 
 

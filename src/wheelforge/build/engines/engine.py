@@ -1,4 +1,4 @@
-"""What the two engines have in common."""
+"""The interface of an engine, and what the two engines have in common."""
 
 import os
 import shlex
@@ -22,14 +22,14 @@ class Task:
     """A command in a cell's build or test environment."""
 
     command: Callable[[Path], Sequence[str]]
-    """Given the place where it sees a copy of the project."""
+    """Returns the command, given the folder in which that sees a copy of the project."""
     what: str
     """Its name in messages."""
     failure: type[WheelforgeError]
     env: Mapping[str, str]
     venv: Path
     building: bool = False
-    """With compilers, in the project's folder. Otherwise without them, in an empty folder."""
+    """Whether it runs with compilers, in the project's folder. Otherwise it runs in an empty folder."""
     interactive: bool = False
     reads: Sequence[Path] = ()
     """Folders that it needs besides the toolchain, its own environment and the workspace's folder."""
@@ -44,35 +44,37 @@ class Task:
 
 
 class Engine(Protocol):
+    """Runs a project's code: its build, and tasks such as a test."""
+
     name: str
 
     def identity(self, cell: Cell, project: Project) -> str:
-        """What the engine adds to a wheel's inputs. Refuses settings that it cannot honour."""
+        """Return what the engine adds to a wheel's inputs. Refuse a setting that it cannot honour."""
 
     def image_compilers(self, workspace: Workspace) -> ImageCompilers:
-        """The image's own nvcc and gcc, once they are known to fit the cell."""
+        """Find the image's own nvcc and gcc. Raise InputError unless they fit the cell."""
 
     def build(
         self, workspace: Workspace, toolchain: Toolchain, venv: Path, spec: BuildSpec, output: Path
     ) -> None:
-        """Leave one repaired wheel in the output folder."""
+        """Run the project's build, and leave one repaired wheel in the output folder."""
 
     def trace(self, workspace: Workspace) -> Trace:
         """Return what the cell's builds have used of this machine."""
 
     def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
-        """The task can read the workspace's folder, and write to the workspace's `answer` file."""
+        """Run a task. It can read the workspace's folder, and write to its `answer` file."""
 
 
 def cibuildwheel_variables(workspace: Workspace) -> dict[str, str]:
-    """What cibuildwheel itself sets for a project's commands."""
+    """Return the variables that cibuildwheel itself sets for a project's commands."""
     return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": workspace.identifier}
 
 
 def environment_lines(
     assignments: Sequence[str], from_matrix: Mapping[str, str], tools: Sequence[Path] = ()
 ) -> list[str]:
-    """Shell lines that export the project's variables. They see the matrix's, which also win over them.
+    """Return shell lines that export the project's variables. They see the matrix's, which win over them.
 
     A `$(command)` in them is looked for first in the `bin` folder of each of `tools`.
     """
@@ -97,6 +99,7 @@ def environment_lines(
 
 
 def log_unused_settings(workspace: Workspace) -> None:
+    """Note in the log each setting of cibuildwheel that has no effect here."""
     for name, reason in workspace.project.settings.unused.items():
         workspace.write(f"note: cibuildwheel's `{name}` has no effect: {reason}")
     for name in sorted(os.environ):

@@ -29,6 +29,8 @@ _NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", 
 
 
 class LocalEngine:
+    """Runs builds and tasks as processes of this machine, each in a new copy of the project."""
+
     name = "local"
 
     def identity(self, cell: Cell, project: Project) -> str:
@@ -102,17 +104,22 @@ class LocalEngine:
 
 
 def _scratch_folder(workspace: Workspace) -> tempfile.TemporaryDirectory[str]:
+    """Make a temporary folder whose path needs no quotes."""
     parent = workspace.folder if is_plain(workspace.folder.resolve()) else plain_scratch(workspace.run)
     return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
 
 
 def _copy_project(workspace: Workspace, scratch: Path) -> tuple[Path, Path]:
-    """With the files' times, by which make and Cython tell what is out of date."""
+    """Copy the source, and return its root and the project's folder in it.
+
+    The files keep their times, by which make and Cython tell what is out of date.
+    """
     root = shutil.copytree(workspace.snapshot(), scratch / "project", symlinks=True)
     return root, root / workspace.source.subfolder
 
 
 def _base_variables(workspace: Workspace, scratch: Path) -> dict[str, str]:
+    """Return the variables of every command, and make the HOME and TMPDIR that they name."""
     env = {"HOME": str(scratch / "home"), "TMPDIR": str(scratch / "tmp")}
     for folder in env.values():
         Path(folder).mkdir()
@@ -131,6 +138,7 @@ def _build_variables(
     from_matrix: Mapping[str, str],
     tracer: Sequence[str] = (),
 ) -> dict[str, str]:
+    """Return all variables of a build: ours, then the project's `environment`, then the matrix's."""
     write_overlay(scratch / "python", toolchain.python, venv)
     env = _base_variables(workspace, scratch)
     env |= build_environment(workspace, toolchain, venv, scratch / "python", scratch / "project")

@@ -48,6 +48,7 @@ def _in_a_container() -> bool:
 
 
 def _engine_lacks(client: docker.DockerClient, folder: Path) -> bool:
+    """Whether Docker says that it cannot find a new file in this folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # The host may have a folder of the same name, but not with this new file in it.
@@ -60,7 +61,7 @@ def _engine_lacks(client: docker.DockerClient, folder: Path) -> bool:
 
 
 def _ask_to_mount(client: docker.DockerClient, path: str) -> None:
-    """The engine looks for a bind mount's source as it creates a container, which need never start."""
+    """Create a container that mounts the path, and remove it. Docker looks for the path before any start."""
     if not client.api.images(_EMPTY_IMAGE):
         empty = io.BytesIO()
         tarfile.open(fileobj=empty, mode="w").close()

@@ -1,1 +1,1 @@
-"""Asking the kernel what a build reads of this machine, whichever program reads it."""
+"""Recording which files of this machine a build reads, by tracing its system calls."""

@@ -1,4 +1,4 @@
-"""From a build's trace to the inputs that its manifest records."""
+"""Reducing a build's trace to the inputs that its manifest records."""
 
 import collections
 import re
@@ -16,6 +16,8 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 @dataclass(frozen=True)
 class Inputs:
+    """The files of this machine that a build depends on."""
+
     states: dict[str, str]
     """By path, as `host_inputs` describes them."""
     unrecorded: str
@@ -55,6 +57,7 @@ def _is_temporary(accesses: Sequence[Access]) -> bool:
 
 
 def _why_unrecordable(path: str, accesses: Sequence[Access]) -> str | None:
+    """Say why no state of this path tells whether the build would give the same again, if that is so."""
     if _UNDECODED_BYTE.search(path):
         return f"the build used {path!a}, whose name is not text"
     for access in accesses:

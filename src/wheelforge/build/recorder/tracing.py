@@ -19,10 +19,13 @@ _USER_DATABASES = ("/run/nscd/", "/run/nslcd/", "/run/systemd/userdb/", "/var/li
 
 @dataclass(frozen=True)
 class Access:
+    """One use of a path by a build."""
+
     use: str
     """`look`, `read`, `list`, `write` or `socket`."""
     path: str
     before: Fingerprint
+    """The path's status just before the use."""
 
 
 @dataclass
@@ -59,6 +62,7 @@ def tracer_command(
 
 
 def read_trace(log: Path) -> Trace:
+    """Parse the tracer's log."""
     trace = Trace()
     for line in log.read_text("ascii").splitlines():
         kind, subject, *before = json.loads(line)
@@ -72,4 +76,5 @@ def read_trace(log: Path) -> Trace:
 
 
 def _spellings(folders: Sequence[Path]) -> list[str]:
+    """List each folder both as it is given and with its links resolved."""
     return sorted({str(path) for folder in folders for path in (folder, folder.resolve())})

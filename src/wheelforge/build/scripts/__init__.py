@@ -1,1 +1,1 @@
-"""Programs that run in a cell's own Python, which may be as old as 3.9."""
+"""Programs that run without wheelforge in a cell's own Python, which may be as old as 3.9."""

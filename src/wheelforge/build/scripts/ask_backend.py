@@ -1,4 +1,7 @@
-"""`ask_backend requires|dependencies ANSWER_FILE [EXTRAS]`, in the project's folder."""
+"""Ask the build backend for its requirements, or for the wheel's, and write them as JSON.
+
+Usage, in the project's folder: ask_backend requires|dependencies ANSWER_FILE EXTRAS
+"""
 
 import email
 import json
@@ -11,6 +14,7 @@ import build
 
 
 def dependencies(builder: build.ProjectBuilder, extras: list[str]) -> list[str]:
+    """Return the wheel's requirements, with each marker on an extra made true or false."""
     with tempfile.TemporaryDirectory() as folder:
         metadata = email.message_from_bytes(Path(builder.metadata_path(folder), "METADATA").read_bytes())
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 
 def module_name(library: str) -> "str | None":
-    """None if Python could not import it."""
+    """Return the name under which Python would import a library, or None if it could not."""
     if not library.endswith(".so"):
         return None
     abi_tag = ".cpython-" if ".cpython-" in library else ".abi3"
@@ -28,6 +28,7 @@ def module_name(library: str) -> "str | None":
 
 
 def load(library: str, import_module: Callable[[str, str], object]) -> None:
+    """Load a library: as a module if it has the name of one, and otherwise with ctypes."""
     path = f"{sysconfig.get_path('platlib')}/{library}"
     module = module_name(library)
     if module is None:
@@ -42,12 +43,14 @@ def load(library: str, import_module: Callable[[str, str], object]) -> None:
 
 
 def without_its_package(module: str, path: str) -> None:
+    """Import an extension module from its file, and run no `__init__.py` above it."""
     spec = importlib.util.spec_from_file_location(module, path)
     assert spec and spec.loader
     spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 def loads(library: str, *, alone: bool) -> bool:
+    """Whether the library loads in a child process; if `alone`, without its package."""
     child = os.fork()
     if child == 0:
         try:
@@ -64,6 +67,7 @@ def loads(library: str, *, alone: bool) -> bool:
 
 
 def import_optional(module: str) -> None:
+    """Import a module, which may fail for lack of another distribution."""
     try:
         importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -10,7 +10,10 @@ from pathlib import Path
 
 
 def watch(variables: list[str], others: dict[str, list[str]]) -> None:
-    """`others` has the files that must stay closed, by the values of the variables that force a build."""
+    """Check at exit that no other build was opened.
+
+    `others` has the files that must stay closed, by the values of the variables that force a build.
+    """
     forced = " ".join(os.environ.get(name, "") for name in variables)
     atexit.register(_refuse, others.get(forced, []))
 

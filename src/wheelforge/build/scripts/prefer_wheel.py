@@ -10,6 +10,8 @@ from pathlib import Path
 
 
 class Finder:
+    """Finds the wheel's packages in site-packages, whatever comes first on `sys.path`."""
+
     def __init__(self, *packages: str) -> None:
         self._packages = packages
 

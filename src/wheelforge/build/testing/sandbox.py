@@ -1,4 +1,4 @@
-"""A throw-away environment, made with nothing but an interpreter's own venv and pip."""
+"""The GPU test's throw-away environment, made with nothing but an interpreter's own venv and pip."""
 
 import json
 import os
@@ -58,6 +58,8 @@ _DROPPED_VARIABLES = (
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python of this machine."""
+
     path: str
     python: str
     """As a matrix spells it: 3.12 or 3.14t."""
@@ -67,7 +69,7 @@ class Interpreter:
 
 
 def find_interpreters(pythons: Iterable[str], named: Sequence[str]) -> dict[str, Interpreter]:
-    """Those named; without any, this one and those on the PATH."""
+    """Describe the `named` interpreters, by version. Without any, this one and `pythons` on the PATH."""
     found: dict[str, Interpreter] = {}
     on_path = [f"python{python}" for python in pythons]
     for command in named or [sys.executable, *on_path]:
@@ -79,6 +81,7 @@ def find_interpreters(pythons: Iterable[str], named: Sequence[str]) -> dict[str,
 
 
 def _describe(command: str) -> Interpreter | None:
+    """Ask an interpreter about itself. None if it does not run."""
     if (path := shutil.which(command)) is None:
         return None
     path = str(Path(path).absolute())
@@ -95,6 +98,8 @@ def _environment() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A virtual environment and an empty working folder for one test."""
+
     interpreter: Interpreter
     folder: Path
     log: Callable[[str], None]
@@ -106,7 +111,7 @@ class Sandbox:
         return self.folder / "env"
 
     def create(self, wheel: Path) -> None:
-        """The wheel goes in first and alone, so that a copy among the machine's packages cannot count."""
+        """Make the environment with the wheel alone, so that a copy among the machine's cannot count."""
         options = [] if self._needs_own_pip else ["--without-pip"]
         self._prepare([self.interpreter.path, "-m", "venv", self.venv, *options], "make an environment")
         if self.run([*self._pip_install, "--no-deps", "--no-index", wheel]):
@@ -117,12 +122,13 @@ class Sandbox:
             )
 
     def install(self, arguments: Sequence[str]) -> None:
+        """Run `pip install` for the environment."""
         self._prepare([*self._pip_install, *arguments], "install what the wheel and its test require")
         if self.site_packages:
             self._prepare([self._python, "-c", _WRITE_SCRIPTS], "use its commands")
 
     def run(self, command: process.Command, deadline: float | None = None) -> int:
-        """Away from the source tree, whose packages would hide the installed ones."""
+        """Run a command into the log, and return its exit code. No source tree hides the wheel's packages."""
         env = _environment()
         env["VIRTUAL_ENV"] = str(self.venv)
         env["PATH"] = os.pathsep.join([str(self.venv / "bin"), env.get("PATH", os.defpath)])
@@ -139,7 +145,7 @@ class Sandbox:
 
     @property
     def _needs_own_pip(self) -> bool:
-        """The interpreter's is quicker, and Debian's venv cannot install a pip of its own."""
+        """Whether the interpreter's pip is too old to use. It is quicker, and Debian's venv brings none."""
         return Version(self.interpreter.pip) < _PIP_WITH_PYTHON_OPTION
 
     @property

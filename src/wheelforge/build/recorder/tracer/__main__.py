@@ -12,12 +12,13 @@ from typing import NoReturn
 from . import ptrace
 from .calls import seccomp_filter
 from .log import Log
-from .observer import Observer
+from .observer import SyscallObserver
 
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
 def main(settings: str, *command: str) -> NoReturn:
+    """Run the command under the tracer, and exit with its code."""
     log = Log(**json.loads(settings))
     permission, grant = os.pipe()
     child = os.fork()
@@ -60,7 +61,7 @@ def _become(command: Sequence[str], log: Log, is_traced: bool) -> NoReturn:
 
 def _follow(child: int, log: Log) -> int:
     """Serve each stop of the child and its descendants. Return its wait status."""
-    observer = Observer(log)
+    observer = SyscallObserver(log)
     while True:
         pid, status = os.waitpid(-1, ptrace.WAIT_FOR_THREADS)
         if not os.WIFSTOPPED(status):

@@ -16,7 +16,9 @@ class Operand(NamedTuple):
     follows_link: bool = True
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
+    """A system call: its number on each CPU, and where its arguments name a path or an address."""
+
     x86_64: int
     aarch64: int | None
     operands: tuple[Operand, ...] = ()
@@ -25,66 +27,67 @@ class Call(NamedTuple):
 
 
 def _one(use: str, path: int | None = 0, folder: int | None = None) -> tuple[Operand, ...]:
+    """Return the operand of a call that uses one path, and follows a link there."""
     return (Operand(use, path, folder),)
 
 
 def _entry(uses: str, path: int = 0, folder: int | None = None) -> tuple[Operand, ...]:
-    """For a call that acts on a folder's entry, and not on what a link there leads to."""
+    """Return the operands of a call that acts on a folder's entry, and not on what a link there leads to."""
     return tuple(Operand(use, path, folder, follows_link=False) for use in uses.split())
 
 
 CALLS = {
-    "open": Call(2, None, _one("open")),
-    "openat": Call(257, 56, _one("open", 1, 0)),
-    "openat2": Call(437, 437, _one("open-how", 1, 0)),
-    "creat": Call(85, None, _one("write")),
-    "execve": Call(59, 221, _one("run")),
-    "execveat": Call(322, 281, _one("run", 1, 0)),
-    "getdents": Call(78, None, _one("list", None, 0)),
-    "getdents64": Call(217, 61, _one("list", None, 0)),
-    "stat": Call(4, None, _one("look")),
-    "lstat": Call(6, None, _entry("look")),
-    "newfstatat": Call(262, 79, _one("look", 1, 0)),
-    "statx": Call(332, 291, _one("look", 1, 0)),
-    "statfs": Call(137, 43, _one("look")),
-    "access": Call(21, None, _one("look")),
-    "faccessat": Call(269, 48, _one("look", 1, 0)),
-    "faccessat2": Call(439, 439, _one("look", 1, 0)),
-    "readlink": Call(89, None, _entry("look")),
-    "readlinkat": Call(267, 78, _entry("look", 1, 0)),
-    "chdir": Call(80, 49, _one("look")),
-    "getxattr": Call(191, 8, _one("look")),
-    "lgetxattr": Call(192, 9, _entry("look")),
-    "listxattr": Call(194, 11, _one("look")),
-    "llistxattr": Call(195, 12, _entry("look")),
-    "link": Call(86, None, _one("read") + _entry("write") + _entry("look write", 1)),
-    "linkat": Call(265, 37, _one("read", 1, 0) + _entry("write", 1, 0) + _entry("look write", 3, 2)),
-    "rename": Call(82, None, _entry("read write") + _entry("write", 1)),
-    "renameat": Call(264, 38, _entry("read write", 1, 0) + _entry("write", 3, 2)),
-    "renameat2": Call(316, 276, _entry("read write", 1, 0) + _entry("look write", 3, 2)),
-    "symlink": Call(88, None, _entry("look write", 1)),
-    "symlinkat": Call(266, 36, _entry("look write", 2, 1)),
-    "mkdir": Call(83, None, _entry("look write")),
-    "mkdirat": Call(258, 34, _entry("look write", 1, 0)),
-    "mknod": Call(133, None, _entry("look write")),
-    "mknodat": Call(259, 33, _entry("look write", 1, 0)),
-    "rmdir": Call(84, None, _entry("look write")),
-    "unlink": Call(87, None, _entry("look write")),
-    "unlinkat": Call(263, 35, _entry("look write", 1, 0)),
-    "truncate": Call(76, 45, _one("write")),
-    "chmod": Call(90, None, _one("write")),
-    "fchmodat": Call(268, 53, _one("write", 1, 0)),
-    "fchmodat2": Call(452, 452, _one("write", 1, 0)),
-    "utimensat": Call(280, 88, _one("write", 1, 0)),
-    "connect": Call(42, 203, address=1),
-    "sendto": Call(44, 206, address=4),
+    "open": Syscall(2, None, _one("open")),
+    "openat": Syscall(257, 56, _one("open", 1, 0)),
+    "openat2": Syscall(437, 437, _one("open-how", 1, 0)),
+    "creat": Syscall(85, None, _one("write")),
+    "execve": Syscall(59, 221, _one("run")),
+    "execveat": Syscall(322, 281, _one("run", 1, 0)),
+    "getdents": Syscall(78, None, _one("list", None, 0)),
+    "getdents64": Syscall(217, 61, _one("list", None, 0)),
+    "stat": Syscall(4, None, _one("look")),
+    "lstat": Syscall(6, None, _entry("look")),
+    "newfstatat": Syscall(262, 79, _one("look", 1, 0)),
+    "statx": Syscall(332, 291, _one("look", 1, 0)),
+    "statfs": Syscall(137, 43, _one("look")),
+    "access": Syscall(21, None, _one("look")),
+    "faccessat": Syscall(269, 48, _one("look", 1, 0)),
+    "faccessat2": Syscall(439, 439, _one("look", 1, 0)),
+    "readlink": Syscall(89, None, _entry("look")),
+    "readlinkat": Syscall(267, 78, _entry("look", 1, 0)),
+    "chdir": Syscall(80, 49, _one("look")),
+    "getxattr": Syscall(191, 8, _one("look")),
+    "lgetxattr": Syscall(192, 9, _entry("look")),
+    "listxattr": Syscall(194, 11, _one("look")),
+    "llistxattr": Syscall(195, 12, _entry("look")),
+    "link": Syscall(86, None, _one("read") + _entry("write") + _entry("look write", 1)),
+    "linkat": Syscall(265, 37, _one("read", 1, 0) + _entry("write", 1, 0) + _entry("look write", 3, 2)),
+    "rename": Syscall(82, None, _entry("read write") + _entry("write", 1)),
+    "renameat": Syscall(264, 38, _entry("read write", 1, 0) + _entry("write", 3, 2)),
+    "renameat2": Syscall(316, 276, _entry("read write", 1, 0) + _entry("look write", 3, 2)),
+    "symlink": Syscall(88, None, _entry("look write", 1)),
+    "symlinkat": Syscall(266, 36, _entry("look write", 2, 1)),
+    "mkdir": Syscall(83, None, _entry("look write")),
+    "mkdirat": Syscall(258, 34, _entry("look write", 1, 0)),
+    "mknod": Syscall(133, None, _entry("look write")),
+    "mknodat": Syscall(259, 33, _entry("look write", 1, 0)),
+    "rmdir": Syscall(84, None, _entry("look write")),
+    "unlink": Syscall(87, None, _entry("look write")),
+    "unlinkat": Syscall(263, 35, _entry("look write", 1, 0)),
+    "truncate": Syscall(76, 45, _one("write")),
+    "chmod": Syscall(90, None, _one("write")),
+    "fchmodat": Syscall(268, 53, _one("write", 1, 0)),
+    "fchmodat2": Syscall(452, 452, _one("write", 1, 0)),
+    "utimensat": Syscall(280, 88, _one("write", 1, 0)),
+    "connect": Syscall(42, 203, address=1),
+    "sendto": Syscall(44, 206, address=4),
     # After these, a path no longer means to the process what it means here.
-    "chroot": Call(161, 51),
-    "pivot_root": Call(155, 41),
-    "mount": Call(165, 40),
-    "move_mount": Call(429, 429),
-    "setns": Call(308, 268),
-    "open_by_handle_at": Call(304, 265),
+    "chroot": Syscall(161, 51),
+    "pivot_root": Syscall(155, 41),
+    "mount": Syscall(165, 40),
+    "move_mount": Syscall(429, 429),
+    "setns": Syscall(308, 268),
+    "open_by_handle_at": Syscall(304, 265),
 }
 
 FOREIGN = 0xFFFF

@@ -22,6 +22,7 @@ def fingerprint(status: os.stat_result | None) -> Fingerprint:
 
 
 def status_of(path: str) -> os.stat_result | None:
+    """Return the status of a path itself, not of what a link there leads to. None if it cannot be had."""
     try:
         return os.lstat(path)
     except OSError:
@@ -62,9 +63,11 @@ class Log:
             os.write(self._file, line.encode())
 
     def is_pinned(self, path: str) -> bool:
+        """Whether the path lies in a folder that never changes."""
         return path.startswith(self._pinned) and os.path.normpath(path).startswith(self._pinned)
 
     def is_watched(self, path: str) -> bool:
+        """Whether uses of this path are logged."""
         return f"{path}/".startswith(self._watched) and not f"{path}/".startswith(self._own)
 
     def use(self, pid: int, use: str, path: str, follows_link: bool = True) -> str:

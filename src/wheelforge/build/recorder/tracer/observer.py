@@ -1,4 +1,4 @@
-"""From a stopped process's system call to lines of the log."""
+"""Decoding the system call of a stopped process, and logging the paths that it uses."""
 
 import os
 import re
@@ -17,12 +17,15 @@ _SHEBANG = re.compile(rb"#![ \t]*([^\s\0]+)")
 _MAX_INTERPRETERS = 5
 
 
-class Observer:
+class SyscallObserver:
+    """Logs what traced processes are about to do. It keeps the memory of each open for reading."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._memories: dict[int, int] = {}
 
     def before_call(self, pid: int) -> None:
+        """Log the call at which the seccomp filter has stopped a process."""
         index, arguments = ptrace.stopped_call(pid)
         if index == FOREIGN:
             self._log.add("unknown", "the build ran a 32-bit program, whose reads cannot be recorded")
@@ -45,6 +48,7 @@ class Observer:
                 self._log.use(pid, "read", "/" + os.fsdecode(path))
 
     def forget(self, pid: int) -> None:
+        """Close the memory of a process that has ended or changed."""
         if pid in self._memories:
             os.close(self._memories.pop(pid))
 
