@@ -1,27 +1,16 @@
 """Small parts of the build that need no toolchain."""
 
-import dataclasses
-from pathlib import Path
-
 import pytest
 
 from wheelforge.compiler.launcher.settings import Settings
 from wheelforge.compiler.launcher.slots import JobSlots
 from wheelforge.compiler.launcher.steps import run_directly
 from wheelforge.compiler.launcher.threads import without_threads
-from wheelforge.matrix.load import plan_from
 from wheelforge.support import resources
 from wheelforge.support.errors import InputError
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_folder
 from wheelforge.toolchain.lock import CondaEntry, Lock
-
-GIB = 2**30
-
-
-def only_cell(text):
-    (cell,) = plan_from(Path("matrix.yaml").resolve(), f"cuda: 13.0\npython: 3.12\n{text}".encode()).cells
-    return cell
 
 
 @pytest.mark.parametrize(
@@ -43,13 +32,6 @@ def test_cgroup_limits_count(tmp_path, membership, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert resources.available(tmp_path, tmp_path / "membership") == resources.Resources(cores=1, memory=1000)
-
-
-def test_jobs_fit_both_cores_and_memory():
-    cell = only_cell("sm: 80")
-    assert resources.Resources(64, 16 * GIB).jobs(cell) == 8
-    assert resources.Resources(4, 64 * GIB).jobs(cell) == 4
-    assert resources.Resources(64, 4 * GIB).jobs(dataclasses.replace(cell, job_memory=8 * GIB)) == 1
 
 
 def test_redaction():

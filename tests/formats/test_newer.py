@@ -9,7 +9,7 @@ import pytest
 from release_wheels import wheel_for
 
 from wheelforge.check.baseline import Baseline
-from wheelforge.compiler.profile.history import History, load_history, store_history
+from wheelforge.compiler.profile import History, load_history, store_history
 from wheelforge.release.site.state import parse_state
 from wheelforge.support.errors import InputError
 from wheelforge.support.versioned import NewerFormatError

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelforge.build.workspace import Toolchain, Workspace
-from wheelforge.compiler import target_control
 from wheelforge.compiler.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
-from wheelforge.compiler.simulated_gpus.install import fake_gpu_variables, gpu_list, install_torch_hook
+from wheelforge.compiler.simulated_gpus.install import gpu_list, install_torch_hook, simulated_gpu_variables
+from wheelforge.compiler.storage.local import shared_folders
+from wheelforge.compiler.targets import launcher_settings
 from wheelforge.plan.cell import BuildSpec
-from wheelforge.support.folders import cache_folder
 from wheelforge.support.plain_paths import plain_root
 from wheelforge.toolchain.cuda_home import GPUS_VARIABLE, write_script
 from wheelforge.toolchain.venv import site_packages
@@ -69,9 +69,9 @@ def build_environment(
         # The toolkit's come first, so that its runtime headers are the ones used.
         torch_includes = sorted(site_packages(venv).glob("nvidia/*/include"))
         env["CPLUS_INCLUDE_PATH"] = _joined([cuda_home / "include", *torch_includes])
-    if toolchain.fake_gpus:
-        env["PATH"] += f":{toolchain.fake_gpus}/bin"
-        env |= fake_gpu_variables(toolchain.fake_gpus)
+    if toolchain.simulated_gpus:
+        env["PATH"] += f":{toolchain.simulated_gpus}/bin"
+        env |= simulated_gpu_variables(toolchain.simulated_gpus)
     if toolchain.packages:
         for name, folders in _search_variables(toolchain.packages).items():
             env[name] = f"{env[name]}:{folders}" if name in env else folders
@@ -117,7 +117,7 @@ def _launcher_settings(
         "profile": workspace.profile,
         "long_files": workspace.long_files,
         "passed": list(workspace.secrets),
-        **target_control.launcher_settings(workspace.cell),
+        **launcher_settings(workspace.cell),
     }
 
 
@@ -129,8 +129,8 @@ def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str
     if toolchain.packages:
         # Not below /toolchain: keys hold the files that were read, so one more package recompiles nothing.
         names[str(toolchain.packages)] = "/packages"
-    if toolchain.fake_gpus:
-        names[str(toolchain.fake_gpus)] = "/gpus"
+    if toolchain.simulated_gpus:
+        names[str(toolchain.simulated_gpus)] = "/gpus"
     names[str(copy)] = PROJECT
     names[str(site_packages(venv))] = SITE_PACKAGES
     names[str(toolchain.python)] = "/python"
@@ -151,18 +151,6 @@ def matrix_environment(spec: BuildSpec) -> dict[str, str]:
         if words:
             env[name] = " ".join([env.get(name, ""), *words]).strip()
     return env
-
-
-def shared_folders(jobs: int) -> tuple[Path, Path]:
-    """The compiler cache and the job slots, made here so that they are the user's and not a container's."""
-    store = cache_folder() / "compiler"
-    for number in range(256):
-        (store / f"{number:02x}").mkdir(parents=True, exist_ok=True)
-    slots = cache_folder() / "slots"
-    slots.mkdir(exist_ok=True)
-    for number in range(jobs):
-        (slots / str(number)).touch()
-    return store, slots
 
 
 def write_overlay(folder: Path, python: Path, venv: Path) -> None:

@@ -16,7 +16,7 @@ from wheelforge.build.workspace import OutOfMemoryError
 from wheelforge.check.cells import has_tags
 from wheelforge.compiler.journal import Journal
 from wheelforge.compiler.launcher.settings import PROJECT
-from wheelforge.compiler.parts.shares import Part, share_of
+from wheelforge.compiler.parts import Part, share_of
 from wheelforge.plan.cell import BuildSpec
 from wheelforge.support.errors import BuildError
 from wheelforge.support.text import count

@@ -1,6 +1,7 @@
 """The steps of one cell's build: prepare, compile and check, test, deliver."""
 
 import collections
+import functools
 import json
 import logging
 import shutil
@@ -26,15 +27,10 @@ from wheelforge.build.workspace import OutOfMemoryError
 from wheelforge.check.contents import Reader
 from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
-from wheelforge.compiler.decisions import log_decisions
-from wheelforge.compiler.forced_losses import report_losses
-from wheelforge.compiler.journal import Step
-from wheelforge.compiler.parts.leftovers import refuse_placeholders
-from wheelforge.compiler.parts.shares import Part
-from wheelforge.compiler.profile.advice import advice_on
-from wheelforge.compiler.profile.history import History, load_history, store_history
-from wheelforge.compiler.profile.time_left import showing_time_left
-from wheelforge.compiler.target_control import forcing_log, refuse_missing_targets
+from wheelforge.compiler.journal import Step, log_cache_use
+from wheelforge.compiler.parts import Part, refuse_placeholders
+from wheelforge.compiler.profile import History, advice_on, load_history, showing_time_left, store_history
+from wheelforge.compiler.targets import forcing_log, refuse_missing_targets, report_losses
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.plan.question import question_for
 from wheelforge.project.sources import lfs
@@ -204,7 +200,9 @@ class CellBuild:
         self.run_engine(spec, output, "compiling")
         self.refuse_swallowed_failures()
         comparisons = self.workspace.read_journal(self.journal_start).comparisons
-        report_losses(self.workspace, comparisons, self.session.observer.note)
+        workspace = self.workspace
+        warn = self.session.observer.note
+        report_losses(workspace.cell, comparisons, workspace.write, warn, workspace.secrets.values())
         wheels = list(output.glob("*.whl"))
         if len(wheels) != 1:
             raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")
@@ -225,8 +223,9 @@ class CellBuild:
             journal_start = self.journal_start = (
                 workspace.journal.stat().st_size if workspace.journal.exists() else 0
             )
+            read_journal = functools.partial(workspace.read_journal, journal_start)
             try:
-                with showing_time_left(workspace, history, phase, journal_start):
+                with showing_time_left(history, phase, workspace.jobs, read_journal, workspace.report):
                     self.session.engine.build(workspace, self.provision.toolchain(), venv, spec, output)
                 break
             except OutOfMemoryError:
@@ -242,8 +241,9 @@ class CellBuild:
                     raise BuildError(f"{error}{switch_advice(workspace.source, workspace.cell)}") from None
                 raise
             finally:
-                log_decisions(workspace, journal_start)
-                for line in forcing_log(workspace.read_journal(journal_start).forced_targets):
+                journal = read_journal()
+                log_cache_use(workspace.cell, journal, workspace.use_cache, workspace.secrets.values())
+                for line in forcing_log(journal.forced_targets):
                     workspace.write(line)
         # The project may have gone on without the file that the launcher refused.
         refuse_missing_targets(workspace.read_journal(journal_start))

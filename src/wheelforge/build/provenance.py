@@ -8,12 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.names import file_matches
-from wheelforge.compiler.journal import Call, Journal
+from wheelforge.compiler.journal import PROBE_FOLDER, Call, Journal
 from wheelforge.compiler.launcher.device_code import fatbin_spans, fingerprint, mapped
 from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.project.sources.tree import SourceTree
 
-PROBE_FOLDER = re.compile(r"/(CMakeScratch|CMakeTmp|CompilerId\w+|meson-private)(/|$)")
 _MAIN_FUNCTION = re.compile(rb"\bint\s+main\s*\(")
 _MODULE_SIGN = re.compile(rb"PyInit_|PyMODINIT_FUNC|_MODULE\b|__global__")
 _EXTENSION_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")

@@ -13,7 +13,7 @@ from wheelforge.build.engines.engine import Engine, Task
 from wheelforge.build.environment import matrix_environment
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler import launcher
-from wheelforge.compiler.simulated_gpus.install import ensure_fake_gpus
+from wheelforge.compiler.simulated_gpus.install import ensure_simulated_gpus
 from wheelforge.plan.cell import Cell
 from wheelforge.platform import build_platform
 from wheelforge.support import waiting
@@ -182,7 +182,9 @@ class Provision:
             tools=tools,
             repair=repair,
             packages=self._install(self._native.packages) if self._native.packages else None,
-            fake_gpus=ensure_fake_gpus(tools, cuda_home if from_conda else None) if cell.cuda else None,
+            simulated_gpus=ensure_simulated_gpus(tools, cuda_home if from_conda else None)
+            if cell.cuda
+            else None,
         )
 
     def _install_compilers(self) -> Compilers:

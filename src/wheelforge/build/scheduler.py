@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from wheelforge.build.masked_result import mask_result
 from wheelforge.build.part import PartBuild
 from wheelforge.build.pipeline import CellBuild, CellResult, deliver
+from wheelforge.build.remote_cache import remote_cache_for, shared_with
 from wheelforge.build.session import Session
 from wheelforge.build.siblings import refuse_siblings_name
-from wheelforge.compiler.storage import last_build
-from wheelforge.compiler.storage.remote import RemoteCache
+from wheelforge.compiler.storage.local import mark_build_start
 from wheelforge.plan.cell import Cell
 from wheelforge.plan.python import PythonVersion
 from wheelforge.platform import can_build_for
@@ -57,7 +57,7 @@ def build_matrices(matrices: Sequence[Work]) -> list[list[CellResult]]:
         results.append([CellResult(cell) for cell in work.cells])
         families += [(work, family) for family in _families(work, results[-1])]
     if families:
-        last_build.mark_start()
+        mark_build_start()
         _Scheduler(matrices).run(families)
     return results
 
@@ -84,7 +84,7 @@ def _lead_order(result: CellResult) -> tuple[bool, PythonVersion]:
 class _Scheduler:
     def __init__(self, matrices: Sequence[Work]) -> None:
         self._on_done = {work.session: work.on_done for work in matrices}
-        self._remotes = {work.session: RemoteCache(work.session) for work in matrices}
+        self._remotes = {work.session: remote_cache_for(work.session) for work in matrices}
         self._delivering = threading.Lock()
         session = matrices[0].session  # All have the same options and machine.
         width = min((session.options.jobs or session.resources.cores) + 1, _MOST_CELLS_AT_A_TIME)
@@ -185,7 +185,10 @@ class _Scheduler:
             follower.result()
 
     def _compile_share(self, build: PartBuild) -> None:
-        with self._attempt(build.result), self._remotes[build.session].shared_with(build.workspace):
+        with (
+            self._attempt(build.result),
+            shared_with(self._remotes[build.session], build.session, build.workspace),
+        ):
             build.compile_share()
         self._end(build.session, build.result, build)
 
@@ -200,7 +203,7 @@ class _Scheduler:
         with self._attempt(build.result):
             if found := build.find():
                 return found
-            with self._remotes[build.session].shared_with(build.workspace):
+            with shared_with(self._remotes[build.session], build.session, build.workspace):
                 return build.compile()
         self._end(build.session, build.result, build)
         return None

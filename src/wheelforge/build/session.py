@@ -16,8 +16,8 @@ from wheelforge.build.ownership import Owner
 from wheelforge.build.provision import builder_image
 from wheelforge.build.runs import new_run
 from wheelforge.build.workspace import Workspace
-from wheelforge.compiler.parts.shares import Part
-from wheelforge.compiler.profile.history import load_history
+from wheelforge.compiler.parts import Part
+from wheelforge.compiler.profile import job_count, load_history
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.platform import build_platform, can_build_for
 from wheelforge.project.pyproject import read_project
@@ -104,7 +104,7 @@ class Session:
             snapshot=self._snapshot,
             log=log_folder / f"{cell.id}.log",
             report=functools.partial(self.observer.phase, cell),
-            jobs=self.options.jobs or self.resources.jobs(cell, history.peak_memory, history.is_whole),
+            jobs=self.options.jobs or job_count(cell, self.resources, history),
             use_cache=self.options.use_cache,
             deadline=self.deadline,
             profile=self.options.profile,

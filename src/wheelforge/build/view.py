@@ -10,7 +10,7 @@ from wheelforge.build.pipeline import CellResult, Profile
 from wheelforge.check.views.as_json import file_json
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.compiler.journal import Step
-from wheelforge.compiler.profile.totals import Total, by_file, by_step, by_target
+from wheelforge.compiler.profile import Total, by_file, by_step, by_target
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm, qualified
 from wheelforge.plan.view import failures_field, failures_line, matrix_field

@@ -36,12 +36,12 @@ class Toolchain:
     """The virtual environment of auditwheel."""
     packages: Path | None = None
     """The prefix of the matrix's `packages`."""
-    fake_gpus: Path | None = None
+    simulated_gpus: Path | None = None
     """The programs and libraries that answer a build's questions about GPUs."""
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        optional = filter(None, (self.packages, self.fake_gpus))
+        optional = filter(None, (self.packages, self.simulated_gpus))
         return (self.cuda_home, self.python, *self.compilers, self.tools, self.repair, *optional)
 
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from wheelforge.build.session import Observer
-from wheelforge.compiler.profile.time_left import ESTIMATE
+from wheelforge.compiler.profile import ESTIMATE
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import qualified
 from wheelforge.support.text import printable

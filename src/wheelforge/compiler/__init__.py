@@ -1,1 +1,12 @@
-"""What stands between a build and its compilers: the launcher, its cache and what it reports."""
+"""What stands between a build and its compilers. Nothing here knows how a build is run.
+
+| Module | Job |
+|---|---|
+| `launcher` | Runs inside the build, as its `nvcc` and `gcc` |
+| `journal` | Reads what the launcher noted |
+| `targets` | `force-targets`, and the early stop for a missing target |
+| `parts` | `build --part` |
+| `profile` | `build --profile` |
+| `storage` | The compiler cache's folder, its export file and its remote storage |
+| `simulated_gpus` | The GPUs that a build sees |
+"""

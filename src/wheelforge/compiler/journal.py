@@ -1,17 +1,27 @@
 """Reading the launcher's journal of a build. `launcher/journal.py` has its format."""
 
+import collections
 import json
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelforge.compiler.launcher.settings import PROJECT
+from wheelforge.plan.cell import Cell
+from wheelforge.support.redaction import redact
+
+PROBE_FOLDER = re.compile(r"/(CMakeScratch|CMakeTmp|CompilerId\w+|meson-private)(/|$)")
+"""Matches the folders in which CMake and Meson try out the compiler."""
 
 _CACHE_EVENTS = {
     "reused": "hit",
     "compiled": "miss, compiled and stored",
     "damaged": "damaged entry dropped",
 }
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,7 @@ class Comparison:
     """The mangled names of the kernels that no longer do anything."""
     branches: Sequence[LostBranch] = ()
     error: str | None = None
-    """The compiler's, if the comparison could not be finished."""
+    """The compiler's error, if the comparison could not be finished."""
 
 
 @dataclass(frozen=True)
@@ -68,17 +78,18 @@ class MissingTargets:
 
 @dataclass(frozen=True)
 class CudaFile:
-    """A compile that `--part` can deal out."""
+    """A compile of one CUDA source, which `--part` can give to any part."""
 
     name: str
-    """Of the source with its macros and targets; the same on every machine."""
+    """A hash of the source's path, macros and targets, which is the same on every machine."""
     source: str
     size: int
     targets: int
+    """How many architectures it is compiled for."""
 
     @property
     def path(self) -> str:
-        return self.source.removeprefix(f"{PROJECT}/")
+        return project_path(self.source)
 
 
 @dataclass(frozen=True)
@@ -95,19 +106,21 @@ class Step:
     cpu_seconds: float
     peak_memory: int
     bytes: int
-    """Of its output."""
+    """The size of its output."""
 
     @property
     def path(self) -> str:
-        return self.file.removeprefix(f"{PROJECT}/")
+        return project_path(self.file)
 
 
 @dataclass
 class Journal:
+    """All that the launcher noted during a build."""
+
     cache_uses: list[tuple[str, str]] = field(default_factory=list)
     """What became of each cache entry, and its key."""
     failed_calls: list[Call] = field(default_factory=list)
-    """Those that did not succeed at a later try."""
+    """The calls that failed, and did not succeed at a later try."""
     device_code: set[str] = field(default_factory=set)
     """The fingerprint of each fatbin, cubin and PTX file that was made."""
     forced_targets: list[ForcedTargets] = field(default_factory=list)
@@ -127,7 +140,7 @@ class Journal:
 
 
 def read_journal(path: Path, start: int = 0) -> Journal:
-    """From the byte `start` on."""
+    """Parse the journal from the byte `start` on. A missing file is an empty journal."""
     journal = Journal()
     if not path.exists():
         return journal
@@ -174,3 +187,22 @@ def read_journal(path: Path, start: int = 0) -> Journal:
             else:
                 journal.compiled_sources.update(call.sources)
     return journal
+
+
+def project_path(stable_name: str) -> str:
+    """Return a source's path as the user knows it: `csrc/a.cu` for `/project/csrc/a.cu`."""
+    return stable_name.removeprefix(f"{PROJECT}/")
+
+
+def log_cache_use(cell: Cell, journal: Journal, use_cache: bool, secrets: Collection[str]) -> None:
+    """Log each cache hit, miss and compiler call for `-v`, in the order in which they ended."""
+    if not _log.isEnabledFor(logging.DEBUG):
+        return
+    lines = list(journal.history)
+    if use_cache:
+        steps = collections.Counter(event for event, _ in journal.cache_uses)
+        lines.append(f"{steps['reused']} reused, {steps['compiled']} compiled, {steps['damaged']} damaged")
+    else:
+        lines.append("not used, because of --no-cache")
+    for line in lines:
+        _log.debug("%s: compiler cache: %s", cell.id, redact(line, secrets))

@@ -5,24 +5,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import psutil
 
 _KERNEL_SETTINGS = Path("/proc/sys/vm")
-_JOB_MEMORY = 2 * 2**30
-_TORCH_JOB_MEMORY = 4 * 2**30
-_LAUNCHER_MEMORY = 2**28
-
-
-class Workload(Protocol):
-    """What tells how much memory one compiler process needs. A cell is one."""
-
-    @property
-    def job_memory(self) -> int | None: ...
-
-    @property
-    def torch(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -30,22 +16,9 @@ class Resources:
     cores: int
     memory: int
 
-    def jobs(self, cell: Workload, measured_peak: int = 0, is_whole: bool = False) -> int:
-        """Compiler processes at a time, over all cells. A peak of only some steps can only lower that."""
-        if cell.job_memory:
-            return self._jobs(cell.job_memory)
-        usual = self._jobs(_TORCH_JOB_MEMORY if cell.torch else _JOB_MEMORY)
-        if not measured_peak:
-            return usual
-        measured = self.jobs_of_size(measured_peak)
-        return measured if is_whole else min(measured, usual)
-
-    def jobs_of_size(self, peak: int) -> int:
-        """With room for the launcher, and for a source that has grown since."""
-        return self._jobs(peak + peak // 4 + _LAUNCHER_MEMORY)
-
-    def _jobs(self, per_job: int) -> int:
-        return max(1, min(self.cores, self.memory // per_job))
+    def jobs(self, memory_per_job: int) -> int:
+        """Return how many processes of this size fit at a time, and at least one."""
+        return max(1, min(self.cores, self.memory // memory_per_job))
 
 
 def available(

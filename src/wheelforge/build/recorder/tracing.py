@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelforge.build.environment import shared_folders
 from wheelforge.build.recorder.tracer.log import Fingerprint
 from wheelforge.build.workspace import Toolchain, Workspace
+from wheelforge.compiler.storage.local import shared_folders
 from wheelforge.support.plain_paths import plain_root
 
 _TRACER = Path(__file__).with_name("tracer")

@@ -16,7 +16,7 @@ from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
 from wheelforge.cli.progress import Display, display
-from wheelforge.compiler.parts.shares import parse_part
+from wheelforge.compiler.parts import parse_part
 from wheelforge.matrix.syntax import values
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, qualified

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from wheelforge.build import cache, machine_view
+from wheelforge.build.runs import new_run
 from wheelforge.cli import output
-from wheelforge.compiler.storage.transfer import Imported, export_entries, import_entries
+from wheelforge.compiler.storage.export import Imported, export_entries, import_entries
 from wheelforge.support.errors import InputError
 
 
@@ -58,7 +59,8 @@ def _export(arguments: argparse.Namespace) -> int:
     if len(arguments.files) != 1:
         raise InputError("name the one file to write: wheelforge cache export FILE")
     (path,) = arguments.files
-    exported = export_entries(path, everything=arguments.all)
+    with new_run():  # Nothing is pruned during a run.
+        exported = export_entries(path, everything=arguments.all)
     if exported.damaged:
         output.note(f"warning: left out as damaged: {machine_view.entries(exported.damaged)}")
     if arguments.json:
@@ -76,7 +78,8 @@ def _import(arguments: argparse.Namespace) -> int:
     exit_code = 0
     for path in arguments.files:
         try:
-            results.append((path, import_entries(path)))
+            with new_run() as scratch:
+                results.append((path, import_entries(path, scratch)))
         except InputError as error:
             exit_code = error.exit_code
             results.append((path, error))

@@ -4,13 +4,13 @@ import argparse
 
 from wheelforge.build.farm import on_its_own
 from wheelforge.build.provision import Provision
+from wheelforge.build.remote_cache import pin_sccache
 from wheelforge.build.session import Options, open_session
 from wheelforge.build.view import lock_document, lock_json
 from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
 from wheelforge.cli.progress import Display, display
-from wheelforge.compiler.storage.remote import pin_sccache
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, qualified
 from wheelforge.support.errors import WheelforgeError

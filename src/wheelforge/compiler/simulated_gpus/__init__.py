@@ -1,5 +1,5 @@
-"""What a build is told when it asks for this machine's GPUs: one GPU for each of the cell's targets.
+"""Simulated GPUs: a build that asks for this machine's GPUs sees one for each of the cell's targets.
 
-Only compute capabilities are told, and a GPU's name merely spells its own. Any other answer would be
-invented, and could end up in the wheel, so such a question fails as on a machine with no GPU.
+They have a compute capability, and a name that spells it. Any other property would be invented, and could end
+up in the wheel, so asking for one fails as on a machine with no GPU.
 """

@@ -1,4 +1,7 @@
-"""The programs and libraries that give the answers. Only a build's variables lead to them, no test's."""
+"""Installing the simulated GPUs: `nvidia-smi`, the driver and NVML libraries, and hooks for CMake and torch.
+
+Only a build's variables lead to them. A wheel's tests see the real GPUs.
+"""
 
 import shlex
 import shutil
@@ -18,12 +21,18 @@ _LIBRARIES = {"libcuda.so": "driver.c", "libnvidia-ml.so": "nvml.c"}
 
 
 def gpu_list(targets: Iterable[Target]) -> str:
-    """The oldest is first: a project that asks about one GPU then writes code that all can run."""
+    """List the GPUs to simulate, as in `80,86`.
+
+    The oldest is first, so that a project that asks about one GPU writes code that all can run.
+    """
     return ",".join(map(str, sorted({target.sm for target in targets})))
 
 
-def ensure_fake_gpus(tools: Path, cuda_home: Path | None) -> Path:
-    """Without a `cuda_home` whose gcc runs on this machine, the libraries are left out."""
+def ensure_simulated_gpus(tools: Path, cuda_home: Path | None) -> Path:
+    """Install the programs and libraries in the cache, and return their folder.
+
+    Without a `cuda_home` whose gcc runs on this machine, the libraries are left out.
+    """
 
     def fill(folder: Path) -> None:
         for name in ("nvidia_smi.py", "native.cmake"):
@@ -42,7 +51,8 @@ def ensure_fake_gpus(tools: Path, cuda_home: Path | None) -> Path:
     return ensure_programs(key, fill)
 
 
-def fake_gpu_variables(folder: Path) -> dict[str, str]:
+def simulated_gpu_variables(folder: Path) -> dict[str, str]:
+    """Return the variables that lead a build to the simulated GPUs in this folder."""
     return {
         "LD_LIBRARY_PATH": str(folder / "lib"),
         "CMAKE_TOOLCHAIN_FILE": str(folder / "native.cmake"),
@@ -52,6 +62,7 @@ def fake_gpu_variables(folder: Path) -> dict[str, str]:
 
 
 def install_torch_hook(site: Path) -> None:
+    """Make `torch.cuda` see the simulated GPUs in the environment with this site-packages folder."""
     shutil.copyfile(_FILES / "torch_hook.py", site / "_wheelforge_gpus.py")
     (site / "wheelforge_gpus.pth").write_text("import _wheelforge_gpus; _wheelforge_gpus.install()\n")
 

@@ -1,134 +1,133 @@
 """Sharing the compiler cache through any storage that sccache supports.
 
-sccache runs here on the host, before and after a build, so the build needs neither network nor credentials.
+sccache runs on the host, before and after a cell's build, so the build needs neither network nor credentials.
+A step's key is not known before the build runs. So each build also stores a listing of the keys that it used,
+and the next one fetches what that listing names.
 """
 
 import contextlib
+import json
 import logging
 import os
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheelforge.build.environment import shared_folders
-from wheelforge.build.provision import conda_pins, installed, time_limit
-from wheelforge.build.session import Session
-from wheelforge.build.workspace import Workspace
-from wheelforge.compiler.storage.sccache import Storage
-from wheelforge.platform import build_platform
+from wheelforge.compiler.journal import Journal
+from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.parts import Part
+from wheelforge.compiler.storage.local import store_folder
+from wheelforge.compiler.storage.sccache import Sccache, serving
+from wheelforge.plan.cell import Cell
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
-from wheelforge.toolchain import specs
-from wheelforge.toolchain.conda import unlocked_environment
 
-_CHOOSES_STORAGE = re.compile(r"SCCACHE_(REDIS|BUCKET|GCS_BUCKET|AZURE|WEBDAV|MEMCACHED|GHA|OSS)\w*")
+_CHOOSES_STORAGE = re.compile(r"SCCACHE_(REDIS|BUCKET|GCS_BUCKET|AZURE|WEBDAV|MEMCACHED|GHA|OSS|COS)\w*")
+_KEY = re.compile(r"[0-9a-f]{64}")
 
 _log = logging.getLogger(__name__)
 
 
-def pin_sccache(session: Session) -> None:
-    """Also where no storage is set, since the machine that locks is seldom one that builds."""
-    by_platform = {cell.platform: cell for cell in session.plan.cells}
-    for cell in by_platform.values():
-        try:
-            conda_pins(session.lock, specs.sccache(cell.platform))
-        except UnavailableError as error:
-            session.observer.note(f"warning: sccache, which a remote cache needs, is not pinned: {error}")
+@dataclass(frozen=True)
+class Listings:
+    """The names of the listings for one build of a cell."""
+
+    cell: Cell
+    project: str
+    source_digest: str
+    part: Part | None
+
+    @property
+    def of_cell(self) -> list[str]:
+        """The names of the whole cell's listing, the most exact first. The first that exists is read."""
+        family = (self.project, self.cell.family)
+        exact = digest(*family, self.cell.id, self.source_digest)
+        return [exact, digest(*family, self.source_digest), digest(*family)]
+
+    @property
+    def of_parts(self) -> str:
+        """The name of the listing that names those of the parts, which run side by side."""
+        return digest(self.of_cell[0], "parts")
+
+    def of_each_part(self, count: int) -> list[str]:
+        return [digest(self.of_parts, count, number) for number in range(count)]
+
+    @property
+    def own(self) -> list[str]:
+        """The names under which this build stores its listing."""
+        return [self.of_each_part(self.part.count)[self.part.number - 1]] if self.part else self.of_cell
 
 
 class RemoteCache:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._enabled = session.options.use_cache and any(map(_CHOOSES_STORAGE.fullmatch, os.environ))
-        self._warned_of_lock = False
+    """The remote storage of one run. A failure of it is a warning, and never fails the build."""
 
-    @contextlib.contextmanager
-    def shared_with(self, workspace: Workspace) -> Iterator[None]:
-        """Fetch the entries that this cell used elsewhere, and afterwards store those that it used here."""
-        if not self._enabled:
-            yield
-            return
-        store, _ = shared_folders(workspace.jobs)
-        # Each list of keys has several names: the nearest one that exists is taken.
-        family = (workspace.project.name, workspace.cell.family)
-        names = [
-            digest(*family, workspace.cell.id, workspace.source.digest),
-            digest(*family, workspace.source.digest),
-            digest(*family),
-        ]
-        # Parts run side by side, so each has a list of its own. One more list names them all.
-        part = self._session.options.part
-        of_parts = digest(names[0], "parts")
-        part_names = [digest(of_parts, part.count, number) for number in range(part.count)] if part else []
-        own_names = [part_names[part.number - 1]] if part else names
-        known: set[str] = set()
-        workspace.phase("fetching from the remote cache")
-        with self._storage(workspace) as storage:
-            if storage:
-                known = storage.fetch_listed(names, store, own_names if part else storage.listed([of_parts]))
-                _log.debug("%s: the remote cache has %d entries for it", workspace.cell.id, len(known))
-        try:
-            yield
-        finally:
-            self._store(workspace, own_names, store, known, {of_parts: part_names} if part else {})
+    def __init__(self, warn: Callable[[str], None], variables: Mapping[str, str]) -> None:
+        """`variables` are added to the environment of sccache's processes."""
+        self._warn = warn
+        self._variables = variables
+        self.is_enabled = any(map(_CHOOSES_STORAGE.fullmatch, os.environ))
+        """Whether a storage is set. This turns false once sccache has failed to start."""
 
-    def _store(
-        self,
-        workspace: Workspace,
-        names: list[str],
-        store: Path,
-        known: set[str],
-        further: dict[str, list[str]],
+    def fetch(self, listings: Listings, find_sccache: Callable[[], Path]) -> set[str]:
+        """Download the entries that the cell used elsewhere, and return the keys that the storage holds."""
+        held: set[str] = set()
+        with self._connected(listings.cell, find_sccache) as sccache:
+            if sccache:
+                keys = _first_listing(sccache, listings.of_cell)
+                for name in listings.own if listings.part else _first_listing(sccache, [listings.of_parts]):
+                    keys |= _first_listing(sccache, [name])
+                absent = {key: entry for key, entry in _entries(keys).items() if not entry.exists()}
+                held = keys - sccache.get_files(absent)
+                _log.debug("%s: the remote cache has %d entries for it", listings.cell.id, len(held))
+                if failure := sccache.logged_failure():
+                    raise OSError(f"entries could not be fetched ({failure})")
+        return held
+
+    def store(
+        self, listings: Listings, find_sccache: Callable[[], Path], journal: Journal, held: Collection[str]
     ) -> None:
-        used = set()
-        new = set()
-        for event, key in workspace.cache_uses():
-            used.add(key)
-            if event == "compiled" or key not in known:
-                new.add(key)
-        workspace.report("storing in the remote cache", 0, 0)
-        with self._storage(workspace) as storage:
-            if storage and used:
-                _log.debug("%s: storing %d entries in the remote cache", workspace.cell.id, len(new))
-                storage.store_listed(dict.fromkeys(names, sorted(used)) | further, store, sorted(new))
+        """Upload the entries that the build made, or used and the storage lacks, and then their listing."""
+        used = sorted({key for _, key in journal.cache_uses})
+        if not used:
+            return
+        new = {key for event, key in journal.cache_uses if event == "compiled" or key not in held}
+        with self._connected(listings.cell, find_sccache) as sccache:
+            if sccache:
+                _log.debug("%s: storing %d entries in the remote cache", listings.cell.id, len(new))
+                sccache.put_files({key: entry for key, entry in _entries(new).items() if entry.exists()})
+                for name in listings.own:
+                    sccache.put(name, json.dumps(used).encode())
+                if part := listings.part:
+                    sccache.put(listings.of_parts, json.dumps(listings.of_each_part(part.count)).encode())
+                sccache.await_uploads()
 
     @contextlib.contextmanager
-    def _storage(self, workspace: Workspace) -> Iterator[Storage | None]:
-        """A remote cache that fails costs time, once, and not the build."""
-        if not self._enabled:
-            yield None
-            return
+    def _connected(self, cell: Cell, find_sccache: Callable[[], Path]) -> Iterator[Sccache | None]:
+        """Yield a client, or None if sccache does not start. Turn a failure in the block into a warning."""
         with contextlib.ExitStack() as stack:
-            # Not in the run's folder: a socket's path must be short.
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wheelforge-")))
+            sccache = None
+            if self.is_enabled:
+                try:
+                    sccache = stack.enter_context(serving(find_sccache(), self._variables))
+                except (UnavailableError, InputError) as error:  # The latter: a lock that lacks sccache.
+                    self.is_enabled = False  # Each try would cost time.
+                    self._warn(f"warning: this run goes without the remote cache: {error}")
             try:
-                storage = Storage(self._sccache(workspace), folder, workspace.run.name)
-                stack.enter_context(storage.serving())
-            except UnavailableError as error:
-                self._enabled = False
-                self._session.observer.note(f"warning: this run goes without the remote cache: {error}")
-                yield None
-                return
-            try:
-                yield storage
-            except OSError as error:
-                storage.failures.append(str(error))
-            if storage.failures:
-                reason = redact("; ".join(storage.failures))
-                self._session.observer.note(
-                    f"warning: {workspace.cell.id}: the remote cache failed: {reason}"
-                )
+                yield sccache
+            except (OSError, UnavailableError) as error:
+                self._warn(f"warning: {cell.id}: the remote cache failed: {redact(str(error))}")
 
-    def _sccache(self, workspace: Workspace) -> Path:
-        lock = self._session.lock
-        environment = specs.sccache(build_platform())
-        with contextlib.suppress(InputError):
-            return installed(lock, workspace, environment) / "bin" / "sccache"
-        # It shapes no wheel, so a lock without it still serves.
-        if not self._warned_of_lock:
-            self._warned_of_lock = True
-            self._session.observer.note(f"warning: {lock.path} does not pin sccache: run `wheelforge lock`")
-        with time_limit(workspace):
-            return unlocked_environment(environment.specs) / "bin" / "sccache"
+
+def _first_listing(sccache: Sccache, names: Iterable[str]) -> set[str]:
+    """Return the keys in the first of these listings that exists. Whatever else it holds is ignored."""
+    for name in names:
+        if (listing := sccache.get(name)) is not None:
+            return set(_KEY.findall(listing.decode("ascii", "replace")))
+    return set()
+
+
+def _entries(keys: Iterable[str]) -> dict[str, Path]:
+    store = store_folder()
+    return {key: entry_path(store, key) for key in sorted(keys)}

@@ -11,7 +11,7 @@ _ALIASES = {"gpu_name": "name", "gpu_uuid": "uuid"}
 
 
 def describe_gpus() -> list[dict[str, str]]:
-    """Each GPU's fields, as `--query-gpu` names them."""
+    """Return each GPU's fields, as `--query-gpu` names them."""
     numbers = [int(word) for word in os.environ.get("WHEELFORGE_GPUS", "").split(",") if word]
     gpus = []
     for index, sm in enumerate(numbers):

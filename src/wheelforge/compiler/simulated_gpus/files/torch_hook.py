@@ -1,4 +1,4 @@
-"""Has `torch.cuda` tell of the GPUs in WHEELFORGE_GPUS, in the build's Python. That may be as old as 3.9."""
+"""Makes `torch.cuda` report the GPUs in WHEELFORGE_GPUS. It runs in the build's Python, from 3.9 on."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _gpus() -> list[int]:
 
 
 def _properties(device: object = None) -> _Properties:
-    """`device` is as torch takes it: None, 1, "cuda:1" or a `torch.device`."""
+    """Describe one GPU. `device` is as torch takes it: None, 1, "cuda:1" or a `torch.device`."""
     number = str(device).rpartition(":")[2]
     index = int(number) if number.isdecimal() else 0
     if index >= len(_gpus()):
@@ -54,6 +54,8 @@ _ANSWERS: dict[str, Callable[..., object]] = {
 
 
 def _answering(real: Callable[..., object], answer: Callable[..., object]) -> Callable[..., object]:
+    """Wrap a function of torch.cuda, so that the project's code gets the simulated answer."""
+
     @functools.wraps(real)
     def function(*arguments: object, **keywords: object) -> object:
         # torch's own modules would go on to use the GPU. Its extension builder only asks.

@@ -14,10 +14,9 @@ import pytest
 import zstandard
 from projects import Project, cache_with_downloads
 
-from wheelforge.build.environment import shared_folders
 from wheelforge.cli import main
 from wheelforge.compiler.launcher import store
-from wheelforge.compiler.storage import export_file, last_build
+from wheelforge.compiler.storage import export, local
 from wheelforge.support.errors import InputError
 
 A, B, C = "a" * 64, "b" * 64, "c" * 64
@@ -33,7 +32,7 @@ def move_to(tmp_path, monkeypatch):
 
 
 def settings():
-    return types.SimpleNamespace(store=str(shared_folders(0)[0]), journal=os.devnull, passed=["PASSED"])
+    return types.SimpleNamespace(store=str(local.store_folder()), journal=os.devnull, passed=["PASSED"])
 
 
 def entry(key):
@@ -55,7 +54,7 @@ def held():
 
 
 def exported(*keys):
-    last_build.mark_start()
+    local.mark_build_start()
     for key in keys:
         keep(key)
     assert main(["cache", "export", "file"]) == 0
@@ -83,7 +82,7 @@ def test_what_the_last_build_made_or_used_arrives(move_to, capsys):
     for key in (A, B):
         keep(key, key.encode())
         os.utime(entry(key), (1, 1))
-    last_build.mark_start()
+    local.mark_build_start()
     fetch(B)
     keep(C, b"")
     assert main(["cache", "export", "new/last"]) == 0
@@ -100,9 +99,9 @@ def test_what_the_last_build_made_or_used_arrives(move_to, capsys):
 def test_an_imported_entry_is_not_the_last_builds(move_to):
     exported(A)
     move_to("second")
-    last_build.mark_start()
+    local.mark_build_start()
     assert main(["cache", "import", "file"]) == 0
-    assert (held(), last_build.entries()) == ([A], [])
+    assert (held(), local.last_build_entries()) == ([A], [])
 
 
 def test_a_build_that_compiled_nothing_gives_a_file_that_imports(capsys):
@@ -129,7 +128,7 @@ def test_every_truncation_and_every_altered_byte_is_refused(tmp_path):
     for data in damaged:
         Path("file").write_bytes(data)
         with pytest.raises(InputError):
-            export_file.unpack(Path("file"), tmp_path / "out")
+            export.unpack(Path("file"), tmp_path / "out")
     assert list((tmp_path / "out").iterdir()) == []
 
 
@@ -214,7 +213,7 @@ def test_an_entry_hides_a_passed_value_and_serves_only_a_build_that_has_it(monke
 
 def test_text_that_entries_share_is_written_once():
     text = random.Random(0).randbytes(2**20)
-    last_build.mark_start()
+    local.mark_build_start()
     for key in (A, B, C):
         keep(key, key.encode() + text)
     assert main(["cache", "export", "file"]) == 0

@@ -9,7 +9,7 @@ from wheelforge.compiler.journal import read_journal
 from wheelforge.compiler.launcher.settings import Settings
 from wheelforge.compiler.launcher.target_flags import TargetFlags, gencode_flags
 from wheelforge.compiler.launcher.targets import with_cell_targets
-from wheelforge.compiler.target_control import forcing_log, launcher_settings
+from wheelforge.compiler.targets import forcing_log, launcher_settings
 
 FORCED = "force-targets: true\n"
 

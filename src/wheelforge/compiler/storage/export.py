@@ -1,22 +1,29 @@
-"""The file that carries compiler cache entries to another machine. docs/formats.md has its format.
+"""`cache export` and `cache import`: carrying compiler cache entries to another machine in one file.
 
-Entries are zip files, compressed one by one. Here their members form one stream, since most of the bytes are
-the same headers over again, in what cudafe++ wrote for each source and Python.
+docs/formats.md has the format. In the cache, entries are zip files, compressed one by one. In the export,
+their members form one stream, since most of the bytes are the same headers over again.
 """
 
 import hashlib
 import io
 import os
 import re
+import shutil
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Annotated
 
 import pydantic
 import zstandard
 
+from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.storage import local
+from wheelforge.support import files
 from wheelforge.support.errors import InputError
+from wheelforge.support.folders import cache_folder
 from wheelforge.support.versioned import NewerFormatError
 
 _VERSION = 1
@@ -37,7 +44,69 @@ class _Header(pydantic.BaseModel, frozen=True, strict=True):
     sizes: dict[_MemberName, pydantic.NonNegativeInt]
 
 
-def write(path: Path, entries: Iterable[Path]) -> None:
+@dataclass(frozen=True)
+class Exported:
+    entries: int
+    damaged: int
+    """How many entries were left out."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    entries: int
+    added: int
+    """How many of them the cache lacked."""
+
+
+def export_entries(path: Path, *, everything: bool = False) -> Exported:
+    """Write the entries that the last build made or used, or all. The cache must not be pruned meanwhile."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file: name the file to write")
+    _refuse_to_replace(path)
+    entries = local.all_entries() if everything else local.last_build_entries()
+    if entries is None:
+        raise InputError(f"no build has used {cache_folder()}. Build first, or pass --all")
+    whole = list(filter(_is_whole, entries))
+    # In the order of use, like entries lie close together and compress better.
+    whole.sort(key=os.path.getmtime)
+    with files.replacing(path) as draft:
+        _write(draft, whole)
+    return Exported(len(whole), damaged=len(entries) - len(whole))
+
+
+def import_entries(path: Path, scratch: Path) -> Imported:
+    """Add the file's entries that the cache lacks.
+
+    They are first unpacked into the empty folder `scratch`, so that a damaged file adds nothing.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise InputError(f"{path} is not a regular file that can be read")
+    unpack(path, scratch)
+    store = local.store_folder()
+    unused = local.time_before_last_build()
+    entries = list(scratch.iterdir())
+    added = 0
+    for entry in entries:
+        destination = entry_path(store, entry.name)
+        if not _is_whole(destination):
+            with files.replacing(destination) as draft:
+                shutil.move(entry, draft)
+                os.utime(draft, (unused, unused))
+            added += 1
+    return Imported(len(entries), added)
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        with zipfile.ZipFile(entry) as archive:
+            return archive.comment == entry.name.encode() and archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+        return False
+
+
+def _write(path: Path, entries: Iterable[Path]) -> None:
     parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=_WINDOW_LOG, enable_ldm=True)
     compressor = zstandard.ZstdCompressor(compression_params=parameters)
     with path.open("w+b") as file:
@@ -59,7 +128,7 @@ def _write_entry(entry: Path, stream: IO[bytes]) -> None:
                     stream.write(chunk)
 
 
-def refuse_to_replace(path: Path) -> None:
+def _refuse_to_replace(path: Path) -> None:
     """Raise unless the path is free, an empty file, or an earlier export of this format."""
     if not path.exists() or path.stat().st_size == 0:
         return
@@ -113,7 +182,7 @@ def _check_checksum(file: IO[bytes], path: Path) -> None:
 
 
 def _checksum(file: IO[bytes], size: int) -> bytes:
-    """Of the first `size` bytes. The file is left just after them."""
+    """Hash the first `size` bytes. The file is left just after them."""
     file.seek(0)
     checksum = hashlib.sha256()
     for chunk in _chunks(file, size):

@@ -1,11 +1,11 @@
-"""How a cell's CUDA files are dealt into parts."""
+"""How a cell's CUDA files are divided into parts."""
 
 import random
 
 import pytest
 
 from wheelforge.compiler.journal import CudaFile
-from wheelforge.compiler.parts.shares import Part, parse_part, share_of
+from wheelforge.compiler.parts import Part, parse_part, share_of
 from wheelforge.support.errors import InputError
 
 

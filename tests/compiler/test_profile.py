@@ -11,8 +11,7 @@ from wheelforge.build.view import profile_panels, trace_json
 from wheelforge.compiler.journal import Step, read_journal
 from wheelforge.compiler.launcher.measuring import note_unused_bindings
 from wheelforge.compiler.launcher.settings import Settings
-from wheelforge.compiler.profile.advice import advice_on
-from wheelforge.compiler.profile.history import History, load_history, store_history
+from wheelforge.compiler.profile import History, advice_on, job_count, load_history, store_history
 from wheelforge.report import terminal
 from wheelforge.report.document import Document
 from wheelforge.support.resources import Resources
@@ -104,15 +103,23 @@ def test_a_warm_build_does_not_spoil_the_stored_profile():
     assert not History().updated(warm).is_whole
 
 
-def test_jobs_are_sized_to_the_measured_memory():
+def test_jobs_fit_both_cores_and_memory():
     (cell,) = plan(MATRIX).cells
-    machine = Resources(cores=16, memory=16 * GIB)
-    assert machine.jobs(cell) == 8
-    assert machine.jobs(cell, GIB // 2, is_whole=True) == 16
-    assert machine.jobs(cell, GIB // 2, is_whole=False) == 8
-    assert machine.jobs(cell, 5 * GIB, is_whole=False) == 2
-    (fixed,) = plan(MATRIX + "job-memory: 4 GiB\n").cells
-    assert machine.jobs(fixed, GIB // 2, is_whole=True) == 4
+    (large,) = plan(MATRIX + "job-memory: 8 GiB\n").cells
+    assert job_count(cell, Resources(64, 16 * GIB), History()) == 8
+    assert job_count(cell, Resources(4, 64 * GIB), History()) == 4
+    assert job_count(large, Resources(64, 4 * GIB), History()) == 1
+
+
+def test_jobs_are_sized_to_the_measured_memory():
+    def jobs(memory, is_whole, more=""):
+        history = History().updated([step("a.cu", memory=memory, cached=not is_whole)])
+        return job_count(plan(MATRIX + more).cells[0], Resources(cores=16, memory=16 * GIB), history)
+
+    assert jobs(GIB // 2, is_whole=True) == 16
+    assert jobs(GIB // 2, is_whole=False) == 8
+    assert jobs(5 * GIB, is_whole=False) == 2
+    assert jobs(GIB // 2, is_whole=True, more="job-memory: 4 GiB\n") == 4
 
 
 def test_a_damaged_profile_counts_as_none(tmp_path, monkeypatch):

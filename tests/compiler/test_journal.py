@@ -4,21 +4,14 @@ import json
 import logging
 from types import SimpleNamespace
 
-from wheelforge.compiler.decisions import log_decisions
-from wheelforge.compiler.journal import read_journal
+from wheelforge.compiler.journal import log_cache_use, read_journal
 
 
 def test_each_step_and_source_is_logged(tmp_path, caplog):
-    caplog.set_level(logging.DEBUG, "wheelforge.compiler.decisions")
+    caplog.set_level(logging.DEBUG, "wheelforge.compiler.journal")
     call = json.dumps({"sources": ["/project/k.cu"], "output": "/project/k.o", "folder": "/project"})
     (tmp_path / "journal").write_text(f"reused {'a' * 64}\ncompiled {'b' * 64}\nsucceeded {call}\n")
-    workspace = SimpleNamespace(
-        cell=SimpleNamespace(id="cell"),
-        read_journal=lambda start: read_journal(tmp_path / "journal", start),
-        use_cache=True,
-        secrets={},
-    )
-    log_decisions(workspace, 0)
+    log_cache_use(SimpleNamespace(id="cell"), read_journal(tmp_path / "journal"), True, [])
     assert [line.removeprefix("cell: compiler cache: ") for line in caplog.messages] == [
         "step aaaaaaaaaaaa: hit",
         "step bbbbbbbbbbbb: miss, compiled and stored",

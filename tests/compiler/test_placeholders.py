@@ -7,7 +7,7 @@ import pytest
 from compilers import Compiler
 
 from wheelforge.check.judge import check_file
-from wheelforge.compiler.parts.leftovers import refuse_placeholders
+from wheelforge.compiler.parts import refuse_placeholders
 from wheelforge.plan.question import question_for
 from wheelforge.support.errors import BuildError
 

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 from projects import cache_with_downloads, tiny_project
 
-from wheelforge.build.environment import shared_folders
+from wheelforge.build.remote_cache import remote_cache_for, shared_with
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.compiler.launcher.store import entry_path
-from wheelforge.compiler.storage.remote import RemoteCache
+from wheelforge.compiler.storage.local import shared_folders
 from wheelforge.matrix.load import load_plan
 from wheelforge.platform import build_platform
 from wheelforge.toolchain.conda import unlocked_environment
@@ -53,7 +53,7 @@ def build(project, lock="extend", compiles=True):
     with open_session(plan, Options(engine="local", lock=lock), observer) as session:
         workspace = session.workspace(plan.cells[0])
         entry = entry_path(shared_folders(1)[0], KEY)
-        with RemoteCache(session).shared_with(workspace):
+        with shared_with(remote_cache_for(session), session, workspace):
             fetched = entry.exists()
             if compiles:
                 entry.write_text("an entry")
@@ -71,9 +71,10 @@ def test_entries_travel_without_a_warning_and_sccache_is_locked(project, redis, 
     assert build(project, "frozen") == ("", True)
 
 
-def test_a_lock_without_sccache_still_serves(project, redis):
+def test_a_frozen_lock_without_sccache_builds_without_the_remote_cache(project, redis):
     warnings, _ = build(project, "frozen")
-    assert warnings.endswith("does not pin sccache: run `wheelforge lock`")
+    assert warnings.startswith("warning: this run goes without the remote cache")
+    assert "/sccache: run `wheelforge lock`" in warnings
     assert len(warnings.splitlines()) == 1
 
 

@@ -1,4 +1,4 @@
-"""A build that asks for the builder's GPUs is told of the cell's targets, and nothing else is."""
+"""A build that asks for the builder's GPUs sees simulated ones for the cell's targets. Its wheel does not."""
 
 import importlib
 import sys
@@ -111,7 +111,7 @@ if(NOT CMAKE_CUDA_ARCHITECTURES_NATIVE STREQUAL "80-real;86-real")
   message(FATAL_ERROR "native is ${CMAKE_CUDA_ARCHITECTURES_NATIVE}")
 endif()
 """
-IS_NOT_TOLD = """
+SEES_NO_SIMULATED_GPU = """
 import os, subprocess, sys
 assert "_wheelforge_gpus" not in sys.modules and "sm_80" not in subprocess.getoutput("nvidia-smi -L")
 assert not {"WHEELFORGE_GPUS", "CUDA_VISIBLE_DEVICES"} & set(os.environ)
@@ -121,9 +121,9 @@ assert not {"WHEELFORGE_GPUS", "CUDA_VISIBLE_DEVICES"} & set(os.environ)
 @pytest.mark.toolchain
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_build_is_told_and_its_wheel_is_not(tiny, engine):
+def test_a_build_sees_simulated_gpus_and_its_wheel_does_not(tiny, engine):
     tiny.write("matrix.yaml", "cuda: 13.0\npython: 3.12\nsm: [80, 86]\ntest: python -c 'import tiny'\n")
     tiny.write("CMakeLists.txt", NATIVE)
-    tiny.write("tiny/__init__.py", IS_NOT_TOLD)
+    tiny.write("tiny/__init__.py", SEES_NO_SIMULATED_GPU)
     tiny.setup(before=ASKS)
     tiny.build(engine=engine).passed()
