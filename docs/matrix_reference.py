@@ -98,7 +98,6 @@ def torch_builds():
 
 def tables():
     sections = (
-        "Settings",
         "ProjectSection",
         "Condition",
         "GpuEntry",
@@ -110,7 +109,8 @@ def tables():
         "Serves",
     )
     return {
-        "Matrix": keys(model.Matrix, without=model.Settings),
+        "Matrix": keys(model.Matrix, without=model.CellSettings),
+        "Settings": keys(model.CellSettings),
         **{name: keys(getattr(model, name)) for name in sections},
         "libraries": ", ".join(f"`{name}`" for name in OPTIONAL_LIBRARIES) + "\n",
         "architectures": architectures(),

@@ -15,13 +15,13 @@ _ORIGIN_KEYS = ("git", "pypi", "path")
 
 
 def read_bytes(path: Path) -> bytes:
-    """One byte past the limit is enough to refuse a file."""
+    """Read a matrix file up to one byte past the size limit, which is enough to refuse it."""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
 
 
 def parse_with_bases(path: Path, data: bytes) -> tuple[MappingNode, Problems]:
-    """`Problems.paths` then has the file, and its bases from the nearest on."""
+    """Parse a matrix and lay it over its bases. `Problems.paths` then lists it and them, nearest first."""
     document, problems = parse(path, data)
     documents = [document]
     while "extends" in document:
@@ -69,6 +69,7 @@ def _read_base(name: Node, problems: Problems) -> MappingNode:
 
 
 def _on_top(key: str, lower: Node | None, upper: Node) -> Node:
+    """Lay a key's value over that of the base. Some mappings merge, and all else replaces."""
     if not isinstance(upper, MappingNode):
         return upper
     # A project that names no origin refines the base's, as with another ref.

@@ -20,7 +20,10 @@ _TELLING_KEYS = {"extends", "project", "cuda", "python", "sm", "torch"}
 
 
 def load_farm(path: Path | None = None) -> Farm:
-    """A folder is a farm unless it has a matrix.yaml. A matrix on its own raises its errors."""
+    """Plan a matrix, or each matrix of a folder that has no matrix.yaml.
+
+    A matrix on its own raises its errors. In a folder, a broken one is listed as failed.
+    """
     if path is None or not path.is_dir() or any((path / name).exists() for name in FILE_NAMES):
         plan = load_plan(path)
         return Farm([plan], all_cells([plan]))
@@ -41,7 +44,7 @@ def load_farm(path: Path | None = None) -> Farm:
 
 
 def sort_files(folder: Path) -> tuple[list[Path], list[tuple[Path, str]]]:
-    """The folder's matrices, sound or broken; and its other YAML files, each with what it is."""
+    """Sort a folder's YAML files into matrices, sound or broken, and others, each with what it is."""
     files = sorted(filter(_is_yaml_file, folder.iterdir()), key=lambda file: (file.stem, file.suffix))
     others = {}
     candidates = []
@@ -64,12 +67,12 @@ def sort_files(folder: Path) -> tuple[list[Path], list[tuple[Path, str]]]:
 
 
 def _is_yaml_file(path: Path) -> bool:
-    """Editors' backups and locks are hidden, or have another suffix. A dangling link counts, as broken."""
+    """Whether it is a YAML file that is not hidden. A dangling link counts, and is reported as broken."""
     return path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and not path.is_dir()
 
 
 def _is_of_another_tool(file: Path) -> bool:
-    """Such as mkdocs.yml. What cannot be read may be a broken matrix, and is reported as one."""
+    """Whether it has no key of a matrix, like mkdocs.yml. An unreadable file may be a broken matrix."""
     try:
         root, _ = parse(file, read_bytes(file))
     except (OSError, InputError):

@@ -6,8 +6,8 @@ from pathlib import Path
 from wheelforge.matrix.extends import parse_with_bases, read_bytes
 from wheelforge.matrix.located import Span
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.cpus import check_arm_gpus
 from wheelforge.matrix.resolve.expand import expand
+from wheelforge.matrix.resolve.hardware import check_arm_gpus
 from wheelforge.matrix.resolve.references import check_references
 from wheelforge.matrix.resolve.source import resolve_source
 from wheelforge.matrix.syntax.model import Matrix
@@ -65,7 +65,7 @@ def _find(folder: Path) -> Path:
 
 
 def _words_per_cell(root: MappingNode) -> int:
-    """The size of the rules that one cell goes through: all but the axes, and the largest SM set."""
+    """Count the words of the rules that one cell goes through: all but the axes, and the largest set."""
     count = 0 if "sm" in root else 1  # Derived targets count as one word.
     for key, node in root.items():
         if key == "sm" and isinstance(node, MappingNode):

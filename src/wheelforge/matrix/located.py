@@ -29,12 +29,12 @@ def value_of(setting: Located[T] | None) -> T | None:
 
 
 def distinct(items: Iterable[Located[T]]) -> tuple[T, ...]:
-    """The values in their order, each once."""
+    """Return the values in their order, each once."""
     return tuple(dict.fromkeys(item.value for item in items))
 
 
 def flatten(items: Iterable[Located[tuple[T, ...]]]) -> list[T]:
-    """The values of a list in which one item, such as `"80;86"`, may give several."""
+    """Join the values of a list in which one item, such as `"80;86"`, may give several."""
     values: list[T] = []
     for item in items:
         values += item.value
@@ -42,7 +42,7 @@ def flatten(items: Iterable[Located[tuple[T, ...]]]) -> list[T]:
 
 
 def span_of(value: object, items: Iterable[Located[object]]) -> Span:
-    """Where a list first gives this value; the start of the file if it does not."""
+    """Find where a list first gives this value, or else the start of the file."""
     for item in items:
         if item.value == value:
             return item.span

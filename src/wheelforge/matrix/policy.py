@@ -11,10 +11,10 @@ from wheelforge.cuda import Gpu
 from wheelforge.matrix.extends import read_bytes
 from wheelforge.matrix.located import Located, flatten, value_of
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.budget import SizeBudget
+from wheelforge.matrix.resolve.build_specs import SizeBudget
 from wheelforge.matrix.resolve.policy import policy_of
 from wheelforge.matrix.syntax.document import parse
-from wheelforge.matrix.syntax.fields import ListOf, NamedEntries, NonEmpty, Section
+from wheelforge.matrix.syntax.fields import BaseSection, ListOf, NamedEntries, NonEmpty
 from wheelforge.matrix.syntax.model import Check, FormatVersion, GpuEntry, StandIn
 from wheelforge.matrix.syntax.read import refuse_newer_format, report_errors
 from wheelforge.plan.cell import PromisedGpu
@@ -30,7 +30,7 @@ def _package_pattern(text: str) -> str:
     return str(text)
 
 
-class _RulesSection(Section):
+class _RulesSection(BaseSection):
     gpus: NonEmpty[GpuEntry] = ()
     stand_ins: ListOf[StandIn] = ()
     check: Check | None = None
@@ -42,7 +42,7 @@ class _PolicySection(_RulesSection):
 
 
 def load_policy(path: Path) -> PolicyFile:
-    """Raises MatrixError."""
+    """Read a policy file. Raises MatrixError with all of its problems."""
     try:
         data = read_bytes(path)
     except OSError as error:

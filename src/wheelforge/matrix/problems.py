@@ -1,12 +1,12 @@
-"""What is wrong with a matrix, and where."""
+"""The errors and warnings of a matrix, each with its place in the file."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from wheelforge.matrix.characters import describe, find_confusable, without_comment
 from wheelforge.matrix.limits import MAX_PROBLEMS
 from wheelforge.matrix.located import Span
 from wheelforge.support.errors import InputError
@@ -17,9 +17,26 @@ _EXCERPT_WIDTH = 120
 # `redact` knows only well-formed URLs, and a line with an error may hold another kind.
 _MALFORMED_LOGIN = re.compile(r"://\S*@|\w:[^\s@]+@\w")
 
+# Characters that web pages and word processors put in place of plain ones, and that look the same.
+_INVISIBLE = "\xad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff"
+_JOINERS = "\u200c\u200d\ufe00-\ufe0f"
+_SPACES = "\xa0\u1680\u2000-\u200a\u202f\u205f\u3000"
+_PUNCTUATION = "\xab\xb4\xbb\u02bc\u2010-\u2015\u2018-\u201f\u2024\u2026\u2032\u2033\u2212\u2217\u3001\u3002"
+_FULL_WIDTH = "\uff01-\uff5e"
+_GREEK_OR_CYRILLIC = "[\u0391-\u03c9\u0400-\u045f]"
+# A whole word in another alphabet is intended. One such letter among Latin ones is a typo.
+_CONFUSABLE = re.compile(
+    f"[{_INVISIBLE}{_SPACES}{_PUNCTUATION}{_FULL_WIDTH}]"
+    f"|(?<![^ -~])[{_JOINERS}]"  # Emoji and some scripts need these, but ASCII does not.
+    f"|(?<=[A-Za-z0-9]){_GREEK_OR_CYRILLIC}|{_GREEK_OR_CYRILLIC}(?=[A-Za-z0-9])"
+)
+_COMMENT = re.compile(r"(^|[ \t])#")
+
 
 @dataclass(frozen=True)
-class Problem:
+class MatrixProblem:
+    """One error, as it is shown: its place, message, source line and hint."""
+
     path: Path
     line: int
     column: int
@@ -41,7 +58,7 @@ class Problem:
         return "\n".join(lines)
 
     def _excerpt(self) -> list[str]:
-        """The source line, with carets under the problem."""
+        """Quote the source line, with carets under the problem."""
         if not self.source.strip():
             return []
         start = 0
@@ -57,7 +74,7 @@ class Problem:
 class MatrixError(InputError):
     """Every problem of one matrix and its bases, in each file's order."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[MatrixProblem]) -> None:
         self.problems = tuple(
             sorted(problems, key=lambda problem: (problem.path, problem.line, problem.column))
         )
@@ -74,10 +91,10 @@ class Problems:
         self.paths = [path]
         """The matrix file and those that it extends. `Span.file` is an index into them."""
         self._lines = [LINE_BREAK.split(text)]
-        self._errors: dict[tuple[Span, str], Problem] = {}
+        self._errors: dict[tuple[Span, str], MatrixProblem] = {}
         self._warnings: set[tuple[Span, str]] = set()
         self.invalid_keys: set[str] = set()
-        """Top-level keys of which some part could not be read."""
+        """Top-level keys of which something could not be read."""
 
     def add_file(self, path: Path, text: str) -> None:
         self.paths.append(path)
@@ -99,7 +116,7 @@ class Problems:
             hint = f"{hint}\n{note}"
         if redact(source) != source or _MALFORMED_LOGIN.search(source):
             source = ""
-        self._errors[span, message] = Problem(
+        self._errors[span, message] = MatrixProblem(
             self.path_of(span), span.line, span.column, redact(message), hint, span.length, source
         )
         if len(self._errors) >= MAX_PROBLEMS:
@@ -121,11 +138,11 @@ class Problems:
         return lines[span.line - 1] if span.line <= len(lines) else ""
 
     def _confusable_note(self, span: Span) -> str | None:
-        found = find_confusable(without_comment(self._line(span)))
+        found = find_confusable(_without_comment(self._line(span)))
         if found is None:
             return None
         place = f"Line {span.line}, column {found.start() + 1}"
-        return f"{place} holds {describe(found[0])}, which YAML takes for a letter. Type it again."
+        return f"{place} holds {describe_character(found[0])}, which YAML takes for a letter. Type it again."
 
     def raise_if_any(self) -> None:
         if self._errors:
@@ -139,3 +156,17 @@ class Problems:
         return tuple(
             f"{self.path_of(at)}:{at.line}:{at.column}: {redact(text)}" for at, text in sorted(self._warnings)
         )
+
+
+def find_confusable(text: str) -> re.Match[str] | None:
+    """Find the first character that is invisible, or only looks like a plain one."""
+    return _CONFUSABLE.search(text)
+
+
+def _without_comment(line: str) -> str:
+    """Cut off a line's comment. It also cuts at a # inside quotes, which is good enough for a hint."""
+    return _COMMENT.split(line, maxsplit=1)[0]
+
+
+def describe_character(character: str) -> str:
+    return f"the character U+{ord(character):04X} ({unicodedata.name(character, 'unnamed').lower()})"

@@ -1,15 +1,16 @@
-"""What one run of the project's build is given."""
+"""Working out what one run of the project's build is given: variables, CMake definitions and flags."""
 
 from collections.abc import Mapping, Sequence
 
 from wheelforge.cuda import spelling
 from wheelforge.cuda.spelling import Tags, Targets
-from wheelforge.matrix.located import Located, flatten
-from wheelforge.matrix.resolve.budget import SizeBudget
+from wheelforge.matrix.limits import ENTRY_SIZE, MAX_PLAN_SIZE
+from wheelforge.matrix.located import Located, Span, flatten
+from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.modules import MODULE_VARIABLES, ModuleBuild, module_variable
 from wheelforge.matrix.resolve.targets import tags_of
 from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import Inputs, Matrix, Settings
+from wheelforge.matrix.syntax.model import CellSettings, InputsSection, Matrix
 from wheelforge.matrix.syntax.placeholders import Scope
 from wheelforge.plan.cell import BuildSpec
 
@@ -22,15 +23,42 @@ VARIABLES = {
 }
 
 
+class SizeBudget:
+    """Counts the size of all cells together, and stops planning at the limit.
+
+    Placeholders, groups and lists multiply, so a small file could make a plan that fills the memory.
+    """
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._size = 0
+
+    def spend(self, entries: int, characters: int = 0) -> None:
+        self._size += entries * ENTRY_SIZE + characters
+        if self._size > MAX_PLAN_SIZE:
+            message = f"the settings of all cells together pass {MAX_PLAN_SIZE:,} bytes"
+            self._problems.fail(Span(), message, "Split the matrix.")
+
+    def fill(self, scope: Scope, text: str) -> str:
+        """Fill the placeholders of a text, and count the result."""
+        filled = scope.fill(text)
+        self.spend(1, len(filled))
+        return filled
+
+    def fill_all(self, scope: Scope, texts: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.fill(scope, text) for name, text in texts.items()}
+
+
 def make_build_spec(
     matrix: Matrix,
     point: Point,
     group: Targets,
     tags: Tags,
-    settings: Settings,
+    settings: CellSettings,
     modules: Sequence[ModuleBuild],
     budget: SizeBudget,
 ) -> BuildSpec:
+    """Fill in the inputs of the build of one group of targets, from the settings and each module."""
     module_targets = [module.targets for module in modules]
     torch_lists, gencode_fix = spelling.torch((group, *module_targets))
     group_scope = Scope(point, group, tags, torch_lists[group])
@@ -41,7 +69,7 @@ def make_build_spec(
         env["WHEELFORGE_TORCH_GENCODE_FIX"] = gencode_fix
 
     # Later layers win. In a module's layer, placeholders stand for the module's targets.
-    layers: list[tuple[Inputs, Scope]] = [(settings, group_scope)]
+    layers: list[tuple[InputsSection, Scope]] = [(settings, group_scope)]
     for module in modules:
         own_entries = module.section.sm or module.section.supports
         module_tags = tags_of(own_entries, matrix, point) if own_entries else tags
@@ -57,11 +85,11 @@ def make_build_spec(
         defines |= budget.fill_all(scope, _without_spans(inputs.cmake_defines))
         for flag in flatten(inputs.nvcc_flags):
             flags.append(budget.fill(scope, flag))
-    return BuildSpec(group, env, defines, tuple(flags), fill_config_settings(settings, group_scope, budget))
+    return BuildSpec(group, env, defines, tuple(flags), _config_settings(settings, group_scope, budget))
 
 
-def fill_config_settings(settings: Settings, scope: Scope, budget: SizeBudget) -> tuple[str, ...]:
-    """Unknown placeholders stay, since backends have their own, as in `build-dir=build/{wheel_tag}`."""
+def _config_settings(settings: CellSettings, scope: Scope, budget: SizeBudget) -> tuple[str, ...]:
+    """Fill in `config-settings`. Unknown placeholders stay, as backends have their own: `{wheel_tag}`."""
     return tuple(budget.fill(scope, setting.value) for setting in settings.config_settings)
 
 

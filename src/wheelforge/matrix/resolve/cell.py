@@ -1,4 +1,4 @@
-"""One point of the matrix becomes one cell."""
+"""Resolving one point of the matrix into a cell."""
 
 import re
 from functools import lru_cache
@@ -11,26 +11,28 @@ from wheelforge.cuda import Gpu, spelling
 from wheelforge.cuda.spelling import Tags
 from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.budget import SizeBudget
-from wheelforge.matrix.resolve.build_specs import make_build_spec
-from wheelforge.matrix.resolve.bundle import bundled_axes
-from wheelforge.matrix.resolve.cpus import check_jetsons
-from wheelforge.matrix.resolve.drivers import check_compression, check_gpus_have_driver, check_min_driver
+from wheelforge.matrix.resolve.build_specs import SizeBudget, make_build_spec
 from wheelforge.matrix.resolve.gpus import PromisedGpus
-from wheelforge.matrix.resolve.layout import groups_of
+from wheelforge.matrix.resolve.hardware import (
+    check_compression,
+    check_gpus_have_driver,
+    check_jetsons,
+    check_min_driver,
+)
 from wheelforge.matrix.resolve.modules import ModuleBuild, ModuleResolver
 from wheelforge.matrix.resolve.policy import policy_of
 from wheelforge.matrix.resolve.source import rebased_requirement
 from wheelforge.matrix.resolve.targets import (
     Replacements,
     TargetWords,
+    groups_of,
     listed_targets,
     replacements_at,
     resolve_targets,
     tags_of,
 )
 from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import Matrix, Settings, TargetEntry
+from wheelforge.matrix.syntax.model import CellSettings, Matrix, TargetEntry
 from wheelforge.matrix.syntax.placeholders import Scope
 from wheelforge.plan.cell import BuildSpec, Cell, CellCuda, LabelKind, Module
 
@@ -39,6 +41,8 @@ _INDEX = re.compile(r"(https?|file)://\S+")
 
 
 class CellResolver:
+    """Makes the cells of one matrix. They share its problems and its size budget."""
+
     def __init__(self, matrix: Matrix, problems: Problems) -> None:
         self._matrix = matrix
         self._problems = problems
@@ -47,7 +51,7 @@ class CellResolver:
         self._named_gpus = sorted({item.value.gpu for item in matrix.named_gpus})
         self._budget = SizeBudget(problems)
 
-    def resolve(self, point: Point, settings: Settings) -> Cell:
+    def resolve(self, point: Point, settings: CellSettings) -> Cell:
         promises = PromisedGpus.at(self._matrix, point)
         entries = self._sets.get(point.sm, ())
         replacements = replacements_at(self._matrix, point)
@@ -75,7 +79,7 @@ class CellResolver:
             modules=modules,
             policy=policy_of(settings.check, self._budget),
             label=cast(LabelKind, value_of(settings.label) or "local"),
-            bundle=bundled_axes(self._matrix),
+            bundle=tuple(sorted(distinct(self._matrix.bundle))),
             libraries=distinct(settings.libraries),
             image=self._fill_and_match(scope, settings.image, _IMAGE, "an image", "my/builder:cuda{cuda}"),
             image_cuda=self._image_cuda(point, settings),
@@ -128,9 +132,9 @@ class CellResolver:
         self._problems.error(span, message, hint, unless_invalid=["sm", "gpus"])
 
     def _builds(
-        self, point: Point, settings: Settings, words: TargetWords, tags: Tags, resolver: ModuleResolver
+        self, point: Point, settings: CellSettings, words: TargetWords, tags: Tags, resolver: ModuleResolver
     ) -> tuple[tuple[BuildSpec, ...], tuple[Module, ...]]:
-        """A build spec for each group of targets, and the modules over all of them."""
+        """Make a build spec for each group of targets, and sum up each module over all of them."""
         min_driver = _min_driver(settings)
         build_specs = []
         builds_by_module: dict[str, list[ModuleBuild]] = {}
@@ -148,7 +152,8 @@ class CellResolver:
             )
         return tuple(build_specs), tuple(map(resolver.summarise, builds_by_module.values()))
 
-    def _image_cuda(self, point: Point, settings: Settings) -> bool:
+    def _image_cuda(self, point: Point, settings: CellSettings) -> bool:
+        """Decide whether the cell uses its image's own CUDA, and report it if there is no such image."""
         requested = bool(value_of(settings.image_cuda))
         too_old = point.cuda.major < 12
         keys = ["image", "overrides"]
@@ -190,7 +195,7 @@ class CellResolver:
         return tuple(filled)
 
     def _build_overrides(self, scope: Scope, items: tuple[Located[str], ...]) -> tuple[str, ...]:
-        """The last of each name, so that an entry of `overrides` can replace what the top level says."""
+        """Keep the last requirement of each name, so that `overrides` can replace the top level's."""
         by_name = {}
         for item in items:
             (text,) = self._requirements(scope, (item,))
@@ -200,12 +205,12 @@ class CellResolver:
         return tuple(by_name.values())
 
 
-def _min_driver(settings: Settings) -> Located[int] | None:
+def _min_driver(settings: CellSettings) -> Located[int] | None:
     return settings.check.min_driver if settings.check else None
 
 
 def _served_gpus(words: TargetWords, promises: PromisedGpus) -> dict[Gpu, Span]:
-    """The GPUs that a cell has machine code for or promises, and where the file says so."""
+    """Find the GPUs that a cell has machine code for or promises, and where the file says so."""
     served = {}
     for target, word in words.items():
         if not target.ptx:

@@ -1,30 +1,30 @@
-"""From the axes to all cells."""
+"""Expanding the axes into cells, each with the settings that apply to it."""
 
 from collections.abc import Sequence
-from itertools import product
-from typing import TypeVar
+from itertools import chain, product
+from typing import Any, TypeVar
 
 from wheelforge.cuda import torch
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.matrix.limits import MAX_CELLS, MAX_WORK
 from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.bundle import check_bundles
 from wheelforge.matrix.resolve.cell import CellResolver
-from wheelforge.matrix.resolve.layout import warn_of_unbuilt_targets
 from wheelforge.matrix.resolve.references import sections
-from wheelforge.matrix.resolve.settings import settings_at
+from wheelforge.matrix.resolve.targets import warn_of_unbuilt_targets
 from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import Layout, Matrix, Settings
-from wheelforge.plan.bundle import bundle_id
+from wheelforge.matrix.syntax.fields import BaseSection
+from wheelforge.matrix.syntax.model import CellSettings, Check, LayoutSection, Matrix
+from wheelforge.plan.bundle import bundle_id, bundles_of
 from wheelforge.plan.cell import Cell, CellCuda, normal_label
 from wheelforge.platform import Platform
 
 T = TypeVar("T")
+S = TypeVar("S", bound=BaseSection)
 
 
 def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, ...], dict[str, str]]:
-    """The cells, and why each of the others is left out. `words` measures the rules of one cell."""
+    """Plan every cell, and say why each of the others is left out. `words` is the size of one's rules."""
     _warn_of_unknown_releases(matrix, problems)
     points = _without_excluded(_all_points(matrix, words, problems), matrix, problems)
     resolver = CellResolver(matrix, problems)
@@ -32,20 +32,20 @@ def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, 
     left_out = {}
     by_file_name: dict[tuple[str, ...], Cell] = {}
     for point in points:
-        settings = settings_at(matrix, point)
+        settings = _settings_at(matrix, point)
         if reason := _check_torch_is_published(point, settings, matrix, problems):
             left_out[_cell_id(point)] = reason
             continue
         cell = resolver.resolve(point, settings)
-        name_parts = (*cell.release_label, cell.python, cell.platform)
-        first = by_file_name.setdefault(name_parts, cell)
+        file_name = (*cell.release_label, cell.python, cell.platform)
+        first = by_file_name.setdefault(file_name, cell)
         if first is not cell and not (cell.bundle and bundle_id(first) == bundle_id(cell)):
             _report_shared_name(first, cell, settings, matrix, problems)
         cells.append(cell)
     if not cells:
         _report_no_cells(matrix, left_out, problems)
-    check_bundles(matrix, cells, problems)
-    layouts = [section for section in sections(matrix) if isinstance(section, Layout)]
+    _check_bundles(matrix, cells, problems)
+    layouts = [section for section in sections(matrix) if isinstance(section, LayoutSection)]
     warn_of_unbuilt_targets(layouts, cells, problems)
     return tuple(cells), left_out
 
@@ -107,7 +107,7 @@ def _without_excluded(points: list[Point], matrix: Matrix, problems: Problems) -
 
 
 def _check_torch_is_published(
-    point: Point, settings: Settings, matrix: Matrix, problems: Problems
+    point: Point, settings: CellSettings, matrix: Matrix, problems: Problems
 ) -> str | None:
     """Report an unpublished torch. Under `torch-unpublished: skip`, return the reason instead."""
     if not point.torch:
@@ -140,7 +140,7 @@ def _report_no_cells(matrix: Matrix, left_out: dict[str, str], problems: Problem
 
 
 def _report_shared_name(
-    first: Cell, cell: Cell, settings: Settings, matrix: Matrix, problems: Problems
+    first: Cell, cell: Cell, settings: CellSettings, matrix: Matrix, problems: Problems
 ) -> None:
     if first.sm_set != cell.sm_set and normal_label(first.sm_set) == normal_label(cell.sm_set):
         return  # check_references has reported this.
@@ -153,3 +153,55 @@ def _report_shared_name(
         hint = f"label: {cell.label} {tells}. Write label: local, or keep one of these cells."
     message = f"the cells of {first.family} and {cell.family} would share one file name"
     problems.error(span, message, hint, unless_invalid=["overrides"] if cell.label != "local" else ["sm"])
+
+
+def _check_bundles(matrix: Matrix, cells: Sequence[Cell], problems: Problems) -> None:
+    """Report what does not fit `bundle`: a missing axis, or labels that cannot be merged."""
+    axes = distinct(matrix.bundle)
+    if "torch" in axes and not matrix.torch:
+        hint = "List its versions, as in torch: [2.11.0, 2.12.0], or write bundle: [cuda]."
+        message = "torch is bundled, but the matrix has no torch"
+        problems.error(span_of("torch", matrix.bundle), message, hint, unless_invalid=["torch"])
+    if "cuda" in axes and any(cell.label == "variant" for cell in cells):
+        hint = "Either the installer chooses the CUDA version, or the wheel does: keep one of the two."
+        message = "label: variant tells CUDA versions apart, and bundle merges them"
+        problems.error(span_of("cuda", matrix.bundle), message, hint)
+    for bundle in bundles_of(cells):
+        labels = sorted({cell.label for cell in bundle.cells})
+        if len(labels) > 1:
+            message = f"the cells of one bundle have the labels {' and '.join(labels)}"
+            problems.error(matrix.bundle[0].span, message, "They become one wheel: give them one label.")
+
+
+def _settings_at(matrix: Matrix, point: Point) -> CellSettings:
+    """Lay each override that applies at a point over the top level's settings."""
+    overrides = [override for override in matrix.overrides if override.applies(point)]
+    if not overrides:
+        return matrix
+    return _merge(CellSettings, [matrix, *overrides])
+
+
+def _merge(section_type: type[S], layers: Sequence[BaseSection]) -> S:
+    given: dict[str, list[Any]] = {}
+    for layer in layers:
+        for name in layer.model_fields_set & section_type.model_fields.keys():
+            given.setdefault(name, []).append(getattr(layer, name))
+    fields = {name: _combine(values) for name, values in given.items()}
+    return section_type.model_construct(**fields)
+
+
+def _combine(values: list[Any]) -> Any:
+    """Combine one key's values: lists add up, mappings merge, and the last single value wins."""
+    last = values[-1]
+    if isinstance(last, tuple):
+        return tuple(chain.from_iterable(values))
+    if isinstance(last, dict):
+        # Located keys of one name differ by their spans, so they are matched by name.
+        by_name = {}
+        for mapping in values:
+            for key, value in mapping.items():
+                by_name[key.value] = (key, value)
+        return dict(by_name.values())
+    if isinstance(last, Check):
+        return _merge(Check, values)
+    return last

@@ -46,7 +46,7 @@ class PromisedGpus:
         return cls(point, listed, stand_ins)
 
     def for_cell(self, targets: Collection[Target]) -> tuple[PromisedGpu, ...]:
-        """The listed GPUs, or else those that the targets name."""
+        """Return the cell's promises: the listed GPUs, or else those that the targets name."""
         if self.listed:
             return tuple(self.listed)
         machine_code = [target for target in targets if not target.ptx]
@@ -57,7 +57,7 @@ class PromisedGpus:
         return tuple(promises)
 
     def derive_targets(self, ptx_fallback: bool) -> TargetWords:
-        """The fewest targets that keep the promises. `check` explains any that cannot be kept."""
+        """Choose the fewest targets that keep the promises. `check` explains any that cannot be kept."""
         plain = _plain_targets(self.point.cuda)
         chosen = self._derive_machine_code(plain)
         if ptx_fallback and chosen:
@@ -127,5 +127,5 @@ class PromisedGpus:
 
 
 def _plain_targets(cuda: Toolkit) -> list[Target]:
-    """Its machine-code targets without an `a` or `f` suffix."""
+    """List a toolkit's machine-code targets without an `a` or `f` suffix."""
     return [Target(int(arch)) for arch in cuda.archs if arch.isdecimal()]

@@ -11,7 +11,7 @@ from wheelforge.matrix.located import distinct
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.gpus import PromisedGpus
 from wheelforge.matrix.resolve.targets import Replacements, TargetWords, listed_targets, resolve_targets
-from wheelforge.matrix.syntax.model import Inputs, ModuleSection
+from wheelforge.matrix.syntax.model import InputsSection, ModuleSection
 from wheelforge.plan.cell import Module
 
 MODULE_VARIABLES = {
@@ -23,6 +23,7 @@ MODULE_VARIABLES = {
 
 
 def module_variable(name: str) -> str:
+    """Name the variable that tells the build whether a module is on."""
     return "WHEELFORGE_MODULE_" + re.sub(r"[.-]", "_", name).upper()
 
 
@@ -36,19 +37,21 @@ class ModuleBuild:
     """Empty where the module is off."""
 
     @property
-    def inputs(self) -> Inputs | None:
+    def inputs(self) -> InputsSection | None:
         return self.section if self.targets else self.section.otherwise
 
 
 @dataclass(frozen=True)
 class ModuleResolver:
+    """Decides on the modules of one cell."""
+
     replacements: Replacements
     promises: PromisedGpus
     cell_targets: Targets
     problems: Problems
 
     def resolve(self, name: str, section: ModuleSection, group: Targets) -> ModuleBuild:
-        """The module in the build of one group of the cell's targets."""
+        """Choose a module's targets in the build of one group of the cell's targets."""
         point = self.promises.point
         if section.when and section.when.why_unmet(point):
             return ModuleBuild(name, section, targets=())
@@ -62,7 +65,7 @@ class ModuleResolver:
         return ModuleBuild(name, section, tuple(targets))
 
     def summarise(self, builds: Sequence[ModuleBuild]) -> Module:
-        """One module over all builds of the cell."""
+        """Sum up one module over all builds of the cell."""
         section = builds[0].section
         targets: set[Target] = set()
         for build in builds:
@@ -100,7 +103,7 @@ class ModuleResolver:
         return chosen
 
     def _best_for(self, gpu: Gpu, targets: Collection[Target]) -> Target | None:
-        """A target that the toolkit cannot compile is the last choice, and is then reported."""
+        """Pick a GPU's best target. One that the toolkit cannot compile comes last, and is reported."""
         stand_ins = self.promises.stand_ins
         compilable = [target for target in targets if self.promises.point.cuda.compiles(target)]
         for candidates in (compilable, targets):
@@ -112,7 +115,7 @@ class ModuleResolver:
         return None
 
     def _gpus_of(self, group: Targets) -> set[Gpu]:
-        """The GPUs that the group's targets name, and the promised ones that run its machine code."""
+        """Find the GPUs that the group's targets name, and the promised ones that run its machine code."""
         gpus = {target.gpu for target in group}
         for promise in self.promises.listed:
             if (

@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import COMPILED_GPUS
 from wheelforge.matrix.located import distinct, flatten, value_of
-from wheelforge.matrix.resolve.budget import SizeBudget
+from wheelforge.matrix.resolve.build_specs import SizeBudget
 from wheelforge.matrix.syntax.model import Allow, Check, Serves
 from wheelforge.plan.cell import Allowance, Policy, Serving
 
@@ -37,7 +37,7 @@ def policy_of(check: Check | None, budget: SizeBudget) -> Policy:
 
 
 def _allowances(rule: Allow, budget: SizeBudget) -> list[Allowance]:
-    """One for each pattern and range of GPUs."""
+    """Make an allowance for each pattern and each range of GPUs."""
     ranges = _gpu_ranges(rule) or (_EVERY_GPU,)
     budget.spend(len(rule.kernels) * len(ranges))
     allowances = []

@@ -1,19 +1,19 @@
-"""Names that one part of the matrix gives and another uses: sets, axes, tags and modules."""
+"""Checking the names that one key of the matrix gives and another uses: sets, axes, tags and modules."""
 
 from collections.abc import Collection, Iterator
 
 from wheelforge.matrix.located import Located, distinct
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.modules import MODULE_VARIABLES, module_variable
-from wheelforge.matrix.syntax.fields import Section
+from wheelforge.matrix.syntax.fields import BaseSection
 from wheelforge.matrix.syntax.hints import nearest, suggest
 from wheelforge.matrix.syntax.model import Condition, Matrix, TargetEntry
 from wheelforge.plan.cell import normal_label
 
 
-def sections(value: object) -> Iterator[Section]:
-    """Every section within a value of the model."""
-    if isinstance(value, Section):
+def sections(value: object) -> Iterator[BaseSection]:
+    """Yield every section within a value of the model."""
+    if isinstance(value, BaseSection):
         yield value
         for name in value.model_fields_set:
             yield from sections(getattr(value, name))
@@ -26,6 +26,7 @@ def sections(value: object) -> Iterator[Section]:
 
 
 def check_references(matrix: Matrix, problems: Problems) -> None:
+    """Report each name that is used but not declared, and each two that would collide."""
     # A dict keeps the order for hints, and finds a name quickly.
     sets = dict.fromkeys(distinct(matrix.sm) or ["default"])
     for section in sections(matrix):

@@ -14,7 +14,7 @@ from wheelforge.plan.source import GitSource, SdistSource, Source
 
 
 def resolve_source(matrix: Path, project: ProjectSection | None, problems: Problems) -> tuple[Path, Source]:
-    """The plan's `project` and `source`."""
+    """Work out the plan's `project` and `source` from the matrix's `project` key."""
     folder = Path(os.path.realpath(matrix.parent))
     if project is None:
         return folder, Source()
@@ -36,7 +36,7 @@ def resolve_source(matrix: Path, project: ProjectSection | None, problems: Probl
 
 
 def rebased_requirement(text: str, span: Span, problems: Problems) -> str:
-    """A base's `name @ ./path`, as the matrix itself would write it."""
+    """Make the path of a base's `name @ ./path` relative to the matrix that extends it."""
     if "@" not in text:
         return text
     requirement = Requirement(text)
@@ -59,7 +59,7 @@ def _existing_path(item: Located[str], what: str, problems: Problems) -> Path:
 
 
 def _seen_from(folder: Path, git: Located[GitSource], problems: Problems) -> GitSource:
-    """A relative path stays relative, to the lock's folder, so that the lock moves with the checkout."""
+    """Make a repository's relative path start at `folder`, so that the lock moves with the checkout."""
     source = git.value
     if not source.is_path or source.url.startswith("/"):
         return source

@@ -1,15 +1,17 @@
-"""From the entries of a list to the targets of one cell, refusing what its CUDA cannot compile."""
+"""A cell's targets: those that its list gives and its CUDA compiles, and their groups in a split wheel."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.gpu import COMPILED_GPUS, RENAMING
+from wheelforge.cuda.spelling import Targets
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
-from wheelforge.matrix.located import value_of
+from wheelforge.matrix.located import flatten, value_of
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import Matrix, Replacement, TargetEntry
+from wheelforge.matrix.syntax.model import LayoutSection, Matrix, Replacement, TargetEntry
 from wheelforge.matrix.syntax.values import TargetWord
+from wheelforge.plan.cell import Cell
 
 TargetWords = dict[Target, TargetWord]
 """Targets, each with the word that asked for it."""
@@ -25,7 +27,7 @@ def listed_targets(entries: Iterable[TargetEntry], point: Point) -> TargetWords:
 
 
 def tags_of(entries: Iterable[TargetEntry], matrix: Matrix, point: Point) -> dict[int, tuple[str, ...]]:
-    """The tags of each SM number, spelt as the matrix declares them."""
+    """Collect the tags of each SM number, spelt as the matrix declares them."""
     if not matrix.tags:
         return {}
     tags: dict[int, list[str]] = {}
@@ -119,7 +121,7 @@ def _other_toolkit_hint(
 
 
 def version_range(toolkits: Sequence[Toolkit]) -> str:
-    """The range, such as `>=12.8,<13.0`, that selects these consecutive known toolkits in a condition."""
+    """Write the range that selects these consecutive toolkits in a condition, such as `>=12.8,<13.0`."""
     bounds = []
     if toolkits[0] > KNOWN_TOOLKITS[0]:
         bounds.append(f">={toolkits[0]}")
@@ -127,3 +129,51 @@ def version_range(toolkits: Sequence[Toolkit]) -> str:
     if later:
         bounds.append(f"<{later[0]}")
     return ",".join(bounds)
+
+
+def groups_of(layout: LayoutSection | None, targets: TargetWords, problems: Problems) -> list[Targets]:
+    """Divide a cell's targets among its builds. A group of which this cell has nothing is not built."""
+    if layout is None:
+        return [tuple(targets)]
+    group_of_sm = _group_positions(layout, problems)
+    groups: dict[int, list[Target]] = {}
+    for target, word in targets.items():
+        if layout.split and target.sm not in group_of_sm:
+            hint = f"Add {target.sm} to a group in line {layout.span.line}."
+            problems.error(word.span, f"SM {target.sm} is in no group of the split layout", hint)
+        # Where no groups are listed, each SM number is its own.
+        group = group_of_sm.get(target.sm, target.sm)
+        groups.setdefault(group, []).append(target)
+    return [tuple(groups[group]) for group in sorted(groups)]
+
+
+def warn_of_unbuilt_targets(
+    layouts: Iterable[LayoutSection], cells: Iterable[Cell], problems: Problems
+) -> None:
+    """Warn of a target that a group lists and no cell builds. A group only sorts targets."""
+    built: set[Target] = set()
+    for cell in cells:
+        if cell.split:
+            built.update(cell.targets)
+    # A plain number in a group also stands for its `a`, `f` and PTX targets.
+    built |= {Target(target.sm) for target in built}
+    for layout in layouts:
+        for group in layout.split:
+            for word in flatten(group):
+                if not built.issuperset(word.targets):
+                    message = f"no cell builds {word.text}: a group only sorts the targets that sm lists"
+                    problems.warn(word.span, message)
+
+
+def _group_positions(layout: LayoutSection, problems: Problems) -> dict[int, int]:
+    """Map each listed SM number to the position of its group."""
+    positions: dict[int, int] = {}
+    for position, group in enumerate(layout.split):
+        for word in flatten(group):
+            sm = word.targets[0].sm
+            first_position = positions.setdefault(sm, position)
+            if first_position != position:
+                problems.error(
+                    word.span, f"SM {sm} is in two groups", "The loader picks one library: keep one."
+                )
+    return positions

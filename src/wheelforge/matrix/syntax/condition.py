@@ -32,14 +32,14 @@ class Matcher:
     def accepts(self, value: str) -> bool:
         if self.versions is None:
             return value == self.text
-        # ListOf cells ask about the same few values.
+        # Many cells ask about the same few values.
         if value not in self._cache:
             self._cache[value] = all(_within(clause, value) for clause in self.versions)
         return self._cache[value]
 
 
 def _within(clause: Specifier, version: str) -> bool:
-    """Compare as many places as the clause has, so that 12.6 is `<=12` and 2.11.1 is `==2.11`."""
+    """Test a version to as many places as the clause has: 12.6 is `<=12`, and 2.11.1 is `==2.11`."""
     places = clause.version.count(".") + 1
     numbers = version.removesuffix("t").split(".")  # A range also holds free-threaded Pythons.
     return clause.contains(".".join(numbers[:places]))

@@ -16,12 +16,12 @@ T = TypeVar("T")
 
 
 def invalid(message: str, hint: str) -> PydanticCustomError:
-    """The error for a validator to raise. `read_matrix` reports it at the value's position."""
+    """Make the error for a validator to raise. `read_matrix` reports it at the value's position."""
     return PydanticCustomError("refused", "refused", {"message": message, "hint": hint})
 
 
 def invalid_from(error: InputError) -> PydanticCustomError:
-    """Split `cause: hint` at the first colon that follows the quoted value."""
+    """Make a validator's error of a parser's `cause: hint`, split at the first colon after the value."""
     text = str(error)
     end_of_value = max(text.rfind("' is "), text.rfind('" is '), 0)
     cause, _, hint = text[end_of_value:].partition(": ")
@@ -182,7 +182,7 @@ class NamedEntries:
         return {"type": ["object", "null"], "additionalProperties": value}
 
 
-class Section(BaseModel):
+class BaseSection(BaseModel):
     """A mapping with known keys."""
 
     model_config = ConfigDict(

@@ -52,13 +52,13 @@ _HINTS_WITHOUT_A_KEY = {
 }
 
 _LIBRARY_AFFIXES = re.compile(r"^(-l|lib|nvidia[-_])?(cuda(-|::))?|(\.so.*|[-_](cu[0-9]+|dev|static))$")
-_PARTS_OF_LIBRARIES = {"cublaslt": "cublas", "cufftw": "cufft", "nvtoolsext": "nvtx", "gds": "cufile"}
+_SHIPPED_WITH = {"cublaslt": "cublas", "cufftw": "cufft", "nvtoolsext": "nvtx", "gds": "cufile"}
 _ALWAYS_INSTALLED = ("cuda", "cudart", "runtime", "cudadevrt", "cccl", "thrust", "cub", "libcudacxx")
 _NOT_SUPPLIED = ("cupti", "nvml", "nvvm", "cutlass", "tensorrt", "nvcomp", "cudss", "mathdx")
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that this one is a typo for: one letter is off, or two neighbours are swapped."""
+    """Find the known word that this is a typo for: one letter is off, or two neighbours are swapped."""
     typed = _letters(word[:50])
     by_letters = {_letters(each): each for each in known}
     for close in difflib.get_close_matches(typed, by_letters, cutoff=0.5):
@@ -68,11 +68,12 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, known: Sequence[str]) -> str:
+    """Write a hint that names the word that was probably meant, or else the choices."""
     return _guess_or_list(nearest(word, known), known)
 
 
 def intended_key(key: str, known: Sequence[str]) -> str | None:
-    """The known key that means the same, or is spelt nearly so."""
+    """Find the known key that means the same, or is spelt nearly so."""
     stem = _stem(key)
     for name in known:
         if stem == _stem(name) or stem in _SYNONYMS.get(name, "").split():
@@ -87,13 +88,13 @@ def key_hint(key: str, known: Sequence[str]) -> str:
 
 
 def library_hint(word: str, known: Sequence[str]) -> str:
-    """`word` may be a library's name as the linker, a wheel or a conda package has it."""
+    """Write the hint for an unknown library, which may be named as by the linker, a wheel or conda."""
     name = _LIBRARY_AFFIXES.sub("", word.lower())
     if name in _ALWAYS_INSTALLED or word.lower() in _ALWAYS_INSTALLED:
         return "It is there in every build. Remove it"
     if name in _NOT_SUPPLIED and name not in known:
         return "wheelforge does not supply it. Name its wheel in build-requires, or use an image that has it"
-    return _guess_or_list(_PARTS_OF_LIBRARIES.get(name) or nearest(name, known), known)
+    return _guess_or_list(_SHIPPED_WITH.get(name) or nearest(name, known), known)
 
 
 def _guess_or_list(guess: str | None, known: Sequence[str]) -> str:
@@ -105,7 +106,7 @@ def _letters(word: str) -> str:
 
 
 def _stem(key: str) -> str:
-    """`cuda-versions` and `CUDA_LIST` are both `cuda`."""
+    """Reduce a key to its stem: `cuda-versions` and `CUDA_LIST` are both `cuda`."""
     return re.sub(r"(?<=.)(versions?|list)$", "", _letters(key)).removesuffix("s")
 
 

@@ -16,11 +16,11 @@ from wheelforge.matrix.syntax import condition, sources, values
 from wheelforge.matrix.syntax.condition import Matcher, Point
 from wheelforge.matrix.syntax.fields import (
     Assignments,
+    BaseSection,
     ListOf,
     NamedEntries,
     NonEmpty,
     Scalar,
-    Section,
     invalid,
 )
 from wheelforge.matrix.syntax.hints import library_hint
@@ -64,7 +64,7 @@ NvccFlags = Annotated[Located[tuple[str, ...]], Scalar(_nvcc_flags, _NUMERIC)]
 GpuRange = Annotated[Located[tuple[SpecifierSet, ...]], Scalar(values.gpu_range, _NUMERIC)]
 
 
-class Condition(Section):
+class Condition(BaseSection):
     """True for a cell if every named axis matches. A list matches if one of its items does."""
 
     cuda: NonEmpty[Annotated[Located[Matcher], Scalar(condition.cuda_matcher, _NUMERIC)]] = ()
@@ -93,7 +93,7 @@ class Condition(Section):
         return by_axis
 
     def why_unmet(self, point: Point) -> str | None:
-        """Why it does not hold at this point; None if it does."""
+        """Say why the condition does not hold at this point, or return None if it does."""
         for axis, matchers in self._matchers.items():
             value = getattr(point, axis)
             if value is None or not any(matcher.accepts(str(value)) for matcher in matchers):
@@ -102,7 +102,9 @@ class Condition(Section):
         return None
 
 
-class Conditional(Section):
+class Conditional(BaseSection):
+    """A rule that `when` may limit to some cells."""
+
     when: Condition | None = None
     """The cells that it applies to. Default: all."""
 
@@ -115,7 +117,7 @@ class TargetEntry(Conditional):
 
     shorthand = "sm"
     sm: NonEmpty[Words]
-    """Targets."""
+    """One target, or a list of them."""
 
     @cached_property
     def words(self) -> tuple[TargetWord, ...]:
@@ -132,9 +134,9 @@ class GpuEntry(Conditional):
 
     shorthand = "gpus"
     gpus: NonEmpty[Gpus]
-    """GPUs."""
+    """One GPU or architecture, or a list of them."""
     jit: Boolean | None = None
-    """Whether PTX that the driver JIT-compiles is enough for them."""
+    """Whether PTX, which the driver must compile, is enough for them."""
 
 
 class StandIn(Conditional):
@@ -166,7 +168,7 @@ class Replacement(Conditional):
     """A cell that has the target and does not meet this condition is an error."""
 
 
-class Inputs(Section):
+class InputsSection(BaseSection):
     """What the project's build is given."""
 
     env: Annotated[Mapping[Located[str], Value], NamedEntries(values.variable_name)] = {}
@@ -177,20 +179,20 @@ class Inputs(Section):
     """Flags for every call of nvcc, split as a shell would."""
 
 
-class ModuleSection(Inputs):
-    """A part of the project with rules of its own. Its inputs reach the whole build while it is on."""
+class ModuleSection(InputsSection):
+    """A library or kernels with rules of their own. While it is on, its inputs reach the whole build."""
 
     files: ListOf[String] = ()
     """Globs for its binaries in the wheel."""
     kernels: ListOf[String] = ()
-    """Globs for its kernels, for a part inside a library."""
+    """Globs for its kernels, if it shares a library with other code."""
     when: Condition | None = None
     """Where it is on. Elsewhere it is off, and must be absent from the wheel."""
     sm: NonEmpty[TargetEntry] = ()
     """Its own targets, whatever the cell's are. Where none applies, it is off."""
     supports: NonEmpty[TargetEntry] = ()
     """Targets it is written for. It gets the best one for each GPU of the cell; with none, it is off."""
-    otherwise: Inputs | None = None
+    otherwise: InputsSection | None = None
     """`env`, `cmake-defines` and `nvcc-flags` for the cells where it is off."""
 
     @model_validator(mode="after")
@@ -204,7 +206,7 @@ class ModuleSection(Inputs):
         return self
 
 
-class Allow(Section):
+class Allow(BaseSection):
     """Kernels that may be missing on some GPUs."""
 
     kernels: NonEmpty[String]
@@ -215,7 +217,7 @@ class Allow(Section):
     """The reason, for readers of the matrix. Only the `allow-unused` warning shows it."""
 
 
-class Serves(Section):
+class Serves(BaseSection):
     """Files that the project loads only on some GPUs."""
 
     files: NonEmpty[String]
@@ -224,7 +226,7 @@ class Serves(Section):
     """GPUs, or a range such as `">=10.0"`."""
 
 
-class Check(Section):
+class Check(BaseSection):
     """What the check requires of a wheel, beyond its targets and GPUs."""
 
     require: ListOf[String] = ()
@@ -249,7 +251,7 @@ def _groups(node: Node) -> Node:
     return node
 
 
-class Layout(Section):
+class LayoutSection(BaseSection):
     """How the targets are divided among libraries."""
 
     split: Annotated[tuple[NonEmpty[Words], ...], BeforeValidator(_groups)]
@@ -257,7 +259,7 @@ class Layout(Section):
 
 
 def _layout(node: Node) -> Node | None:
-    """`fat` becomes no layout, and `split` a layout without groups."""
+    """Read a layout's short forms: `fat` is no layout, and `split` one without groups."""
     if not isinstance(node, TextNode):
         return node
     if node.lower() == "fat":
@@ -267,8 +269,12 @@ def _layout(node: Node) -> Node | None:
     raise invalid(f"{str(node)!r} is not a layout", "Write fat, split or {split: [[86], [89], [80, 90]]}.")
 
 
-class Settings(Inputs):
-    layout: Annotated[Layout | None, BeforeValidator(_layout, json_schema_input_type=Layout | str)] = None
+class CellSettings(InputsSection):
+    """The keys that `overrides` may set for some cells."""
+
+    layout: Annotated[
+        LayoutSection | None, BeforeValidator(_layout, json_schema_input_type=LayoutSection | str)
+    ] = None
     """`fat` (the default) is one build. `split` is one for each SM number, or for each listed group."""
     label: Annotated[Located[str], _one_of("a label", "local", "name", "none", "variant")] | None = None
     """How wheels are told apart: `local` (`1.0+cu129`, the default), `name` (`mylib-cu12`), `none`, or
@@ -292,7 +298,7 @@ class Settings(Inputs):
     config_settings: Assignments[Annotated[Located[str], Scalar(values.config_setting)]] = ()
     """Settings for the build backend, beside the project's own: a mapping, or `KEY=VALUE` as for `pip -C`."""
     force_targets: Boolean | None = None
-    """Whether the cell's targets replace those of each nvcc call, for a project that fixes its own list."""
+    """Whether to replace the targets that the project hard-codes with the cell's."""
     prebuilt: ListOf[String] = ()
     """Globs for files in the wheel whose device code is prebuilt, so the build need not compile it."""
     may_fail: ListOf[String] = ()
@@ -313,14 +319,14 @@ class Settings(Inputs):
     """What the check requires of a wheel, beyond its targets and GPUs."""
 
 
-class Override(Settings, Conditional):
+class Override(CellSettings, Conditional):
     """Settings for some cells. Lists add to earlier ones, mappings merge, and single values replace."""
 
     when: Condition
     """The cells that it applies to."""
 
 
-class ProjectSection(Section):
+class ProjectSection(BaseSection):
     """The folder or sdist to build, or a mapping that says where the project comes from."""
 
     shorthand = "path"
@@ -348,7 +354,7 @@ class ProjectSection(Section):
         return self
 
 
-class Matrix(Settings):
+class Matrix(CellSettings):
     """The matrix of a wheelforge project."""
 
     version: FormatVersion | None = None
@@ -370,23 +376,23 @@ class Matrix(Settings):
     bundle: ListOf[Annotated[Located[str], _one_of("an axis to bundle", "cuda", "torch")]] = ()
     """Axes whose builds are [merged into one wheel](bundle.md): `cuda`, `torch` or both."""
     exclude: ListOf[Condition] = ()
-    """Conditions. A cell that meets one is left out."""
+    """Cells to leave out, as a list of conditions."""
     torch_unpublished: Annotated[Located[str], _one_of("a choice", "refuse", "skip")] | None = None
     """What to do with a cell whose torch is not published: `refuse` (the default), or `skip` and list it."""
     gpus: NonEmpty[GpuEntry] = ()
-    """GPUs that the wheels must run on. Default: those that the targets name."""
+    """GPUs that the wheels must run on. Default: the GPU of each target, such as 8.6 for `sm_86`."""
     ptx_fallback: Boolean | None = None
-    """Whether derived targets include PTX for later GPUs. Default: true."""
+    """Whether targets derived from `gpus` include PTX for future GPUs. Default: true."""
     stand_ins: ListOf[StandIn] = ()
     """Targets that you declare compatible with Tegra GPUs."""
     tags: ListOf[Annotated[Located[str], Scalar(values.tag)]] = ()
-    """Project-specific suffixes of targets, as in `86+abc`. It counts as 86, and the project sees the tag."""
+    """Your own suffixes for targets, as in `86+abc`. That is built as 86, and the project sees the tag."""
     sm_map: ListOf[Replacement] = ()
     """Targets to build in place of others."""
     modules: Annotated[Mapping[Located[str], ModuleSection], NamedEntries(values.module_name)] = {}
-    """Parts of the project with rules of their own, by name."""
+    """Libraries or kernels that have their own targets, or that only some cells build, by name."""
     overrides: ListOf[Override] = ()
-    """Settings by condition, applied in order."""
+    """Settings for the cells that meet a condition, applied in order."""
 
     @cached_property
     def tag_spellings(self) -> dict[str, str]:

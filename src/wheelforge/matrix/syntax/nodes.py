@@ -25,7 +25,7 @@ class TextNode(BaseNode, str):
     """Whether YAML would call it null."""
 
     def span_of_slice(self, start: int, end: int) -> Span:
-        """Where a slice stands; the whole span, unless the file has the text letter for letter."""
+        """Locate a slice in the file. Where the text is not there letter for letter, give the whole span."""
         quotes = self.span.length - len(self)
         if quotes not in (0, 2):
             return self.span
@@ -55,7 +55,7 @@ def is_null(node: object) -> bool:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """The node, and all nodes below it."""
+    """Yield the node, and all nodes below it."""
     yield node
     if isinstance(node, TextNode):
         return

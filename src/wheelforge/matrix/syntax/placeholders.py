@@ -1,4 +1,4 @@
-"""`{name}` in a value. `${VAR}` and JSON's braces are left alone, and `{{name}}` is a literal `{name}`."""
+"""Placeholders: `{name}` in a value. `${VAR}` and JSON's braces stay, and `{{name}}` gives `{name}`."""
 
 import re
 from collections.abc import Callable
@@ -57,7 +57,7 @@ PLACEHOLDERS: dict[str, Callable[[Scope], str]] = {
 
 
 def template(text: str) -> str:
-    """The text, if all its placeholders are known."""
+    """Return the text, or raise InputError if it has an unknown placeholder."""
     for found in _PLACEHOLDER.finditer(text):
         name = found["name"]
         if name and name not in PLACEHOLDERS:

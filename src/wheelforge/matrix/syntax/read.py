@@ -1,4 +1,4 @@
-"""From the document to the model. Invalid parts are reported and removed, so that planning can find more."""
+"""From the document to the model. Invalid values are reported and removed, so that planning goes on."""
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -13,6 +13,7 @@ _EXAMPLES = {"cuda": "cuda: [12.6, 13.0]", "python": "python: [3.12]", "when": '
 
 
 def read_matrix(root: MappingNode, problems: Problems) -> Matrix:
+    """Validate a document. What is invalid is reported and left out, so one run finds all problems."""
     refuse_newer_format(root, problems)
     for key in list(root):
         if key.startswith("x-"):
@@ -27,12 +28,12 @@ def read_matrix(root: MappingNode, problems: Problems) -> Matrix:
         if is_first_attempt:
             report_errors(errors, problems)
             is_first_attempt = False
-        invalid_parts = {_removable_part(error) for error in errors}
-        for key_path in invalid_parts:
+        invalid_paths = {_removable_path(error) for error in errors}
+        for key_path in invalid_paths:
             problems.invalid_keys.add(str(key_path[0]))
-        if ("cuda",) in invalid_parts or "exclude" in problems.invalid_keys:
+        if ("cuda",) in invalid_paths or "exclude" in problems.invalid_keys:
             problems.raise_if_any()
-        _remove(root, invalid_parts)
+        _remove(root, invalid_paths)
         if "python" not in root:
             root["python"] = TextNode("3.12")  # Any version serves to find the remaining errors.
 
@@ -47,6 +48,7 @@ def refuse_newer_format(root: MappingNode, problems: Problems) -> None:
 
 
 def report_errors(errors: list[ErrorDetails], problems: Problems) -> None:
+    """Report pydantic's errors at their places in the file."""
     # Unknown keys go first: a key that is only misspelt is not also missing.
     misspelt = set()
     for error in errors:
@@ -65,7 +67,7 @@ def report_errors(errors: list[ErrorDetails], problems: Problems) -> None:
 
 
 def _report_unknown_key(error: ErrorDetails, problems: Problems) -> KeyPath | None:
-    """Returns the path of the key that was probably intended."""
+    """Report an unknown key, and return the path of the one that was probably intended."""
     node: Node = error["input"]
     key = str(error["loc"][-1])
     known = node.sibling_keys()
@@ -80,7 +82,7 @@ def _report_unknown_key(error: ErrorDetails, problems: Problems) -> KeyPath | No
 
 
 def _misplaced_key_hint(key: str, known: list[str], is_nested: bool) -> str | None:
-    """Where a key belongs that is valid elsewhere, as after wrong indentation."""
+    """Say where a key belongs that is valid elsewhere, as after wrong indentation."""
     check_key = intended_key(key, Check.known_keys())
     if "check" in known and check_key and not intended_key(key, known):
         return f"Put it under check, as in check: {{{check_key}: ...}}"
@@ -92,14 +94,14 @@ def _misplaced_key_hint(key: str, known: list[str], is_nested: bool) -> str | No
 
 
 def _span_to_show(node: Node) -> Span:
-    """A list, a mapping or an empty value is shown by its key."""
+    """Choose what an error points at: the value, or the key of a list, a mapping or an empty value."""
     if isinstance(node, TextNode) and node:
         return node.span
     return node.key_span or node.span
 
 
-def _removable_part(error: ErrorDetails) -> KeyPath:
-    """The smallest part around an error that can be left out without changing the meaning of the rest."""
+def _removable_path(error: ErrorDetails) -> KeyPath:
+    """Find the smallest value around an error that can go without changing the meaning of the rest."""
     path: KeyPath = error["input"].key_path or error["loc"][:1]
     if len(path) == 1:
         return path

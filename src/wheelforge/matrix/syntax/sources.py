@@ -18,7 +18,7 @@ _RELEASE = re.compile(r"([A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?) *== *(\S+)", re.ASC
 
 
 def git_source(url: str, ref: str | None = None) -> GitSource:
-    """No message repeats the URL: in a malformed one, a token cannot be told from the rest."""
+    """Parse a git URL. No message repeats it: in a malformed one, a token cannot be told from the rest."""
     url = url.strip().removeprefix("git+")
     ref = None if ref is None else git_ref(ref)
     if url.startswith("-") or not url.isprintable():
@@ -67,7 +67,7 @@ def pypi_source(text: str) -> PypiSource:
 
 
 def subdirectory(text: str) -> str:
-    """Empty for the tree's root."""
+    """Parse the path of a folder in the project's tree. That of the root is empty."""
     path = posixpath.normpath(text.strip())
     if path.startswith("/") or path.split("/")[0] == "..":
         raise InputError(f"{text!r} is outside the project's tree: name a folder in it, as in bindings/torch")

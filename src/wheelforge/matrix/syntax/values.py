@@ -48,6 +48,7 @@ class TargetWord:
 
 
 def words(text: TextNode) -> tuple[TargetWord, ...]:
+    """Parse targets that are separated by spaces, commas or semicolons, each with its place."""
     found = []
     for match in re.finditer(r"[^;,\s]+", text):
         span = text.span_of_slice(match.start(), match.end())
@@ -151,6 +152,7 @@ def specifier(text: str) -> SpecifierSet:
 
 
 def gpu_range(text: str) -> tuple[SpecifierSet, ...]:
+    """Parse a range of compute capabilities, or GPUs, each of which becomes a range of one."""
     if not is_range(text):
         return tuple(SpecifierSet(f"=={named.gpu}") for named in gpus(text))
     found = specifier(text)
@@ -169,7 +171,7 @@ def boolean(text: str) -> bool:
 
 
 def size(text: str) -> int:
-    """Bytes. `MB` is 10⁶, and `MiB` or `M` is 2²⁰."""
+    """Parse a size into bytes. `MB` is 10⁶, and `MiB` or `M` is 2²⁰."""
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmgt])(i?b?)|b)", text.strip().lower())
     if found is None or float(found[1]) == 0:
         raise InputError(f"{text!r} is not a size: write a number and a unit, such as 100 MiB or 4 GB")
@@ -180,7 +182,7 @@ def size(text: str) -> int:
 
 
 def duration(text: str) -> int:
-    """Seconds."""
+    """Parse a length of time, such as `1h30m`, into seconds."""
     word = text.strip().lower()
     total = 0.0
     if re.fullmatch(f"(?:{_DURATION}){{1,3}}", word):
@@ -213,7 +215,7 @@ def config_setting(text: str) -> str:
 
 
 def conda_package(text: str) -> str:
-    """A name, and perhaps a version and a build, as conda writes them."""
+    """Parse a conda package: a name, and perhaps a version and a build."""
     spec = text.strip().removeprefix("conda-forge::")
     if "::" in spec or "/" in spec:
         raise InputError(f"{text!r} is not a package of conda-forge: write its name, with no channel or URL")
@@ -229,7 +231,7 @@ def conda_package(text: str) -> str:
 def choice(
     what: str, *names: str, hint: Callable[[str, Sequence[str]], str] = suggest
 ) -> Callable[[str], str]:
-    """A parser that takes one of the names, in any letter case."""
+    """Make a parser that takes one of the names, in any letter case."""
 
     def read(text: str) -> str:
         name = text.strip().lower()
@@ -241,7 +243,7 @@ def choice(
 
 
 def matching(pattern: str, what: str, hint: str) -> Callable[[str], str]:
-    """A parser that takes the text that matches a regular expression."""
+    """Make a parser that takes the text that matches a regular expression."""
 
     def read(text: str) -> str:
         if not re.fullmatch(pattern, text):
