@@ -14,6 +14,7 @@ from wheelforge.support.errors import BuildError, CheckError, InputError, Unavai
 
 class FakeSession(SimpleNamespace):
     __hash__ = object.__hash__
+    observer = SimpleNamespace(note=print)
 
 
 class FakeBuild:

@@ -77,14 +77,14 @@ def _import(arguments: argparse.Namespace) -> int:
     results: list[tuple[Path, Imported | InputError]] = []
     exit_code = 0
     for path in arguments.files:
-        try:
-            with new_run() as scratch:
+        with new_run() as scratch:
+            try:
                 results.append((path, import_entries(path, scratch)))
-        except InputError as error:
-            exit_code = error.exit_code
-            results.append((path, error))
-            output.note(str(error))
-            output.annotate("warning", str(error))
+            except InputError as error:
+                exit_code = error.exit_code
+                results.append((path, error))
+                output.note(str(error))
+                output.annotate("warning", str(error))
     if arguments.json:
         output.print_json(machine_view.import_json(results))
     else:
