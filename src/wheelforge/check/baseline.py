@@ -1,37 +1,45 @@
-"""An earlier JSON report, whose findings do not fail a check of the same or a later version."""
+"""Baselines: the errors of an earlier JSON report do not fail a check of the same or a later version.
+
+A finding is recognised by its fields, and never by its message.
+"""
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from wheelforge.check.baseline_migration import migrated
 from wheelforge.check.names import stable_names
 from wheelforge.check.result import FileResult
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.name import WheelName, escape
 
-REMARK = "The baseline has this finding, so it does not fail."
+_REMARK = "The baseline has this finding, so it does not fail."
 # What changes in a library's name from one release to the next: a repair tool's hash, the version after
 # `.so`, the Python tag, and the version in the name of the `.data` folder.
 _RELEASE_MARKS = re.compile(
     r"[-.][0-9a-f]{8,32}(?=[-.])|(?<=\.so)(?:\.[0-9]+)+$|\.(?:cpython-|cp)[0-9][\w-]*(?=\.)|\.abi3t?(?=\.)"
     r"|^[^/]+\.data/"
 )
-_COUNTED_CODES = ("too-large", "undecoded")
-"""Their headlines hold a size or a count, which no two releases share."""
+_REPAIR_HASH = re.compile(r"[-.][0-9a-f]{8,32}(?=\.)")
 
 
 @dataclass(frozen=True)
-class _Known:
-    """One finding, in the terms by which it is known again."""
+class _Fingerprint:
+    """The fields by which a finding is recognised in another release."""
 
     code: str
     binary: str
-    headline: str
+    facts: frozenset[str]
+    omitted_facts: int
+    """How many more facts it had than the report names."""
+    driver: int
+    builds: frozenset[str]
+    """Empty if all builds have it, or the file is no bundle."""
     kernels: frozenset[str]
     symbols: frozenset[str]
     places: frozenset[str]
@@ -39,43 +47,49 @@ class _Known:
 
 
 @dataclass(frozen=True)
-class _Release:
-    """One file or distribution."""
+class _CheckedFile:
+    """Which file or distribution a report speaks of."""
 
     package: str
     version: str
-    build: tuple[str, ...] = ()
-    """What tells the wheels of one release apart: the local label and the tags."""
+    label: str | None = None
+    """The local label of a wheel. None for anything else."""
+    tags: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, path: str, name: str | None, version: str | None) -> "_Release":
+    def of(cls, path: str, name: str | None, version: str | None) -> "_CheckedFile":
         file_name = PurePosixPath(path.replace("\\", "/")).name
         try:
             wheel = WheelName.parse(file_name)
         except InputError:
             return cls(escape(name) if name else _RELEASE_MARKS.sub("", file_name), version or "")
-        build = (wheel.version.local or "", *sorted(wheel.tags))
-        return cls(escape(wheel.distribution), str(wheel.version), build)
+        label = wheel.version.local or ""
+        return cls(escape(wheel.distribution), str(wheel.version), label, frozenset(wheel.tags))
 
-    def known(self, fields: dict[str, Any]) -> _Known:
-        headline = fields["message"].partition("\n")[0]
-        if self.version:
-            headline = re.sub(rf"(?<![\w.]){re.escape(self.version)}(?![\w.])", "", headline)
-        if fields["code"] in _COUNTED_CODES:
-            headline = ""
-        return _Known(
+    def fingerprint(self, fields: Mapping[str, Any]) -> _Fingerprint:
+        """Reduce a finding of this file, given as in the JSON report, to what outlives a release."""
+        facts = [_REPAIR_HASH.sub("", fact) for fact in fields["facts"]]
+        if fields["code"] == "wheel-metadata" and self.version:
+            own_version = re.compile(rf"(?<![\w.]){re.escape(self.version)}(?![\w.])")
+            facts = [own_version.sub("", fact) for fact in facts]
+        return _Fingerprint(
             code=fields["code"],
             binary=_RELEASE_MARKS.sub("", fields["binary"] or ""),
-            headline=re.sub(r"[-.][0-9a-f]{8,32}(?=\.)|[0-9,]+ (?:more|kernels?)", "", headline),
+            facts=frozenset(facts),
+            omitted_facts=int(fields.get("omitted_facts", 0)),
+            driver=int(fields["driver"] or 0),
+            builds=frozenset(fields["builds"]),
             kernels=frozenset(map(str, fields["kernels"])),
-            symbols=frozenset(map(str, fields.get("symbols", ()))),
+            symbols=frozenset(map(str, fields["symbols"])),
             places=frozenset(map(str, (*fields["gpus"], *fields["targets"]))),
         )
 
 
 class Baseline:
+    """The errors that a report of `wheelforge check --json` has, by file."""
+
     def __init__(self, path: Path) -> None:
-        self._findings: dict[_Release, list[_Known]] = defaultdict(list)
+        self._findings: dict[_CheckedFile, list[_Fingerprint]] = defaultdict(list)
         try:
             data = path.read_bytes()
             versioned.refuse_newer(data, path, key="schema")
@@ -83,50 +97,49 @@ class Baseline:
             if report.get("schema", 1) != 1:
                 raise ValueError
             for file in report["files"]:
-                release = _Release.of(file["path"], file.get("name"), file.get("version"))
-                self._findings[release] += map(release.known, filter(_was_a_fault, file["findings"]))
+                checked = _CheckedFile.of(file["path"], file.get("name"), file.get("version"))
+                findings = [migrated(finding, file) for finding in file["findings"]]
+                self._findings[checked] += map(checked.fingerprint, filter(_counts_as_error, findings))
         except OSError as error:
             raise InputError(f"{path}: the baseline cannot be read: {error.strerror}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise InputError(
                 f"{path}: not a report of the check. Write one with: wheelforge check FILE --json > {path}"
             ) from None
 
     def apply(self, result: FileResult) -> FileResult:
-        """The result, with each error that the baseline has as a warning."""
-        release = _Release.of(result.path, result.name, result.version)
-        earlier = self._earlier_findings(release)
+        """Return the result with each error that the baseline has turned into a warning."""
+        checked = _CheckedFile.of(result.path, result.name, result.version)
+        earlier = self._earlier_findings(checked)
         findings = []
         for finding in result.findings:
-            if finding.severity == "error" and _is_covered(release.known(vars(finding)), earlier):
-                finding = replace(finding, severity="warning", message=f"{finding.message}\n{REMARK}")
+            fields = {**vars(finding), "builds": finding.builds or result.builds}
+            if finding.severity == "error" and _is_covered(checked.fingerprint(fields), earlier):
+                message = f"{finding.message}\n{_REMARK}"
+                finding = replace(finding, severity="warning", message=message, accepted=True)
             findings.append(finding)
         findings.sort(key=lambda finding: finding.severity != "error")
         return replace(result, findings=tuple(findings))
 
-    def _earlier_findings(self, release: _Release) -> list[_Known]:
-        """Those of the same build if the report has it, so that one cell's gap does not excuse another's."""
-        same_package = [each for each in self._findings if each.package == release.package]
-        same_label = [each for each in same_package if each.build[:1] == release.build[:1]]
-        same_build = [each for each in same_label if each.build == release.build]
+    def _earlier_findings(self, checked: _CheckedFile) -> list[_Fingerprint]:
+        """Return those of the most similar files, so that one cell's gap does not excuse another's."""
+        same_package = [each for each in self._findings if each.package == checked.package]
+        same_label = [each for each in same_package if each.label == checked.label]
+        same_tags = [each for each in same_label if each.tags == checked.tags]
         found = []
-        for each in same_build or same_label or same_package:
+        for each in same_tags or same_label or same_package:
             found += self._findings[each]
         return found
 
 
-def _was_a_fault(fields: dict[str, Any]) -> bool:
-    """A warning that has become an error is news, unless it is a stub and only `--strict` is new."""
-    was_accepted: bool = fields["message"].endswith(REMARK)
-    return was_accepted or fields["severity"] == "error" or fields["code"] == "stub"
+def _counts_as_error(fields: Mapping[str, Any]) -> bool:
+    """Whether a stored finding can excuse an error. Of the warnings, only a stub can: `--strict` is new."""
+    return fields["accepted"] is True or fields["severity"] == "error" or fields["code"] == "stub"
 
 
-def _is_covered(new: _Known, earlier: Iterable[_Known]) -> bool:
-    alike = [old for old in earlier if (old.code, old.binary) == (new.code, new.binary)]
-    if not new.symbols and not new.kernels and not new.places:
-        return any(old.headline == new.headline for old in alike)
-    if new.code == "driver-too-old":  # A need for a still newer driver is a new finding.
-        alike = [old for old in alike if _last_driver(old) >= _last_driver(new)]
+def _is_covered(new: _Fingerprint, earlier: Iterable[_Fingerprint]) -> bool:
+    """Whether the baseline has this fault on each of its GPUs and targets, for each of its names."""
+    alike = [old for old in earlier if _is_same_fault(new, old)]
     # Findings are grouped by their kernels, so one GPU's may have moved from one finding to another.
     for place in new.places or {""}:
         there = [old for old in alike if place in (old.places or {""})]
@@ -135,11 +148,20 @@ def _is_covered(new: _Known, earlier: Iterable[_Known]) -> bool:
     return True
 
 
-def _last_driver(finding: _Known) -> int:
-    return max(map(int, re.findall(r"needs driver ([0-9]+)", finding.headline)), default=0)
+def _is_same_fault(new: _Fingerprint, old: _Fingerprint) -> bool:
+    """Whether the new finding is of the old one's kind, with no new fact or build and no newer driver."""
+    # Facts that the report leaves out can only be the rest of a list which both findings start on.
+    omitted = 0 if new.facts.isdisjoint(old.facts) else old.omitted_facts
+    return (
+        (new.code, new.binary) == (old.code, old.binary)
+        and len(new.facts - old.facts) <= omitted
+        and new.driver <= old.driver
+        and (not old.builds or new.builds <= old.builds)
+    )
 
 
-def _has_names(new: _Known, earlier: Sequence[_Known]) -> bool:
+def _has_names(new: _Fingerprint, earlier: Sequence[_Fingerprint]) -> bool:
+    """Whether the earlier findings together name each of the new one's kernels and symbols."""
     kernels: set[str] = set()
     symbols: set[str] = set()
     for old in earlier:

@@ -114,7 +114,8 @@ def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
         findings += rule.findings(context)
     if contents.disagreements:
         lines = ["the own reader and cuobjdump read this file differently", *contents.disagreements]
-        findings.append(Finding("readers-disagree", "\n".join(lines)))
+        paths = dict.fromkeys(line.partition(": ")[0] for line in contents.disagreements)
+        findings.append(Finding("readers-disagree", "\n".join(lines), facts=tuple(paths)))
 
     vendored = []
     for component in context.components:

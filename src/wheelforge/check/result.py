@@ -61,6 +61,18 @@ class Finding:
     targets: tuple[Target, ...] = ()
     symbols: tuple[str, ...] = ()
     """Those that a library needs and does not get. Mangled names, sorted."""
+    facts: tuple[str, ...] = ()
+    """What else is at fault, in terms that never change with the message's wording.
+
+    A baseline knows an error by these. An error needs them wherever its code, binary, kernels, symbols, GPUs
+    and targets could be the same for another fault.
+    """
+    driver: int | None = None
+    """Of `driver-too-old`: the oldest driver that would do."""
+    builds: tuple[str, ...] = ()
+    """Of a bundle: the builds that have this finding, unless all do."""
+    accepted: bool = False
+    """Whether it is an error that a baseline has turned into a warning."""
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

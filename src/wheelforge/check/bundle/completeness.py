@@ -20,12 +20,14 @@ def against_matrix(bundle: BundleMap | None, question: Question) -> Iterator[Fin
         return
     if bundle is None:
         message = f"the matrix bundles {listed(question.builds)}, but this wheel is no bundle"
-        yield Finding("bundle-map", f"{message}\n{_ADVICE}")
+        yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("no-bundle",))
         return
     if lacking := [name for name in question.builds if name not in bundle.names]:
-        yield Finding("bundle-map", f"the bundle lacks {listed(lacking)}, which the matrix has\n{_ADVICE}")
+        message = f"the bundle lacks {listed(lacking)}, which the matrix has\n{_ADVICE}"
+        yield Finding("bundle-map", message, facts=tuple(f"missing {name}" for name in lacking))
     if extra := [name for name in bundle.names if name not in question.builds]:
-        yield Finding("bundle-map", f"the bundle holds {listed(extra)}, which the matrix lacks\n{_ADVICE}")
+        message = f"the bundle holds {listed(extra)}, which the matrix lacks\n{_ADVICE}"
+        yield Finding("bundle-map", message, facts=tuple(f"extra {name}" for name in extra))
 
 
 def against_metadata(bundle: BundleMap, contents: FileContents) -> Iterator[Finding]:
@@ -41,7 +43,7 @@ def against_metadata(bundle: BundleMap, contents: FileContents) -> Iterator[Find
         if is_torch and requirement.specifier == torch_specifier(releases):
             return
     message = f"METADATA does not require exactly the bundled torch, {listed(dict.fromkeys(releases))}"
-    yield Finding("bundle-map", f"{message}\n{_ADVICE}")
+    yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("requires-torch",))
 
 
 def against_code(build: Build, contents: FileContents) -> Iterator[Finding]:

@@ -21,12 +21,13 @@ def loadable(
         builds = [each for each in builds if numbers(each.torch or torch)[:2] == numbers(torch)[:2]]
     if not builds:
         message = f"the bundle has no build for torch {torch}, so its import fails"
-        return contents, [Finding("library-missing", f"{message}\nIt holds {listed(bundle.names, 8)}.")]
+        message += f"\nIt holds {listed(bundle.names, 8)}."
+        return contents, [Finding("library-missing", message, facts=(f"torch {torch}",))]
     kept = [build for build in builds if set(build.files.values()).isdisjoint(unlinkable)]
     if not kept:
         files = [copy for copy in builds[0].files.values() if copy in unlinkable]
         message = "no build of the bundle can load whole: this file lacks a library or a symbol"
-        return contents, [Finding("library-missing", message, binary=files[0])]
+        return contents, [Finding("library-missing", message, binary=files[0], facts=("no-build",))]
 
     smaller = replace(bundle, builds=tuple(kept))
     of_others = bundle.copies - smaller.copies

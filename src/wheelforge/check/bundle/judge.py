@@ -170,10 +170,10 @@ def _oldest_driver(bundle: BundleMap, gpu: Gpu) -> int | None:
 def _nothing_fits(bundle: BundleMap, gpu: Gpu, driver: int | None, needed: int | None) -> Finding:
     if driver and needed:
         message = f"no build runs on {gpu} with driver {driver}: it needs driver {needed} or later"
-        return Finding("driver-too-old", message, gpus=(gpu,))
+        return Finding("driver-too-old", message, gpus=(gpu,), facts=("code",), driver=needed)
     lines = [f"no build has code for {gpu}"]
     lines += [f"{build.name}: {listed(build.targets)}" for build in bundle.builds]
-    return Finding("gpu-unserved", "\n".join(lines), gpus=(gpu,))
+    return Finding("gpu-unserved", "\n".join(lines), gpus=(gpu,), facts=("no-code",))
 
 
 def _joined_findings(results: Mapping[str, FileResult]) -> list[Finding]:
@@ -184,8 +184,7 @@ def _joined_findings(results: Mapping[str, FileResult]) -> list[Finding]:
             builds_with.setdefault(finding, []).append(name)
     findings = []
     for finding, names in builds_with.items():
-        is_of_all = len(names) == len(results)
-        findings.append(
-            finding if is_of_all else replace(finding, message=f"{listed(names)}: {finding.message}")
-        )
+        if len(names) < len(results):
+            finding = replace(finding, message=f"{listed(names)}: {finding.message}", builds=tuple(names))
+        findings.append(finding)
     return findings

@@ -69,8 +69,9 @@ def check_distributions(
         contents, of_bundle = loadable(read.contents, unused, torch)
         read = replace(read, contents=contents)
         findings += of_bundle
-        for reason in distribution.unread:
-            findings.append(Finding("unreadable", f"{reason}\nIt may hold GPU code, so it cannot pass."))
+        for unread in distribution.unread:
+            message = f"{unread.reason}\nIt may hold GPU code, so it cannot pass."
+            findings.append(Finding("unreadable", message, facts=(unread.fact,)))
         if read.absent:
             files = f"{count(len(read.absent), 'file')} of {distribution}"
             notes.append(

@@ -3,8 +3,17 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 _LOADED_FILE = re.compile(r"\.(?:so(?:\.[0-9]+)*|pyd|dll|cubin|fatbin|ptx)$")
+
+
+class Unread(NamedTuple):
+    """Files of a distribution that could not be found or read, and may hold GPU code."""
+
+    fact: str
+    """What a baseline knows the finding by."""
+    reason: str
 
 
 @dataclass(eq=False)
@@ -20,8 +29,7 @@ class Distribution:
     requires: tuple[str, ...] = ()
     files: dict[str, Path] = field(default_factory=dict)
     """Where each file is. Empty for a wheel."""
-    unread: list[str] = field(default_factory=list)
-    """Why a part of it, which may hold GPU code, cannot be found."""
+    unread: list[Unread] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".rstrip()

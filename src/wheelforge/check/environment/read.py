@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.binary.readers import native
 from wheelforge.check.contents import FileContents
-from wheelforge.check.environment.distribution import Distribution, is_named_as_binary
+from wheelforge.check.environment.distribution import Distribution, Unread, is_named_as_binary
 from wheelforge.check.read import read_contents
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.bundle.bundle_map import bundle_map_among
@@ -71,7 +71,7 @@ def read_distribution(distribution: Distribution, listed_files: Collection[Path]
             sizes, lambda name: distribution.files[name].read_bytes(), distribution.path
         )
     except (InputError, OSError) as error:
-        distribution.unread.append(str(error))
+        distribution.unread.append(Unread("refused", str(error)))
         split = bundle = None
     contents = FileContents(inventory, split=split, bundle=bundle)
     return Read(distribution, _without_stubs(contents), links, tuple(absent))
@@ -81,7 +81,7 @@ def _read_wheel(distribution: Distribution) -> Read:
     try:
         contents = read_contents(distribution.path)
     except InputError as error:
-        distribution.unread.append(str(error))
+        distribution.unread.append(Unread("refused", str(error)))
         return Read(distribution, FileContents(Inventory(str(distribution.path), 0, ())))
     if contents.wheel:
         distribution.name = contents.wheel.metadata.get("Name") or distribution.name

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import Library, outside_imports
@@ -32,9 +33,10 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         # No other Python loads such a file, and python-tag reports it.
         if _FOR_ONE_PYTHON.search(library.path):
             continue
-        if problems := list(_problems(context, library, oldest_minor)):
+        if problems := dict(_problems(context, library, oldest_minor)):
             advice = "Compile with Py_LIMITED_API set to the tag's Python, or build a wheel for each Python."
-            yield Finding("abi3", "\n".join([*problems, advice]), binary=library.binary.path)
+            names = tuple(chain.from_iterable(problems.values()))
+            yield Finding("abi3", "\n".join([*problems, advice]), binary=library.binary.path, facts=names)
 
 
 def _oldest_installed(tagged_minor: int, metadata: Headers) -> int:
@@ -51,28 +53,33 @@ def _oldest_installed(tagged_minor: int, metadata: Headers) -> int:
     return tagged_minor
 
 
-def _problems(context: CheckContext, library: Library, oldest_minor: int | None) -> Iterator[str]:
+def _problems(
+    context: CheckContext, library: Library, oldest_minor: int | None
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each line of the message, with the libraries or symbols that it is about."""
     for name in library.binary.needed:
         if _ONE_PYTHONS_LIBRARY.fullmatch(name) and name not in context.link_names:
-            yield f"the wheel is tagged abi3, but this library links {name}, which is one Python's"
+            yield f"the wheel is tagged abi3, but this library links {name}, which is one Python's", [name]
     unstable = []
-    too_new = []
+    too_new = {}
     for symbol in sorted(filter(_PYTHON_SYMBOL.match, outside_imports(library.binary, context.inventory))):
         minor = _stable_since().get(symbol)
         if minor is None:
             unstable.append(symbol)
         elif oldest_minor is not None and minor > oldest_minor:
-            too_new.append(f"{symbol} (3.{minor})")
+            too_new[symbol] = f"{symbol} (3.{minor})"
     if unstable:
-        yield (
+        line = (
             "the wheel is tagged abi3, but this library uses symbols outside the limited API: "
             f"{listed(unstable, _MOST_SHOWN)}"
         )
+        yield line, unstable
     if too_new:
-        yield (
+        line = (
             f"the wheel admits Python 3.{oldest_minor}, but this library uses symbols that joined "
-            f"the limited API later: {listed(too_new, _MOST_SHOWN)}"
+            f"the limited API later: {listed(too_new.values(), _MOST_SHOWN)}"
         )
+        yield line, list(too_new)
 
 
 @cache

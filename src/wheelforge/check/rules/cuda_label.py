@@ -6,6 +6,7 @@ from wheelforge.binary.inventory import Binary, compilers_of
 from wheelforge.check.context import CheckContext
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import runtime_major
+from wheelforge.cuda import Toolkit
 from wheelforge.support.text import listed
 from wheelforge.wheel.label import Label, labels_of
 
@@ -51,11 +52,14 @@ def _other_major(context: CheckContext, label: Label, claim: str) -> Iterator[Fi
         compilers = compilers_of([binary]) if binary.path in own_libraries else set()
         if linked and linked != label.major:
             truth = f"links the runtime of CUDA {linked}"
+            facts: tuple[str, ...] = (f"claimed {label}", f"runtime {linked}")
         elif compilers and all(toolkit.major != label.major for toolkit in compilers):
             truth = f"was compiled by CUDA {listed(sorted(compilers))}"
+            facts = _compiler_facts(label, compilers)
         else:
             continue
-        yield Finding("cuda-label", f"{claim}, but this file {truth}\n{_ADVICE}", binary=binary.path)
+        message = f"{claim}, but this file {truth}\n{_ADVICE}"
+        yield Finding("cuda-label", message, binary=binary.path, facts=facts)
 
 
 def _other_minor(context: CheckContext, label: Label, claim: str) -> Iterator[Finding]:
@@ -64,4 +68,8 @@ def _other_minor(context: CheckContext, label: Label, claim: str) -> Iterator[Fi
         # Machine code runs on any driver of its major version, but a cell's wheel must come from its toolkit.
         severity: Severity = "error" if context.question.cuda else "warning"
         message = f"{claim}, but the kernels were compiled by CUDA {listed(sorted(compilers))}\n{_ADVICE}"
-        yield Finding("cuda-label", message, severity)
+        yield Finding("cuda-label", message, severity, facts=_compiler_facts(label, compilers))
+
+
+def _compiler_facts(label: Label, compilers: set[Toolkit]) -> tuple[str, ...]:
+    return (f"claimed {label}", *(f"compiler {toolkit}" for toolkit in sorted(compilers)))

@@ -18,4 +18,4 @@ def findings(context: CheckContext) -> Iterator[Finding]:
                 "Add the output of `nvcc -dlink` to the link: dlink=True in torch's CUDAExtension, "
                 "CUDA_RESOLVE_DEVICE_SYMBOLS in CMake."
             )
-            yield Finding("device-link", message, binary=binary.path)
+            yield Finding("device-link", message, binary=binary.path, facts=(f"objects {len(symbols):,}",))

@@ -72,7 +72,13 @@ def _too_old_finding(
     for need in too_new:
         lines.append(f"It holds {need.reason}, which driver {need.version} loads.")
     return Finding(
-        "driver-too-old", "\n".join(lines), binary=path, kernels=tuple(sorted(kernels)), gpus=tuple(gpus)
+        "driver-too-old",
+        "\n".join(lines),
+        binary=path,
+        kernels=tuple(sorted(kernels)),
+        gpus=tuple(gpus),
+        facts=("code",),
+        driver=too_new[0].version,
     )
 
 
@@ -85,7 +91,7 @@ def _unknown_major(context: CheckContext, driver: int) -> Iterator[Finding]:
                 f"cannot tell whether driver {driver} loads this code\n"
                 f"CUDA {newest.major} is newer than this wheelforge. Upgrade it, or ask about no driver."
             )
-            yield Finding("undecoded", message, binary=binary.path)
+            yield Finding("undecoded", message, binary=binary.path, facts=("driver",))
 
 
 def _newest_toolkit(binary: Binary) -> Toolkit | None:

@@ -18,7 +18,9 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         lines = [f"will not load with driver {driver}: it needs driver {too_new[0].version} or later"]
         for need in too_new:
             lines.append(f"It holds {need.reason}, which driver {need.version} brought.")
-        yield Finding("driver-too-old", "\n".join(lines), binary=path)
+        yield Finding(
+            "driver-too-old", "\n".join(lines), binary=path, facts=("functions",), driver=too_new[0].version
+        )
 
 
 def needs(context: CheckContext) -> set[DriverNeed]:

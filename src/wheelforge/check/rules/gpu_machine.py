@@ -30,7 +30,7 @@ def _gpus_without_driver(context: CheckContext, driver: int) -> Iterator[Finding
             *reasons.values(),
             "No wheel can change that. Ask about each GPU with a driver that it has.",
         ]
-        yield Finding("gpu-driver", "\n".join(lines), gpus=tuple(reasons))
+        yield Finding("gpu-driver", "\n".join(lines), gpus=tuple(reasons), facts=(f"driver {driver}",))
 
 
 def _gpus_with_another_cpu(context: CheckContext) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """File name, METADATA, the dist-info folder and RECORD must agree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from packaging.version import InvalidVersion, Version
 
@@ -16,8 +16,8 @@ _ADVICE = "The wheel was renamed or edited by hand. Build it again, or repack it
 def findings(context: CheckContext) -> Iterator[Finding]:
     if (wheel := context.wheel) is None:
         return
-    for problem in (*_identity(wheel), *_record(wheel, context.actual_record)):
-        yield Finding("wheel-metadata", f"{problem}\n{_ADVICE}")
+    yield from _identity(wheel)
+    yield from _record(wheel, context.actual_record)
     if wheel.tags and wheel.tags != wheel.name.tags:
         # Installers go by the file name alone, and many published wheels were retagged by renaming.
         message = (
@@ -27,20 +27,27 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         yield Finding("wheel-metadata", message, "warning")
 
 
-def _identity(wheel: WheelContents) -> Iterator[str]:
+def _error(headline: str, kind: str, subjects: Iterable[str]) -> Finding:
+    facts = tuple(f"{kind} {subject}" for subject in subjects)
+    return Finding("wheel-metadata", f"{headline}\n{_ADVICE}", facts=facts)
+
+
+def _identity(wheel: WheelContents) -> Iterator[Finding]:
     name = wheel.name
     folder_name, _, folder_version = wheel.dist_info.removesuffix(".dist-info").rpartition("-")
-    for place, project, version in (
-        ("METADATA", wheel.metadata.get("Name"), wheel.metadata.get("Version")),
-        ("the dist-info folder", folder_name, folder_version),
+    for place, source, project, version in (
+        ("METADATA", "METADATA", wheel.metadata.get("Name"), wheel.metadata.get("Version")),
+        ("the dist-info folder", "dist-info", folder_name, folder_version),
     ):
         if escape(project) != escape(name.distribution) or _version(version) != name.version:
             claim = f"the file name says {name.distribution} {name.version}"
-            yield f"{claim}, but {place} says {project} {version}"
+            yield _error(f"{claim}, but {place} says {project} {version}", source, [f"{project} {version}"])
     if len(wheel.dist_infos) > 1:
-        yield f"it has several dist-info folders: {listed(wheel.dist_infos)}"
+        yield _error(
+            f"it has several dist-info folders: {listed(wheel.dist_infos)}", "folder", wheel.dist_infos
+        )
     if f"{wheel.dist_info}/WHEEL" not in wheel.members:
-        yield "it has no WHEEL file"
+        yield _error("it has no WHEEL file", "no", ["WHEEL"])
 
 
 def _version(text: str) -> Version | None:
@@ -50,9 +57,9 @@ def _version(text: str) -> Version | None:
         return None
 
 
-def _record(wheel: WheelContents, actual_record: Mapping[str, RecordRow]) -> Iterator[str]:
+def _record(wheel: WheelContents, actual_record: Mapping[str, RecordRow]) -> Iterator[Finding]:
     if wheel.record is None:
-        yield "it has no RECORD"
+        yield _error("it has no RECORD", "no", ["RECORD"])
         return
     unlisted = {f"{wheel.dist_info}/{name}" for name in ("RECORD", "RECORD.jws", "RECORD.p7s")}
     members = set(wheel.members) - unlisted
@@ -64,12 +71,14 @@ def _record(wheel: WheelContents, actual_record: Mapping[str, RecordRow]) -> Ite
         recorded.add(row.path)
         if row.path in actual_record and not _agree(row, actual_record[row.path]):
             changed.append(row.path)
-    if gone := recorded - members:
-        yield f"RECORD lists files that are not in the wheel: {listed(sorted(gone), 3)}"
-    if added := members - recorded:
-        yield f"files are in the wheel but not in RECORD: {listed(sorted(added), 3)}"
+    if gone := sorted(recorded - members):
+        yield _error(f"RECORD lists files that are not in the wheel: {listed(gone, 3)}", "gone", gone)
+    if added := sorted(members - recorded):
+        yield _error(f"files are in the wheel but not in RECORD: {listed(added, 3)}", "unlisted", added)
     if changed:
-        yield f"files differ from their hash or size in RECORD: {listed(changed, 3)}"
+        yield _error(
+            f"files differ from their hash or size in RECORD: {listed(changed, 3)}", "changed", changed
+        )
 
 
 def _agree(row: RecordRow, actual: RecordRow) -> bool:

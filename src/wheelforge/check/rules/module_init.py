@@ -23,13 +23,14 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             continue
         if _is_meant_for_import(context, library):
             defined = listed(library.init_functions, 5) or "no init function"
+            wanted = library.wanted_init_functions[0]
             message = (
-                f"importing {library.module} needs {library.wanted_init_functions[0]}, "
+                f"importing {library.module} needs {wanted}, "
                 f"but this file defines {defined}\n"
                 "Give the build's extension and the source's PYBIND11_MODULE or PyInit_ function one name, "
                 "and export it."
             )
-            yield Finding("module-init", message, binary=library.binary.path)
+            yield Finding("module-init", message, binary=library.binary.path, facts=(wanted,))
 
 
 def _is_meant_for_import(context: CheckContext, library: Library) -> bool:

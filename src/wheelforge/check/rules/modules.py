@@ -28,6 +28,7 @@ def _must_be_absent(
     context: CheckContext, module: Module, components: Sequence[Component]
 ) -> Iterator[Finding]:
     why = f"It is off in this cell: {module.off}\nMake the build leave it out, as the module's variables say."
+    facts = (f"module {module.name}",)
     if module.kernels:
         for component in components:
             message = (
@@ -35,13 +36,15 @@ def _must_be_absent(
                 f"{name_some(component.kernels)}\n{why}"
             )
             kernels = tuple(sorted(component.kernels))
-            yield Finding("module-present", message, binary=component.binary.path, kernels=kernels)
+            yield Finding(
+                "module-present", message, binary=component.binary.path, kernels=kernels, facts=facts
+            )
     elif module.files:
         # Also a library without device code: it would import, and then fail.
         for binary in context.inventory.binaries:
             if in_module_files(context.original_path(binary), module):
                 message = f"this file of module {module.name} should be absent\n{why}"
-                yield Finding("module-present", message, binary=binary.path)
+                yield Finding("module-present", message, binary=binary.path, facts=facts)
 
 
 def _must_be_present(
@@ -50,14 +53,18 @@ def _must_be_present(
     kernels = kernels_of(components)
     file_names = [component.name for component in components] if module.kernels else context.own_file_names
     problems = []
+    facts = [f"module {module.name}"]
     for pattern in module.files:
         if not any_file_matches(file_names, pattern):
             problems.append(f"no file with its kernels matches {pattern!r}")
+            facts.append(f"files {pattern!r}")
     for pattern in module.kernels:
         if not matching(kernels, pattern):
             problems.append(f"no kernel matches {pattern!r}")
+            facts.append(f"kernels {pattern!r}")
     if kernels and not any(map(_has_a_body, components)):
         problems.append(f"its kernels are empty on every target: {name_some(kernels)}")
+        facts.append("empty")
 
     if problems:
         lines = [
@@ -66,7 +73,7 @@ def _must_be_present(
             f"Files with kernels: {listed(context.own_file_names, 5) or 'none'}",
             "Correct the pattern, or see that the module's `env` makes the project build it.",
         ]
-        yield Finding("module-missing", "\n".join(lines))
+        yield Finding("module-missing", "\n".join(lines), facts=tuple(facts))
     elif components and all(component.group for component in components):
         yield from _in_each_group(context, module)
 
@@ -89,4 +96,4 @@ def _in_each_group(context: CheckContext, module: Module) -> Iterator[Finding]:
             gpus.append(gpu)
     if gpus:
         message = f"module {module.name} reaches {listed(gpus)}, but the group that is loaded there lacks it"
-        yield Finding("module-missing", message, gpus=tuple(gpus))
+        yield Finding("module-missing", message, gpus=tuple(gpus), facts=(f"module {module.name}",))

@@ -43,4 +43,5 @@ def _no_kernels(context: CheckContext) -> Finding:
         lines.append(
             "A setup.py that sees no GPU often skips CUDA. Set FORCE_CUDA=1, or the project's own switch."
         )
-    return Finding("no-kernels", "\n".join(lines))
+    kind = "run-time" if context.run_time_compilers else "none"
+    return Finding("no-kernels", "\n".join(lines), facts=(kind,))

@@ -29,7 +29,9 @@ def findings(context: CheckContext) -> Iterator[Finding]:
                 f"but the wheel is tagged {listed(name.platforms)}\n"
                 "Tag the wheel for the platform that built it."
             )
-            yield Finding("platform-tag", message, binary=binary.path)
+            built_for = filter(None, (_SYSTEMS[binary.format], binary.machine, _libc_of(binary)))
+            facts = (*built_for, *(f"tag {platform}" for platform in name.platforms))
+            yield Finding("platform-tag", message, binary=binary.path, facts=facts)
 
 
 def _misfits_that_load(context: CheckContext, name: WheelName) -> list[Library]:

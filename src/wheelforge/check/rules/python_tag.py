@@ -37,7 +37,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield Finding("python-tag", f"{headline}\n{remark}\nName it NAME.abi3.so.", "warning", path)
         else:
             cure = "Build in a clean folder with the Python that the tag names, or correct the tag."
-            yield Finding("python-tag", f"{headline}\n{cure}", binary=path)
+            facts = (*(f"built {abi}" for abi in builds), *(f"tag {tag}" for tag in unserved))
+            yield Finding("python-tag", f"{headline}\n{cure}", binary=path, facts=facts)
 
 
 def _is_free_of_python(context: CheckContext, path: str) -> bool:

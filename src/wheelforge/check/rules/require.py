@@ -10,6 +10,12 @@ from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu
 from wheelforge.support.text import listed
 
+_WORDING = {
+    "unserved": "only in files or modules that do not serve",
+    "absent": "missing on",
+    "hollow": "without a body on",
+}
+
 
 def findings(context: CheckContext) -> Iterator[Finding]:
     kernels = kernels_of(context.own_components)
@@ -18,7 +24,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield from _on_gpus(context, pattern, required)
         else:
             found = f"\nThe project's kernels: {name_some(kernels, 3)}" if kernels else ""
-            yield Finding("required-missing", f"no kernel matches {pattern!r}, which is required{found}")
+            message = f"no kernel matches {pattern!r}, which is required{found}"
+            yield Finding("required-missing", message, facts=(f"kernels {pattern!r}",))
 
 
 def _on_gpus(context: CheckContext, pattern: str, required: frozenset[str]) -> Iterator[Finding]:
@@ -30,14 +37,18 @@ def _on_gpus(context: CheckContext, pattern: str, required: frozenset[str]) -> I
             if not outcome.component.vendored and outcome.component.kernels & required:
                 own.append(outcome)
         if not own:
-            grouped["only in files or modules that do not serve", None, required].append(gpu)
+            grouped["unserved", None, required].append(gpu)
         for outcome in own:
             binary = outcome.component.binary.path
-            grouped["missing on", binary, outcome.absent & required].append(gpu)
+            grouped["absent", binary, outcome.absent & required].append(gpu)
             # Those with a real body on another target are the stub rule's.
-            grouped["without a body on", binary, (outcome.hollow - outcome.stubs) & required].append(gpu)
+            grouped["hollow", binary, (outcome.hollow - outcome.stubs) & required].append(gpu)
     for (state, path, kernels), gpus in grouped.items():
         if kernels:
-            message = f"required kernels ({pattern!r}) are {state} {listed(gpus)}\n{name_some(kernels)}"
+            message = (
+                f"required kernels ({pattern!r}) are {_WORDING[state]} {listed(gpus)}\n{name_some(kernels)}"
+            )
             names = tuple(sorted(kernels))
-            yield Finding("required-missing", message, binary=path, kernels=names, gpus=tuple(gpus))
+            yield Finding(
+                "required-missing", message, binary=path, kernels=names, gpus=tuple(gpus), facts=(state,)
+            )

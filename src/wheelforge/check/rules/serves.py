@@ -22,7 +22,7 @@ def _unmatched_entries(context: CheckContext) -> Iterator[Finding]:
                 f"no file with kernels matches {entry.files!r}, which should serve {listed(entry.gpus)}\n"
                 f"Files with kernels: {listed(context.own_file_names, 5)}"
             )
-            yield Finding("gpu-unserved", message, gpus=entry.gpus)
+            yield Finding("gpu-unserved", message, gpus=entry.gpus, facts=(f"files {entry.files!r}",))
 
 
 def _unserved_gpus(context: CheckContext) -> Iterator[Finding]:
@@ -37,4 +37,5 @@ def _unserved_gpus(context: CheckContext) -> Iterator[Finding]:
     if context.split:
         groups = "; ".join(listed(group.targets) for group in context.split.groups)
         cause = f"The wheel is split into groups for: {groups}"
-    yield Finding("gpu-unserved", f"none of the project's kernels is for {listed(gpus)}\n{cause}", gpus=gpus)
+    message = f"none of the project's kernels is for {listed(gpus)}\n{cause}"
+    yield Finding("gpu-unserved", message, gpus=gpus, facts=("no-code",))

@@ -18,21 +18,25 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         if component.group and not component.module and component.serves is None:
             libraries.add(component.name)
     for group in context.split.groups:
-        if problem := _problem(context, group, libraries):
+        if found := _problem(context, group, libraries):
+            problem, facts = found
             message = (
                 f"the group for {listed(group.targets)} {problem}\n"
                 "See that group's build log, and build again."
             )
-            yield Finding("split-map", message, gpus=group.gpus, targets=group.targets)
+            yield Finding("split-map", message, gpus=group.gpus, targets=group.targets, facts=tuple(facts))
 
 
-def _problem(context: CheckContext, group: Group, libraries: set[str]) -> str | None:
+def _problem(context: CheckContext, group: Group, libraries: set[str]) -> tuple[str, list[str]] | None:
+    """Return what the group lacks, in words and as facts. None if it is whole."""
     components = [component for component in context.own_components if component.group is group]
     if not components:
-        return "has no file with kernels"
-    if lacking := libraries - {component.name for component in components}:
-        return f"has no kernels in {listed(sorted(lacking))}, as other groups do"
+        return "has no file with kernels", ["empty"]
+    if lacking := sorted(libraries - {component.name for component in components}):
+        return f"has no kernels in {listed(lacking)}, as other groups do", [
+            f"library {name}" for name in lacking
+        ]
     built = targets_of(components)
     if unbuilt := [target for target in group.targets if target not in built]:
-        return f"has no kernel for {listed(unbuilt)}"
+        return f"has no kernel for {listed(unbuilt)}", [f"target {target}" for target in unbuilt]
     return None

@@ -69,7 +69,7 @@ def _too_new(context: CheckContext, library: Library, glibc: manylinux.Version, 
         f"{headline}\npip installs the wheel on systems where this library cannot load.\n"
         "Build against an older glibc and libstdc++, or use the tag that auditwheel shows."
     )
-    return Finding("symbol-version", message, binary=library.binary.path)
+    return Finding("symbol-version", message, binary=library.binary.path, facts=(*versions, f"tag {tag}"))
 
 
 def _versions_beyond(

@@ -100,11 +100,13 @@ def _missing_everywhere(
     context: CheckContext, components: Sequence[Component], reported: set[Target]
 ) -> Iterator[Finding]:
     """Groups, `serves` and allowances excuse single components. They must not add up to a whole target."""
-    scopes = [("", context.question.targets, components)]
+    scopes = [("", "everywhere", context.question.targets, components)]
     for module in context.question.modules:
         if module_components := [component for component in components if component.module is module]:
-            scopes.append((f" of module {module.name}", module.targets, module_components))
-    for owner, asked, members in scopes:
+            scopes.append(
+                (f" of module {module.name}", f"module {module.name}", module.targets, module_components)
+            )
+    for owner, fact, asked, members in scopes:
         found = targets_of(members)
         accounted_for = reported.union(found)
         absent = tuple(target for target in asked if target not in accounted_for)
@@ -114,4 +116,4 @@ def _missing_everywhere(
                 f"no kernel{owner} is built for {listed(absent)}\n"
                 f"asked: {listed(asked)}\nfound: {listed(found)}\n{_FIXED_LIST}"
             )
-            yield Finding("target-missing", message, targets=absent)
+            yield Finding("target-missing", message, targets=absent, facts=(fact,))

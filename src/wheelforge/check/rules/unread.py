@@ -15,7 +15,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     for binary in context.inventory.binaries:
         if binary.problems:
             lines = ["damage may hide device code", *binary.problems[:5], "Fetch or build the file again."]
-            yield Finding("unreadable", "\n".join(lines), binary=binary.path)
+            yield Finding("unreadable", "\n".join(lines), binary=binary.path, facts=("damaged",))
         undecoded = [image for image in binary.images if image.undecoded or image.target is None]
         fragments = lto_fragments(binary)
         if fragments and len(fragments) == len(undecoded) and binary.path not in undecided:
@@ -31,7 +31,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
                 f"cannot tell whether driver {context.question.policy.min_driver} loads this code\n"
                 "Its CUDA version is not recorded, or is newer than this wheelforge."
             )
-            yield Finding("undecoded", message, binary=binary.path)
+            yield Finding("undecoded", message, binary=binary.path, facts=("driver",))
 
 
 def _undecided_paths(context: CheckContext) -> set[str]:
@@ -66,4 +66,4 @@ def _undecoded(binary: Binary, images: list[Image], *, matters: bool) -> Finding
     else:
         lines.append("No answer depends on them.")
     severity: Severity = "error" if matters else "warning"
-    return Finding("undecoded", "\n".join(lines), severity, binary.path, targets=targets)
+    return Finding("undecoded", "\n".join(lines), severity, binary.path, targets=targets, facts=("images",))

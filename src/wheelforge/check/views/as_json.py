@@ -122,6 +122,10 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "gpus": _strings(finding.gpus),
         "targets": _strings(finding.targets),
         "symbols": list(finding.symbols),
+        "facts": list(finding.facts),
+        "driver": finding.driver,
+        "builds": list(finding.builds),
+        "accepted": finding.accepted,
         "message": finding.message,
     }
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from wheelforge.check.baseline import REMARK
 from wheelforge.check.environment.check import EnvironmentResult
 from wheelforge.check.result import FileResult, Finding, SpecializedCode
 from wheelforge.check.views.as_json import check_json
@@ -68,7 +67,7 @@ def _answer(result: EnvironmentResult, gpu: str) -> str:
 
     excused = []
     for file in result.files:
-        if any(finding.message.endswith(REMARK) and _bears_on(finding, gpu) for finding in file.findings):
+        if any(finding.accepted and _bears_on(finding, gpu) for finding in file.findings):
             excused.append(file.name)
     if excused:
         return f"passes, but only as the baseline accepts the errors of {listed(excused, 4)}"

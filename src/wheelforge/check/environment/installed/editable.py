@@ -10,9 +10,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from wheelforge.check.environment.distribution import Distribution, is_named_as_binary
-from wheelforge.check.environment.installed.folders import files_below
-from wheelforge.check.environment.installed.records import text_of, top_level_names
+from wheelforge.check.environment.distribution import Distribution, Unread, is_named_as_binary
+from wheelforge.check.environment.installed.records import files_below, text_of, top_level_names
 
 # The line in which setuptools' import hook says where each package is.
 _MAPPING = re.compile(r"^MAPPING\b[^=\n]*= *(\{.*\})$", re.MULTILINE)
@@ -60,7 +59,8 @@ def packages_in(folder: Path, distribution: Distribution) -> dict[str, Path]:
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
-        distribution.unread.append(f"its files in {folder} were not read: {error.strerror}")
+        reason = f"its files in {folder} were not read: {error.strerror}"
+        distribution.unread.append(Unread(f"folder {folder}", reason))
         return {}
     own_names = top_level_names(distribution)
     found = {}

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheelforge.check.environment.distribution import Distribution, Environment, is_named_as_binary
+from wheelforge.check.environment.distribution import Distribution, Environment, Unread, is_named_as_binary
 from wheelforge.check.environment.installed import editable, records
-from wheelforge.check.environment.installed.folders import files_below
 from wheelforge.check.environment.installed.layout import layout_of
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
@@ -62,7 +61,8 @@ class _Finder:
             package = records.conda_package(record, self._sites)
             if package is None:
                 reason = "its record is damaged, so its files outside site-packages and lib were not read"
-                self._conda.append(Distribution(record.stem, "", record, unread=[reason]))
+                unread = Unread("conda-record", reason)
+                self._conda.append(Distribution(record.stem, "", record, unread=[unread]))
             elif _is_replaced(package):
                 self.note(f"conda lists {package}, but pip has removed or replaced it.")
             else:
@@ -140,7 +140,8 @@ class _Finder:
             self._note_editable(distribution, [project])
         else:
             where = f", and no library is in {project}" if project else ""
-            distribution.unread.append(f"it is an editable install whose import hook was not run{where}")
+            reason = f"it is an editable install whose import hook was not run{where}"
+            distribution.unread.append(Unread("import-hook", reason))
 
     def _follow_path_files(self, entries: Sequence[Path]) -> list[Distribution]:
         """The folders that `setup.py develop`, or the user, has put on the path."""
@@ -188,7 +189,7 @@ class _Finder:
             stem = escape(entry.name.removesuffix(".libs").partition(".")[0].partition("-")[0])
             owner = owners.get(entry.name) or owners.get(stem) or Distribution(entry.name, "", entry)
             is_folder = os.path.isdir(entry)  # noqa: PTH112
-            for path in files_below(entry, owner.unread) if is_folder else [entry]:
+            for path in records.files_below(entry, owner.unread) if is_folder else [entry]:
                 if path not in self._owned:
                     owner.files[path.relative_to(entry.parent).as_posix()] = path
             if owner not in own and (owner.files or owner.unread) and entry.name != "__pycache__":

@@ -3,11 +3,13 @@
 import csv
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from wheelforge.check.environment.distribution import Distribution
+from wheelforge.check.environment.distribution import Distribution, Unread
 from wheelforge.wheel.headers import Headers
+
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 def text_of(path: Path) -> str | None:
@@ -67,3 +69,29 @@ def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> d
         name = text.removeprefix(start) if start else os.path.relpath(text, otherwise)
         files[name.replace(os.sep, "/")] = Path(text)
     return files
+
+
+def files_below(folder: Path, unread: list[Unread], *, in_project: bool = False) -> Iterator[Path]:
+    """Broken links count as files. In a project, hidden folders and environments are left out."""
+
+    def note(error: OSError) -> None:
+        reason = f"the folder {error.filename} was not read: {error.strerror}"
+        unread.append(Unread(f"folder {error.filename}", reason))
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=note, followlinks=True):
+        real = os.path.realpath(parent)
+        is_environment = in_project and any(mark in (*folders, *names) for mark in _ENVIRONMENT_MARKS)
+        # A link to a folder above would lead in a circle, or through the whole disk.
+        is_above = Path(os.path.realpath(folder.parent)).is_relative_to(real)
+        if real in seen or is_environment or is_above:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _is_left_out(name, in_project))
+        for name in sorted(names):
+            yield Path(parent, name)
+
+
+def _is_left_out(name: str, in_project: bool) -> bool:
+    return name == "__pycache__" or (in_project and name.startswith("."))

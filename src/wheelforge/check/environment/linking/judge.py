@@ -66,7 +66,7 @@ def _findings(
         message = (
             f"its symbols, or those of a library that it links, cannot be read\n{error}\nInstall it again."
         )
-        return [Finding("unreadable", message, binary=library.binary.path)]
+        return [Finding("unreadable", message, binary=library.binary.path, facts=("symbols",))]
 
 
 def _optional_needs(

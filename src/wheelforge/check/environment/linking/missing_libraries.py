@@ -40,7 +40,7 @@ def findings(
             )
             yield Finding("library-missing", f"{headline}\n{remark}\n{cure}", "warning", path)
         else:
-            yield Finding("library-missing", f"{headline}\n{cure}", binary=path)
+            yield Finding("library-missing", f"{headline}\n{cure}", binary=path, facts=(name,))
 
 
 def _cure(library: SharedLibrary, name: str, loader: Loader) -> str:
