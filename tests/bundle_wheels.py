@@ -1,7 +1,6 @@
 """The wheels that the cells of a matrix would leave, made of synthetic device code, and commands on them."""
 
 import json
-import struct
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -36,11 +35,7 @@ def device_code(cell, lacking=None, padding=b"", compressed=()):
             image = bytearray(cubin(names, target.sm))
             image[20] = cell.toolkit.major * 10 + cell.toolkit.minor  # e_version names the toolkit.
             entries.append(entry(bytes(image), sm=target.sm, compression=compression))
-    library = bytearray(shared_library(fatbin(*entries), data=padding))
-    # pyelftools wants the entry size of .dynsym, which is the second section after the null one.
-    [section_headers] = struct.unpack_from("<Q", library, 40)
-    struct.pack_into("<Q", library, section_headers + 2 * 64 + 56, 24)
-    return bytes(library)
+    return shared_library(fatbin(*entries), data=padding)
 
 
 def passing_tests(*arguments):

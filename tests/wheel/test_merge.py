@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from shared_libraries import cc, extension, fake_driver, library, linking
@@ -191,7 +192,9 @@ def test_the_oldest_python(python):
 
 
 def test_the_driver_query(python):
-    code = f"import json, runpy; print(json.dumps(runpy.run_path({driver.__file__!r})['query']()))"
+    source = str(Path(driver.__file__).parents[2])
+    code = f"import json, sys; sys.path.append({source!r}); from wheelforge.cuda import driver; "
+    code += "print(json.dumps(driver.query()))"
     devices = [[86, "Fake 86"], [120, "Fake 120"]]
     assert json.loads(printed(python(code, "86,120"))) == [devices, [12, 9], "575.57.08", None]
     assert json.loads(printed(python(code, ""))) == [[], [12, 9], "575.57.08", "the driver sees no GPU"]

@@ -85,7 +85,7 @@ class ByteRange:
     def of_file(cls, file: IO[bytes]) -> "ByteRange":
         return cls(FileBlocks(file), file.seek(0, 2))
 
-    def part(self, offset: int, size: int) -> "ByteRange":
+    def slice(self, offset: int, size: int) -> "ByteRange":
         self.require(offset, size)
         return ByteRange(self.blocks, size, self.start + offset)
 
@@ -98,7 +98,7 @@ class ByteRange:
         index, inside = divmod(self.start + offset, BLOCK)
         if inside + size <= BLOCK:
             return self.blocks.get(index)[inside : inside + size]
-        return b"".join(self.part(offset, size).pieces())
+        return b"".join(self.slice(offset, size).pieces())
 
     def peek(self, offset: int, size: int) -> bytes:
         """Read as many of these bytes as there are."""
@@ -116,7 +116,7 @@ class ByteRange:
     def find(self, needle: bytes, offset: int, end: int | None = None) -> int | None:
         """The first match that starts at the offset or later, and before the end."""
         if end is not None:
-            return self.part(0, min(self.size, end + len(needle) - 1)).find(needle, offset)
+            return self.slice(0, min(self.size, end + len(needle) - 1)).find(needle, offset)
         while offset + len(needle) <= self.size:
             index, inside = divmod(self.start + offset, BLOCK)
             found = search.find(self.blocks.get(index), needle, inside, inside + self.size - offset)

@@ -62,12 +62,7 @@ def read_inventory(
     with_code_sizes: bool = False,
 ) -> tuple[Inventory, tuple[str, ...]]:
     """The inventory, and where the two readers differ."""
-    if with_code_sizes:
-        from wheelforge.binary.readers import kernel_sizes  # Only `inspect` measures them.
-
-        inventory = kernel_sizes.read_inventory(path)
-    else:
-        inventory = native.read_inventory(path)
+    inventory = native.read_inventory(path, with_code_sizes=with_code_sizes)
     if reader == "native":
         return inventory, ()
     if find_cuobjdump is None:

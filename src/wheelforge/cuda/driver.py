@@ -1,6 +1,7 @@
-"""This machine's GPUs, as NVIDIA's driver reports them."""
+"""This machine's GPUs and driver, with the names and reasons that a message needs.
 
-from __future__ import annotations
+The calls to the driver are the loader's. They live in its package because that is copied into wheels.
+"""
 
 import ctypes
 import re
@@ -8,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelforge.wheel.runtime.driver import DriverError, call, cuda_version, devices
+
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-# Values of CUdevice_attribute and CUresult, from cuda.h.
-_CAPABILITY_MAJOR = 75
-_CAPABILITY_MINOR = 76
+# Values of CUresult, from cuda.h.
 _NO_DEVICE = 100
 _ERRORS = {
     34: "only a stub of the driver is installed",
@@ -37,10 +38,6 @@ class Driver(NamedTuple):
     """Why there are no devices."""
 
 
-class _DriverError(Exception):
-    pass
-
-
 def query() -> Driver:
     """Ask the driver. That makes no context, but a child forked from this process can no longer use CUDA."""
     try:
@@ -49,37 +46,18 @@ def query() -> Driver:
         return Driver(problem=f"no NVIDIA driver is installed ({_LIBRARY} cannot be loaded)")
     driver = Driver(version=_version())
     try:
-        release = _get_int(library, "cuDriverGetVersion")
-        driver = driver._replace(cuda=(release // 1000, release % 1000 // 10))
-        _call(library, "cuInit", 0)
-        devices = _devices(library)
-    except _DriverError as error:
-        return driver._replace(problem=str(error))
-    return driver._replace(devices=devices, problem=None if devices else _ERRORS[_NO_DEVICE])
+        driver = driver._replace(cuda=cuda_version(library))
+        call(library, "cuInit", 0)
+        found = tuple(Device(sm, _device_name(library, handle)) for handle, sm in devices(library))
+    except DriverError as error:
+        return driver._replace(problem=_ERRORS.get(error.status, str(error)))
+    return driver._replace(devices=found, problem=None if found else _ERRORS[_NO_DEVICE])
 
 
-def _devices(library: ctypes.CDLL) -> tuple[Device, ...]:
-    devices = []
-    for ordinal in range(_get_int(library, "cuDeviceGetCount")):
-        handle = _get_int(library, "cuDeviceGet", ordinal)
-        major = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
-        minor = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
-        name = ctypes.create_string_buffer(256)
-        _call(library, "cuDeviceGetName", name, len(name), handle)
-        devices.append(Device(major * 10 + minor, name.value.decode(errors="replace")))
-    return tuple(devices)
-
-
-def _call(library: ctypes.CDLL, function: str, *arguments: object) -> None:
-    if status := getattr(library, function)(*arguments):
-        raise _DriverError(_ERRORS.get(status, f"the driver's {function} failed with error {status}"))
-
-
-def _get_int(library: ctypes.CDLL, function: str, *arguments: object) -> int:
-    """Call a function that writes an int through its first argument."""
-    result = ctypes.c_int()
-    _call(library, function, ctypes.byref(result), *arguments)
-    return result.value
+def _device_name(library: ctypes.CDLL, handle: int) -> str:
+    name = ctypes.create_string_buffer(256)
+    call(library, "cuDeviceGetName", name, len(name), handle)
+    return name.value.decode(errors="replace")
 
 
 def _version() -> str | None:

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from wheelforge.cuda.gpu import COMPILED_GPUS as COMPILED_GPUS  # Programs import it from here too.
 from wheelforge.cuda.target import Target
 from wheelforge.support.errors import InputError
 

@@ -1,21 +1,18 @@
 """Reading and editing how the ELF files of a wheel link one another."""
 
+import contextlib
 import os
 import shutil
 import sysconfig
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
+from wheelforge.binary.byte_range import ByteRange, DamageError
+from wheelforge.binary.formats import elf
+from wheelforge.binary.limits import LimitError
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, UnavailableError
-
-_PIECE = 8 * 2**20
-_LONGEST_FILE_NAME = 256
 
 
 @dataclass(frozen=True)
@@ -27,58 +24,45 @@ class Linkage:
     """Whether Python can import it."""
     calls_dlopen: bool
     search_path: tuple[str, ...]
-    """The entries of its RPATH or RUNPATH."""
+    """The entries of its RUNPATH, or else of its RPATH."""
 
 
 def read_linkage(path: Path) -> Linkage | None:
-    """None for a file that the system's dynamic linker would not load."""
-    with path.open("rb") as file:
-        if file.read(4) != b"\x7fELF":
-            return None
-        try:
-            return _linkage_of(ELFFile(file), module=path.name.partition(".")[0])
-        except ELFError as error:
-            raise BuildError(f"{path}: a damaged ELF file ({error})") from error
-
-
-def _linkage_of(elf: Any, module: str) -> Linkage | None:
-    dynamic = next(elf.iter_sections("SHT_DYNAMIC"), None)
-    if dynamic is None:
+    """Read how a file links. None for one that the system's dynamic linker would not load."""
+    with _opened(path) as source:
+        tables = elf.read_dynamic_tables(source) if source.peek(0, 4) == b"\x7fELF" else None
+    if tables is None:
         return None
     # Searching the string table is far quicker than walking the symbols of a large library.
-    strings = elf.get_section(dynamic["sh_link"]).data()
-    has_init = f"PyInit_{module}\0".encode() in strings
-    has_export_hook = f"PyModExport_{module}\0".encode() in strings
-    search_path = []
-    for tag in dynamic.iter_tags("DT_RPATH"):
-        search_path += tag.rpath.split(":")
-    for tag in dynamic.iter_tags("DT_RUNPATH"):
-        search_path += tag.runpath.split(":")
+    module = path.name.partition(".")[0]
+    has_init = f"PyInit_{module}\0".encode() in tables.strings
+    has_export_hook = f"PyModExport_{module}\0".encode() in tables.strings
     return Linkage(
-        # A position-independent program is ET_DYN too, but names an interpreter.
-        is_library=elf["e_type"] == "ET_DYN" and not any(elf.iter_segments("PT_INTERP")),
-        needed=tuple(tag.needed for tag in dynamic.iter_tags("DT_NEEDED")),
+        is_library=tables.is_library,
+        needed=tables.needed,
         is_extension=has_init or has_export_hook,
-        calls_dlopen=b"dlopen\0" in strings,
-        search_path=tuple(search_path),
+        calls_dlopen=b"dlopen\0" in tables.strings,
+        search_path=tables.search_path,
     )
 
 
 def names_in_strings(path: Path, file_names: Collection[str]) -> list[str]:
-    """The file names that end a string constant of this ELF file."""
-    found: set[str] = set()
-    with path.open("rb") as file:
-        section = ELFFile(file).get_section_by_name(".rodata")
-        if section is None or not file_names:
+    """Return the file names that end a string constant of this ELF file."""
+    with _opened(path) as source:
+        constants = elf.section_named(source, b".rodata")
+        if constants is None:
             return []
-        # In pieces that overlap, since embedded cubins can make the section a gigabyte.
-        start = section["sh_offset"]
-        end = start + section["sh_size"]
-        for offset in range(start, end, _PIECE):
-            file.seek(offset)
-            constants = file.read(min(_PIECE + _LONGEST_FILE_NAME, end - offset))
-            found.update(name for name in file_names if f"{name}\0".encode() in constants)
-    return sorted(found)
+        return sorted({name for name in file_names if constants.find(f"{name}\0".encode(), 0) is not None})
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[ByteRange]:
+    """Open a file for the ELF reader, and report damage in it as a failed build."""
+    with path.open("rb") as file:
+        try:
+            yield ByteRange.of_file(file)
+        except (DamageError, LimitError) as error:
+            raise BuildError(f"{path}: a damaged ELF file ({error})") from error
 
 
 def relink(path: Path, needed: Mapping[str, str], *, rename: bool) -> None:

@@ -34,7 +34,7 @@ def tar_members(file: IO[bytes], budget: Budget) -> Iterator[tuple[str, ByteRang
                 if member.issparse():
                     raise UnpackError(f"{member.name} is stored as a sparse file")
                 if member.isfile():
-                    yield member.name, whole.part(member.offset_data, member.size)
+                    yield member.name, whole.slice(member.offset_data, member.size)
             # tarfile takes a damaged or missing header for the end.
             if any(whole.read(archive.offset, tarfile.BLOCKSIZE)):
                 raise UnpackError("a header of the tar file is damaged")

@@ -23,7 +23,7 @@ def members(source: ByteRange) -> Iterator[tuple[str, ByteRange]]:
         if end != b"`\n" or not size.strip().isdigit():
             raise DamageError(f"the archive member at byte {position:,} has a damaged header")
         name = name.rstrip()
-        member = source.part(position + _HEADER.size, int(size))
+        member = source.slice(position + _HEADER.size, int(size))
         if name == b"/" and position == len(THIN_ARCHIVE):
             last_indexed = _last_indexed(member)
         elif name == b"//":
@@ -44,7 +44,7 @@ def _named(name: bytes, member: ByteRange, long_names: bytes) -> tuple[str, Byte
     if name.startswith(b"#1/") and name[3:].isdigit():  # BSD: a long name precedes the content.
         size = int(name[3:])
         name = member.peek(0, min(size, _MAX_NAME))
-        member = member.part(size, member.size - size)
+        member = member.slice(size, member.size - size)
     elif name.startswith(b"/") and name[1:].isdigit():  # GNU and Windows: it is in a table.
         offset = int(name[1:])
         name = long_names[offset : offset + _MAX_NAME]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from wheelforge.binary.byte_range import ByteRange, DamageError, text_at
 from wheelforge.binary.formats import sass
+from wheelforge.binary.formats.dynamic import SYMBOL
 from wheelforge.binary.formats.elf import HEADER, SECTION, SEGMENT, SHN_XINDEX, Header, Section
-from wheelforge.binary.formats.symbols import SYMBOL
 from wheelforge.binary.inventory import Image
 from wheelforge.binary.limits import STEP_COST, Budget
 from wheelforge.cuda import Target, Toolkit

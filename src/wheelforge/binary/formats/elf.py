@@ -1,11 +1,12 @@
 """The headers of an ELF library, program or object. pyelftools takes longer to import than this to run."""
 
 import struct
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from wheelforge.binary.byte_range import ByteRange, DamageError
-from wheelforge.binary.formats.dynamic import DynamicTables
+from wheelforge.binary.byte_range import ByteRange, DamageError, text_at
+from wheelforge.binary.formats.dynamic import SYMBOL, DynamicTables, read_judged_symbols, read_needed_versions
 from wheelforge.binary.formats.layout import (
     DRIVER_EXPORTS,
     MAX_NEEDED,
@@ -14,7 +15,6 @@ from wheelforge.binary.formats.layout import (
     Layout,
     name_at,
 )
-from wheelforge.binary.formats.symbols import SYMBOL, read_symbols, read_versions
 from wheelforge.binary.inventory import Linking
 from wheelforge.binary.limits import refuse_above
 
@@ -133,50 +133,60 @@ def read_layout(source: ByteRange) -> Layout:
     if _DT_STRTAB not in tags:
         return Layout(fatbins, machine)
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
-    needed = [value for tag, value in entries if tag == _DT_NEEDED][:MAX_NEEDED]
-    symbols = read_symbols(_dynamic_symbols(source, sections, segments, tags), strings)
+    imports, exports = read_judged_symbols(_dynamic_symbols(source, sections, segments, tags), strings)
+    versions = read_needed_versions(_tagged_table(source, segments, tags, _DT_VERNEED), strings)
     linking = Linking(
         is_library=_is_library(segments, tags),
-        imports=symbols.imports,
-        exports=symbols.exports,
-        versions=_needed_versions(source, segments, tags, strings),
+        imports=imports,
+        exports=exports,
+        versions=frozenset((each.library, each.version) for each in versions if not each.is_weak),
         executable_stack=_has_executable_stack(segments, machine),
     )
     return Layout(
         fatbins,
         machine,
         soname=name_at(strings, tags[_DT_SONAME]) if _DT_SONAME in tags else None,
-        needed=tuple(name_at(strings, offset) for offset in needed),
-        is_driver=all(name.decode() in symbols.exports for name in DRIVER_EXPORTS),
+        needed=_needed(entries, strings),
+        is_driver=all(name.decode() in exports for name in DRIVER_EXPORTS),
         linking=linking,
     )
 
 
-def read_dynamic_tables(source: ByteRange) -> DynamicTables:
-    """All that the loader links by. `read_layout` keeps only the few symbols that one file is judged by."""
+def read_dynamic_tables(source: ByteRange) -> DynamicTables | None:
+    """Read all that the dynamic linker links by. None for a file that a 64-bit system would not link."""
     keep_tables(source)
     header = Header(*source.unpack(HEADER, 0))
     if not header.is_64_bit_little_endian:
-        return DynamicTables()
+        return None
     segments = _segments(source, header)
-    tags = dict(_dynamic_entries(source, segments))
+    entries = _dynamic_entries(source, segments)
+    tags = dict(entries)
     if _DT_STRTAB not in tags:
-        return DynamicTables()
+        return None
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
     symbols = _dynamic_symbols(source, _sections(source, header), segments, tags)
-
-    def table_at(tag: int, size: int) -> bytes:
-        return source.peek(_offset_of(tags[tag], segments), size) if tag in tags else b""
-
     search_path = tags.get(_DT_RUNPATH, tags.get(_DT_RPATH))
     return DynamicTables(
         strings=strings,
         symbols=symbols,
-        version_indices=table_at(_DT_VERSYM, 2 * (len(symbols) // SYMBOL.size)),
-        needed_versions=table_at(_DT_VERNEED, _MAX_VERSION_TABLE),
-        defined_versions=table_at(_DT_VERDEF, _MAX_VERSION_TABLE),
-        search_path="" if search_path is None else name_at(strings, search_path),
+        version_indices=_tagged_table(source, segments, tags, _DT_VERSYM, 2 * (len(symbols) // SYMBOL.size)),
+        needed_versions=_tagged_table(source, segments, tags, _DT_VERNEED),
+        defined_versions=_tagged_table(source, segments, tags, _DT_VERDEF),
+        is_library=_is_library(segments, tags),
+        needed=_needed(entries, strings),
+        search_path=() if search_path is None else tuple(text_at(strings, search_path).split(":")),
     )
+
+
+def section_named(source: ByteRange, name: bytes) -> ByteRange | None:
+    """Return the content of the first section with this name, or None."""
+    header = Header(*source.unpack(HEADER, 0))
+    sections = _sections(source, header) if header.is_64_bit_little_endian else []
+    if not sections or not header.names_index:
+        return None
+    for _, section in _sections_named(source, header, sections, (name,)):
+        return source.slice(section.offset, section.size)
+    return None
 
 
 def _table(source: ByteRange, offset: int, size: int) -> bytes:
@@ -199,17 +209,23 @@ def _sections(source: ByteRange, header: Header) -> list[Section]:
     return list(map(Section._make, SECTION.iter_unpack(table)))
 
 
-def _fatbin_sections(source: ByteRange, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
+def _sections_named(
+    source: ByteRange, header: Header, sections: list[Section], wanted: tuple[bytes, ...]
+) -> Iterator[tuple[str, Section]]:
+    """Yield each section that has one of these names and any content in the file."""
     index = sections[0].link if header.names_index == SHN_XINDEX else header.names_index
     if index >= len(sections):
         raise DamageError("its section names are missing")
     names = _table(source, sections[index].offset, sections[index].size)
-    found = []
     for section in sections:
-        for name in _FATBIN_SECTIONS:
+        for name in wanted:
             if names.startswith(name + b"\0", section.name) and section.type != _SHT_NOBITS:
-                found.append(FatbinSection(name.decode(), section.offset, section.size))
-    return tuple(found)
+                yield name.decode(), section
+
+
+def _fatbin_sections(source: ByteRange, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
+    named = _sections_named(source, header, sections, _FATBIN_SECTIONS)
+    return tuple(FatbinSection(name, section.offset, section.size) for name, section in named)
 
 
 def _dynamic_entries(source: ByteRange, segments: list[_Segment]) -> list[tuple[int, int]]:
@@ -254,13 +270,20 @@ def _dynamic_symbols(
     return _table(source, _offset_of(start, segments), end - start)
 
 
-def _needed_versions(
-    source: ByteRange, segments: list[_Segment], tags: dict[int, int], strings: bytes
-) -> frozenset[tuple[str, str]]:
-    if _DT_VERNEED not in tags:
-        return frozenset()
-    table = source.peek(_offset_of(tags[_DT_VERNEED], segments), _MAX_VERSION_TABLE)
-    return read_versions(table, strings)
+def _tagged_table(
+    source: ByteRange,
+    segments: list[_Segment],
+    tags: dict[int, int],
+    tag: int,
+    size: int = _MAX_VERSION_TABLE,
+) -> bytes:
+    """Read up to `size` bytes from where a dynamic entry points. Empty without that entry."""
+    return source.peek(_offset_of(tags[tag], segments), size) if tag in tags else b""
+
+
+def _needed(entries: list[tuple[int, int]], strings: bytes) -> tuple[str, ...]:
+    offsets = [value for tag, value in entries if tag == _DT_NEEDED]
+    return tuple(name_at(strings, offset) for offset in offsets[:MAX_NEEDED])
 
 
 def _is_library(segments: list[_Segment], tags: dict[int, int]) -> bool:

@@ -153,7 +153,7 @@ def _read_container(source: ByteRange, start: int, decode: Decode, budget: Budge
             size = entry.header_size + entry.payload_size
             if entry.header_size < _ENTRY.size or position + size > end:
                 raise DamageError("an entry does not fit in it")
-            images += _read_entry(entry, source.part(position, size), decode, budget)
+            images += _read_entry(entry, source.slice(position, size), decode, budget)
             position += size
     except DamageError as error:
         problem = f"the fatbin at byte {start:,} is damaged: {error}"
@@ -170,20 +170,20 @@ def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget)
     if entry.kind != _CONCATENATED:
         image = _labelled(entry, stored.size, entry.compression, entry.header_size + entry.unpacked_size)
         return [_read_image(entry, image, unpack, decode, budget)]
-    parts = _concatenated_parts(entry, stored, budget)
+    members = _concatenated_members(entry, stored, budget)
     whole = unpack()
-    total = sum(part.payload_size for part in parts)
+    total = sum(member.payload_size for member in members)
     if not 0 < total <= len(whole):
         raise DamageError("the parts of a concatenated entry do not fit in it")
 
-    def read_part(part: Entry) -> Image:
-        # The parts were compressed as one, so each is charged its share.
-        share = stored.size * part.payload_size // total
-        payload = whole[part.header_size : part.header_size + part.payload_size]
-        image = _labelled(part, share, entry.compression, part.payload_size)
-        return _read_image(part, image, lambda: payload, decode, budget)
+    def read_member(member: Entry) -> Image:
+        # The members were compressed as one, so each is charged its share.
+        share = stored.size * member.payload_size // total
+        payload = whole[member.header_size : member.header_size + member.payload_size]
+        image = _labelled(member, share, entry.compression, member.payload_size)
+        return _read_image(member, image, lambda: payload, decode, budget)
 
-    return [read_part(part) for part in parts]
+    return [read_member(member) for member in members]
 
 
 def _labelled(entry: Entry, size: int, compression: Compression | None, unpacked_size: int) -> Image:
@@ -207,25 +207,25 @@ def _read_image(
     return decode(image, unpack, budget)
 
 
-def _concatenated_parts(entry: Entry, stored: ByteRange, budget: Budget) -> list[Entry]:
-    """`--concat` lists the parts' own headers in the entry's header. None of them states its length."""
-    header = stored.part(0, entry.header_size)
+def _concatenated_members(entry: Entry, stored: ByteRange, budget: Budget) -> list[Entry]:
+    """`--concat` lists the members' own headers in the entry's header. None of them states its length."""
+    header = stored.slice(0, entry.header_size)
     count, _ = header.unpack(_PAIR, entry.options_at)
     position = entry.options_at + _PAIR.size
-    parts = []
+    members = []
     for _ in range(count):
         budget.spend(ITEM_COST)
-        part = Entry._make(header.unpack(_ENTRY, position))
+        member = Entry._make(header.unpack(_ENTRY, position))
         ends = [_ENTRY.size]
-        if part.name_at:
-            ends.append(part.name_at + part.name_size + 1)
-        if part.options_at:
-            ends.append(sum(header.unpack(_PAIR, position + part.options_at)) + 1)
-        parts.append(part)
+        if member.name_at:
+            ends.append(member.name_at + member.name_size + 1)
+        if member.options_at:
+            ends.append(sum(header.unpack(_PAIR, position + member.options_at)) + 1)
+        members.append(member)
         position += (max(ends) + 7) & -8  # Rounded up to a multiple of 8.
     if position != header.size:
         raise DamageError("the list of a concatenated entry is not understood")
-    return parts
+    return members
 
 
 def _unpack(entry: Entry, stored: ByteRange, budget: Budget) -> Payload:

@@ -16,9 +16,6 @@ DRIVER_EXPORTS = (
 MAX_TABLE = 2**28
 """Bytes of one symbol, string or section table."""
 MAX_NEEDED = 4096
-KEPT_PREFIXES = (b"cu", b"Py", b"_Py", b"dlopen", b"dlmopen", b"__cudaRegisterLinkedBinary", b"nvrtc")
-"""Of the symbols that the check judges. A large library has a hundred thousand others."""
-MAX_SYMBOLS = 2**17
 _LONGEST_NAME = 4096
 
 

@@ -5,20 +5,40 @@ the container headers, and the two lists of entries must be equally long.
 """
 
 import functools
+import mmap
+import re
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from wheelforge.binary.byte_range import ByteRange, DamageError
+from wheelforge.binary.formats import ptx
 from wheelforge.binary.formats.identify import binary_format
 from wheelforge.binary.inventory import Binary, BinaryFormat, Fatbin, Image, Inventory
 from wheelforge.binary.limits import Budget
 from wheelforge.binary.readers import host, walk
-from wheelforge.binary.readers.dump import DumpEntry, dump
+from wheelforge.cuda import Target
+from wheelforge.support import process
 
 # cuobjdump needs six times the size of its input in memory.
 BATCH_SIZE = 64 * 2**20
+_NO_DEVICE_CODE = "does not contain device code"
+_HEADING = re.compile(rb"\n\t?Fatbin ([^\n]+) code:\n")
+_ARCH = re.compile(rb"arch = sm_(\d+)([af]?)\n")
+_KERNEL = re.compile(rb"\nSTT_FUNC +\w+ +STO_ENTRY +(U +)?([^\n]+)")
+_PTX_START = re.compile(rb"^[ \t]*\.version\s", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _DumpEntry:
+    """One entry of a fatbin. Only cubins and PTX have kernels."""
+
+    target: Target | None
+    kernels: frozenset[str] = frozenset()
+    ptx_isa: tuple[int, int] | None = None
 
 
 def read_inventory(path: Path, cuobjdump: Path) -> Inventory:
@@ -38,7 +58,7 @@ def _read_binary(
             try:
                 for indices, batch in _inputs(located, copy):
                     budget.spend(0)  # Notices a cancelled reading.
-                    entries = dump(cuobjdump, batch, budget)
+                    entries = _dump(cuobjdump, batch, budget)
                     filled = _with_kernels([fatbins[index] for index in indices], entries)
                     for index, fatbin in zip(indices, filled, strict=True):
                         fatbins[index] = fatbin
@@ -90,7 +110,7 @@ def _write(path: Path, sources: Sequence[ByteRange]) -> Path:
     return path
 
 
-def _with_kernels(fatbins: Sequence[Fatbin], dumped: Sequence[DumpEntry]) -> list[Fatbin]:
+def _with_kernels(fatbins: Sequence[Fatbin], dumped: Sequence[_DumpEntry]) -> list[Fatbin]:
     expected = sum(len(fatbin.images) for fatbin in fatbins)
     if len(dumped) != expected:
         raise DamageError(f"cuobjdump lists {len(dumped)} entries where the fatbins' headers list {expected}")
@@ -104,8 +124,54 @@ def _with_kernels(fatbins: Sequence[Fatbin], dumped: Sequence[DumpEntry]) -> lis
     return filled
 
 
-def _image(header: Image, entry: DumpEntry) -> Image:
+def _image(header: Image, entry: _DumpEntry) -> Image:
     if header.undecoded:
         return header
     # It prints no target for a loose cubin.
     return replace(header, target=entry.target or header.target, kernels=entry.kernels, ptx_isa=entry.ptx_isa)
+
+
+def _dump(cuobjdump: Path, file: Path, budget: Budget) -> list[_DumpEntry]:
+    """Every entry of a host binary or fatbin file, in the order stored. A cubin gives one, without target."""
+    # One file only: given two, it prints its usage and exits 0. Without -all it hides relocatable code.
+    command: process.Command = [cuobjdump, "-all", "--dump-elf-symbols", "--dump-ptx", file]
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        with process.start(command, env={}, stdout=output, stderr=errors) as child:
+            child.wait()
+        errors.seek(0)
+        stderr = errors.read().decode(errors="replace")
+        if child.returncode != 0 and _NO_DEVICE_CODE not in stderr:
+            last = stderr.strip().rpartition("\n")[2].replace(str(file), "the file")
+            raise DamageError(f"cuobjdump could not read it (exit {child.returncode}): {last}")
+        if output.seek(0, 2) == 0:
+            return []
+        with mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            return list(_entries(text, budget))
+
+
+def _entries(text: mmap.mmap, budget: Budget) -> Iterator[_DumpEntry]:
+    headings = [(heading.start(), heading[1]) for heading in _HEADING.finditer(text)]
+    if not headings and text.find(b"symbols:") >= 0:
+        yield _DumpEntry(None, _kernels(text[:]))
+    for (start, kind), (end, _) in pairwise([*headings, (len(text), b"")]):
+        if kind != b"concatenated entry":  # Its parts follow, each under a heading of its own.
+            yield _entry(kind, text[start:end], budget)
+
+
+def _entry(kind: bytes, text: bytes, budget: Budget) -> _DumpEntry:
+    # Unlike --list-elf and the names of extracted files, this line keeps the suffixes a and f.
+    arch = _ARCH.search(text)
+    target = Target(int(arch[1]), arch[2].decode(), ptx=kind == b"ptx") if arch else None
+    if kind != b"ptx":
+        return _DumpEntry(target, _kernels(text))
+    start = _PTX_START.search(text)
+    image = ptx.read(text[start.start() :] if start else b"", budget)
+    return _DumpEntry(target, image.kernels, image.ptx_isa)
+
+
+def _kernels(text: bytes) -> frozenset[str]:
+    names = set()
+    for undefined, name in _KERNEL.findall(text):
+        if not undefined:
+            names.add(sys.intern(name.decode(errors="backslashreplace")))
+    return frozenset(names)

@@ -101,7 +101,7 @@ class _FatbinSearch:
                 self._note(within, container.problem)
             if container.images:
                 self.fatbins.append(_placed(container, sections, has_table=layout.sections is not None))
-                self.fatbin_ranges.append(source.part(container.start, container.size))
+                self.fatbin_ranges.append(source.slice(container.start, container.size))
         for section in sections:
             self.budget.spend(ITEM_COST)
             if (gap := next(_unexplained(source, section, found), None)) is not None:
@@ -111,7 +111,7 @@ class _FatbinSearch:
             # In a fatbin section, it is what is left of a damaged fatbin, and that was noted above.
             if _section_at(bare.start, sections) is None:
                 self.fatbins.append(Fatbin((bare.image,), embedded=True, bare=True))
-                self.fatbin_ranges.append(source.part(bare.start, bare.image.size))
+                self.fatbin_ranges.append(source.slice(bare.start, bare.image.size))
         return replace(layout, linking=_with_opened(layout, scanner.library_names))
 
     def _note(self, within: tuple[str, ...], problem: str) -> None:

@@ -19,8 +19,19 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 
 
+class DriverError(OSError):
+    """A function of the driver has failed. `status` is its CUresult."""
+
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"the driver's {function} failed with error {status}")
+        self.status = status
+
+
 def probe() -> tuple[tuple[int, int], list[int]]:
-    """The newest CUDA that the driver knows, or (0, 0), and each visible GPU, such as 89. Raises OSError."""
+    """Return the newest CUDA that the driver knows, or (0, 0), and each visible GPU, such as 89.
+
+    Raises OSError.
+    """
     answer = _ask_if_started()
     if answer is None:
         # Forking takes a millisecond and a new Python many, but another thread may hold a lock at the fork.
@@ -28,17 +39,18 @@ def probe() -> tuple[tuple[int, int], list[int]]:
         has_python = sys.executable and not getattr(sys, "frozen", False)
         output = _ask_new_python() if has_python and not is_only_thread else _ask_forked_child()
         words = output.strip().rpartition(b"\n")[2].split()
-        if not words or not all(word.isdigit() for word in words):
+        if len(words) < 2 or not all(word.isdigit() for word in words):
             raise OSError("the process that asked the driver gave no answer")
         answer = list(map(int, words))
-    version, *gpus = answer
-    return (version // 1000, version % 1000 // 10), gpus
+    major, minor, *gpus = answer
+    return (major, minor), gpus
 
 
 def _ask_if_started() -> list[int] | None:
+    """Ask in this process, if it has started CUDA already."""
     try:
         library = ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD)
-        return [_get_int(library, "cuDriverGetVersion"), *_gpus(library)]
+        return [*cuda_version(library), *_gpus(library)]
     except OSError:
         return None
 
@@ -86,33 +98,49 @@ def _ask_new_python() -> bytes:
 
 
 def _start_and_ask() -> str:
-    """The driver's version and then the GPUs, as far as it tells them."""
-    answer = [0]
+    """Start CUDA, and return its major and minor version and then the GPUs, as far as the driver tells."""
+    answer = [0, 0]
     try:
         library = ctypes.CDLL(_LIBRARY)
-        answer = [_get_int(library, "cuDriverGetVersion")]
-        if library.cuInit(0) == 0:
-            answer += _gpus(library)
+        answer = list(cuda_version(library))
+        call(library, "cuInit", 0)
+        answer += _gpus(library)
     except OSError:
-        pass  # There is no driver, or only its stub.
+        pass  # There is no driver, only its stub, or no GPU.
     return " ".join(map(str, answer))
 
 
 def _gpus(library: ctypes.CDLL) -> list[int]:
-    gpus = []
+    return [sm for _, sm in devices(library)]
+
+
+def cuda_version(library: ctypes.CDLL) -> tuple[int, int]:
+    """Return the newest CUDA release that the driver knows."""
+    version = _get_int(library, "cuDriverGetVersion")
+    return version // 1000, version % 1000 // 10
+
+
+def devices(library: ctypes.CDLL) -> list[tuple[int, int]]:
+    """Return the handle and the compute capability of each visible GPU. CUDA must have been started."""
+    found = []
     for ordinal in range(_get_int(library, "cuDeviceGetCount")):
-        device = _get_int(library, "cuDeviceGet", ordinal)
-        major = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, device)
-        minor = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MINOR, device)
-        gpus.append(major * 10 + minor)
-    return gpus
+        handle = _get_int(library, "cuDeviceGet", ordinal)
+        major = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
+        minor = _get_int(library, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
+        found.append((handle, major * 10 + minor))
+    return found
+
+
+def call(library: ctypes.CDLL, function: str, *arguments: object) -> None:
+    """Call a function of the driver. Raises DriverError."""
+    if status := getattr(library, function)(*arguments):
+        raise DriverError(function, status)
 
 
 def _get_int(library: ctypes.CDLL, function: str, *arguments: int) -> int:
     """Call a function that writes an int through its first argument."""
     result = ctypes.c_int()
-    if status := getattr(library, function)(ctypes.byref(result), *arguments):
-        raise OSError(f"the driver's {function} failed with error {status}")
+    call(library, function, ctypes.byref(result), *arguments)
     return result.value
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from wheelforge.binary.byte_range import ByteRange, StreamBlocks
+from wheelforge.binary.byte_range import ByteRange, DamageError, StreamBlocks
 from wheelforge.binary.containers.zipped import Zip
 from wheelforge.binary.formats import elf
 from wheelforge.binary.formats.dynamic import DynamicTables
@@ -68,6 +68,12 @@ class SharedLibrary:
 
     @cached_property
     def tables(self) -> DynamicTables:
+        tables = self._read_tables()
+        if tables is None:  # It had them when it was first read.
+            raise DamageError("it has no dynamic section")
+        return tables
+
+    def _read_tables(self) -> DynamicTables | None:
         if not self.distribution.is_wheel:
             with self.location.open("rb") as file:
                 return elf.read_dynamic_tables(ByteRange.of_file(file))
@@ -91,7 +97,7 @@ class SharedLibrary:
     def search_folders(self) -> list[Path]:
         """Those of its RUNPATH or RPATH. One that depends on the working directory does not count."""
         folders = []
-        for entry in self.tables.search_path.split(":"):
+        for entry in self.tables.search_path:
             folder = entry.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", str(self.location.parent))
             if folder.startswith("/") or "ORIGIN" in entry:
                 folders.append(Path(os.path.normpath(folder)))
