@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.integration
+
 FAKE_DRIVER = Path(__file__).parents[1] / "wheel" / "fake_libcuda.c"
 PIP = "pip-1.0-py3-none-any.whl"
 SERVED = {

@@ -157,6 +157,7 @@ def test_jobs_of_equal_families_stay_apart(run):
     assert run("ci", "matrix", "--keep-going") == (0, data)
 
 
+@pytest.mark.integration
 def test_nox_has_a_session_for_each_cell_and_each_broken_matrix():
     (FARM / "c.yaml").write_text("cuda: [")
     Path("noxfile.py").write_text("from wheelforge.ci.nox import add_sessions\nadd_sessions('farm')\n")

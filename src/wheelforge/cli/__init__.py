@@ -51,6 +51,7 @@ class _Version(argparse.Action):
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse the command line. Only the chosen command is imported and given its options."""
     parser = argparse.ArgumentParser(
         prog="wheelforge",
         description="Build multi-architecture CUDA wheels, and prove what is in them.",

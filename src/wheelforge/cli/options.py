@@ -64,6 +64,7 @@ def add_engine_option(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_engine(arguments: argparse.Namespace) -> str:
+    """Return the engine that --engine names, or else the environment."""
     engine: str = arguments.engine or os.environ.get("WHEELFORGE_ENGINE") or "auto"
     if engine not in _ENGINES:
         raise InputError(f"WHEELFORGE_ENGINE is {engine!r}: it must be one of {', '.join(_ENGINES)}")

@@ -20,10 +20,12 @@ _CUT = b"\n\nThe summary is cut short here; the step's log has the rest.\n"
 
 
 def print_json(fields: Mapping[str, Any], *, indent: int | None = 2) -> None:
+    """Print a view's fields in the envelope of all JSON results."""
     print(json.dumps(envelope(fields), indent=indent))
 
 
 def print_document(document: Document) -> None:
+    """Print a document as terminal text, in colour if the terminal takes it."""
     color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     if text := terminal.render(document, color=color):
         print_utf8(text)
@@ -61,6 +63,7 @@ def write_summary(document: Document) -> None:
 
 
 def write_outputs(mapping: Mapping[str, str]) -> None:
+    """Set the step's outputs."""
     if (path := _runner_file("GITHUB_OUTPUT")) is not None:
         with path.open("a", encoding="utf-8", errors="replace") as file:
             print(github.outputs(mapping), file=file)
@@ -73,6 +76,7 @@ def annotate(
     line: int | None = None,
     column: int | None = None,
 ) -> None:
+    """Put a message on the run's page, and on a file's line if one is given."""
     if not in_actions():
         return
     if path:

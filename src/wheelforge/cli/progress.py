@@ -17,6 +17,8 @@ from wheelforge.support.text import printable
 
 
 class Display:
+    """Shows the cells' progress and the notes of a build. Any thread may call it."""
+
     def __init__(self, live: Progress | None) -> None:
         self._live = live
         self._tasks: dict[str, TaskID] = {}
@@ -26,7 +28,7 @@ class Display:
         self.observer = Observer(lambda cell, *progress: self._on_progress(cell.id, *progress), self.note)
 
     def observer_for(self, plan: Plan) -> Observer:
-        """In a farm, each line says which matrix it is of."""
+        """Make the observer of one matrix. In a farm, each of its lines names the matrix."""
         if not plan.farm:
             return self.observer
 
@@ -43,9 +45,11 @@ class Display:
             self.note(text)
 
     def note(self, text: str) -> None:
+        """Print a message above the live lines, escaped."""
         self.write(printable(text))
 
     def write(self, text: str) -> None:
+        """Print text that is escaped already, such as a workflow command."""
         with self._printing:
             if self._live:
                 self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -53,6 +57,7 @@ class Display:
                 print(text, file=sys.stderr, flush=True)
 
     def done(self, cell_id: str, status: str) -> None:
+        """Replace a cell's live line with its final status."""
         with self._printing:
             self._remove_task(cell_id)
             self.note(f"{cell_id}: {status}")
@@ -88,6 +93,7 @@ class _SortedProgress(Progress):
 
 @contextlib.contextmanager
 def display() -> Iterator[Display]:
+    """Open a display, which has live lines only if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield Display(None)
         return

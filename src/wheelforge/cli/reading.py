@@ -15,6 +15,7 @@ from wheelforge.support.errors import InputError
 
 
 def add_reading_options(parser: argparse.ArgumentParser, *, needs_files: bool = True) -> None:
+    """Add the files to read, the reader and the report's format."""
     files = parser.add_argument(
         "files",
         nargs="+",
@@ -38,6 +39,7 @@ def add_reading_options(parser: argparse.ArgumentParser, *, needs_files: bool = 
 
 
 def add_wheel_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say which wheel a requirement stands for."""
     parser.add_argument(
         "--platform",
         metavar="CPU",
@@ -55,6 +57,7 @@ def wanted_wheels(arguments: argparse.Namespace) -> WantedWheels:
 
 
 def chosen_format(arguments: argparse.Namespace) -> str:
+    """Return the format that --format or --json asks for, and refuse two that differ."""
     if not arguments.json:
         return arguments.format or "text"
     if arguments.format not in (None, "json"):

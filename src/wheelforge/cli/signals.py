@@ -10,12 +10,15 @@ from types import FrameType
 
 
 class Signalled(KeyboardInterrupt):
+    """A signal asked the program to stop."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 @contextlib.contextmanager
 def raising_on_signals() -> Iterator[None]:
+    """Raise `Signalled` in the main thread at the first signal to stop, and ignore later ones."""
     previous = {}
     for number in _stop_signals():
         previous[number] = signal.signal(number, _on_signal)

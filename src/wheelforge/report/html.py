@@ -15,7 +15,7 @@ _COLORED_WORDS = ("native", "jit", "partial", "none", "unknown")
 
 
 def render(document: Document, title: str) -> str:
-    """`title` names the page in a browser's tab."""
+    """Render a document as a page, which a browser's tab calls `title`."""
     folder = files("wheelforge.report") / "page"
     style = (folder / "map.css").read_text(encoding="utf-8")
     script = (folder / "map.js").read_text(encoding="utf-8")

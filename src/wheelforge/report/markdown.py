@@ -11,6 +11,7 @@ _MARKUP = re.compile(r"[`<>|\\&@#$~]|\][(:\[]|://|www\.|[^ -~]")
 
 
 def render(document: Document) -> str:
+    """Render a document, with each caveat once at the end. Foldouts and maps are left out."""
     return "\n\n".join([*_document(document), *document.caveats])
 
 

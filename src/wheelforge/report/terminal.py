@@ -20,6 +20,7 @@ _COLORS = {
 
 
 def render(document: Document, *, color: bool = False) -> str:
+    """Render a document, with no final newline. Foldouts and maps are left out."""
     paragraphs = []
     if document.title:
         title = _paint(_line(document.title), _BOLD, color)

@@ -29,6 +29,7 @@ def inspect_json(inventories: Sequence[Inventory]) -> dict[str, Any]:
 
 
 def check_json(results: Sequence[FileResult]) -> dict[str, Any]:
+    """Describe the checked files. With no file at all, it is no pass."""
     ok = bool(results) and all(result.ok for result in results)
     return {"ok": ok, "files": [file_json(result) for result in results]}
 

@@ -31,6 +31,7 @@ class FindingGroup:
 
 
 def each_in_full(findings: Sequence[Finding]) -> list[Notice]:
+    """Make a notice of each finding, with its whole message."""
     notices = []
     for finding in findings:
         headline, *details = finding.message.split("\n")

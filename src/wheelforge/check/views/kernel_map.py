@@ -37,6 +37,7 @@ _TARGET_LEGEND = {
 
 
 def by_gpu(result: FileResult) -> KernelMap:
+    """Map how each kernel runs on each GPU of a check."""
     gpus = list(result.gpus)
     coverage_by_binary: dict[str, dict[str, Coverage]] = defaultdict(dict)
     for gpu, gpu_result in result.gpus.items():
@@ -49,6 +50,7 @@ def by_gpu(result: FileResult) -> KernelMap:
 
 
 def by_target(inventory: Inventory) -> KernelMap:
+    """Map which targets have each kernel."""
     targets = [target for target, cost in tally(inventory.binaries).items() if cost.kernels]
     rows = {binary.path: _target_rows(binary, targets) for binary in inventory.binaries}
     return _map("Kernels by target", targets, _TARGET_LEGEND, rows)

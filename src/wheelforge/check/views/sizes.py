@@ -18,7 +18,7 @@ _ARGUMENTS = re.compile(r"[<(].*", re.DOTALL)
 class TemplateSize(NamedTuple):
     name: str
     kernels: int
-    """Its instantiations: distinct names, counted in each binary."""
+    """The number of its instantiations: distinct names, counted in each binary."""
     bytes: int
     raw_bytes: int
 
@@ -45,6 +45,7 @@ def raw_size(image: Image) -> int:
 
 
 def raw_by_target(binaries: Iterable[Binary]) -> Counter[str]:
+    """Sum each target's bytes, without the fatbin's compression."""
     sizes: Counter[str] = Counter()
     for binary in binaries:
         for target, images in images_by_target(binary).items():

@@ -169,6 +169,7 @@ def _check_files(
 
 
 def _unreadable_result(path: Path, error: InputError) -> FileResult:
+    """Make a failed result for a file that could not be read, so that no report leaves it out."""
     nothing_read = Inventory(str(path), size=0, binaries=())
     return FileResult(nothing_read, Question(), (Finding("unreadable", str(error)),))
 
