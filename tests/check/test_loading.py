@@ -1,6 +1,7 @@
 """A wheel whose kernels are all there must load too. The libraries are put together by hand."""
 
 import struct
+from dataclasses import replace
 
 import pytest
 from binary_samples import cubin, entry, fatbin, ptx, shared_library, windows_module, zipped
@@ -10,10 +11,10 @@ from wheel_trees import TAG, make_tree
 from wheelforge import check_file, inspect_file
 from wheelforge.binary.byte_range import BLOCK
 from wheelforge.binary.formats.layout import DRIVER_EXPORTS
-from wheelforge.cuda import Gpu, parse_targets
+from wheelforge.cuda import parse_targets
 from wheelforge.wheel.archive import pack
-from wheelforge.wheel.runtime.formats import MAP_FILE
-from wheelforge.wheel.split.split_map import Group, SplitMap
+from wheelforge.wheel.build_map import Build, BuildMap
+from wheelforge.wheel.runtime.formats import SPLIT_FILE
 
 CODE = fatbin(entry(cubin()))
 MODULE = "m/_C.cpython-312-x86_64-linux-gnu.so"
@@ -403,9 +404,9 @@ def split_wheel(**copies):
     for name, copy in copies.items():
         files[f"{MODULE}.{name}"] = copy
         members = {MODULE: f"{MODULE}.{name}"}
-        groups.append(Group(name, parse_targets(name), (Gpu(int(name[2:])),), members))
+        groups.append(replace(Build.group(parse_targets(name), {}), files=members))
     files |= {"_wheelforge_m/__init__.py": "", "_wheelforge_m/driver.py": ""}
-    return files | {f"_wheelforge_m/{MAP_FILE}": SplitMap("m", tuple(groups), {}).to_json()}
+    return files | {f"_wheelforge_m/{SPLIT_FILE}": BuildMap("m", tuple(groups)).to_json()}
 
 
 def test_each_copy_in_a_split_wheel_is_judged_as_the_module(check):

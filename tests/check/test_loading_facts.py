@@ -17,6 +17,7 @@ from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.driver_functions import first_driver, release_of
 from wheelforge.cuda.shared_memory import static_limit
 from wheelforge.plan.question import Question
+from wheelforge.wheel.tags import glibc_of
 
 
 def test_the_manylinux_table_is_auditwheels():
@@ -32,7 +33,7 @@ def test_the_manylinux_table_is_auditwheels():
     newest = allowed["manylinux_2_41"]
     assert "GLIBCXX_3.4.33" in newest
     for tag, names in allowed.items():
-        glibc = manylinux.glibc_of(f"{tag}_x86_64")
+        glibc = glibc_of(f"{tag}_x86_64")
         ours = {name for name in newest if manylinux.allows(glibc, *manylinux.parse_version(name))}
         # Some old versions exist only on aarch64, which the first policies do not cover.
         extra = {name for name in ours - names if not name.startswith("GCC_") and name != "GLIBC_2.0"}

@@ -24,7 +24,7 @@ from wheel_trees import make_tree
 from wheelforge import InputError, check_file
 from wheelforge.cuda import Gpu, Target, parse_targets
 from wheelforge.wheel.archive import pack
-from wheelforge.wheel.split.merge import merge
+from wheelforge.wheel.merge import merge_groups
 
 pytestmark = pytest.mark.toolchain
 
@@ -179,7 +179,7 @@ def split_wheel(folder, groups, stand_ins=None):
         (parse_targets(targets), make_tree(folder / f"group {targets}", {"m/__init__.py": "", **files}))
         for targets, files in groups.items()
     ]
-    merge(trees, folder / "merged", stand_ins=stand_ins or {})
+    merge_groups(trees, folder / "merged", stand_ins=stand_ins or {})
     return pack(folder / "merged", folder, epoch=1_700_000_000)
 
 

@@ -11,8 +11,7 @@ from wheelforge.plan.bundle import bundles_of
 from wheelforge.plan.digest import settings_digest
 from wheelforge.release.site.state import dump_state, parse_state
 from wheelforge.toolchain.lock import Lock
-from wheelforge.wheel.bundle.bundle_map import read_bundle_map
-from wheelforge.wheel.split.split_map import read_split_map
+from wheelforge.wheel.build_map import read_build_map
 from wheelforge.wheel.variants import read_properties
 from wheelforge.wheelhouse.manifest import read_manifest
 from wheelforge.wheelhouse.record import read_record
@@ -49,7 +48,7 @@ def test_a_split_map_opens_whole(tmp_path):
         wheel.write(V1 / "split.json", "_wheelforge_unified/split.json")
         for name in (*libraries, "_wheelforge_unified/__init__.py", "_wheelforge_unified/driver.py"):
             wheel.writestr(name, "")
-    assert json.loads(read_split_map(tmp_path / "a.whl").to_json()) == document
+    assert json.loads(read_build_map(tmp_path / "a.whl").to_json()) == document
 
 
 def test_a_bundles_map_opens_whole(tmp_path):
@@ -60,7 +59,7 @@ def test_a_bundles_map_opens_whole(tmp_path):
         wheel.write(V1 / "bundle/bundle.json", "_wheelforge_basic/bundle.json")
         for name in (*libraries, *(f"_wheelforge_basic/{module}.py" for module in loader)):
             wheel.writestr(name, "")
-    assert json.loads(read_bundle_map(tmp_path / "a.whl").to_json()) == document
+    assert json.loads(read_build_map(tmp_path / "a.whl").to_json()) == document
 
 
 def test_a_bundles_manifest_opens_and_still_fits_its_matrix():

@@ -22,8 +22,8 @@ from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.release.workflow.jobs import plan_jobs
 from wheelforge.wheel.archive import pack, unpack
-from wheelforge.wheel.bundle.bundle_map import Build
-from wheelforge.wheel.bundle.merge import CellWheel, merge
+from wheelforge.wheel.build_map import Build
+from wheelforge.wheel.merge import CellWheel, merge_cells
 from wheelforge.wheelhouse.manifest import manifest_path
 
 CUDA = f"{TWO_CUDAS}bundle: [cuda]\n"
@@ -59,7 +59,7 @@ def unchecked_bundle(project, **code_by_build):
         path = project.leave_wheel(cell, **code_by_build.get(cell.build_name, {}))
         build = Build(cell.build_name, cell.toolkit, cell.torch, cell.targets)
         wheels.append(CellWheel(path, cell.local_label, build))
-    return pack(merge(wheels, Path("scratch")), Path(), epoch=0)
+    return pack(merge_cells(wheels, Path("scratch")), Path(), epoch=0)
 
 
 def test_a_bundle_passes_only_once_every_cell_is_merged(project):
@@ -273,7 +273,7 @@ def test_against_its_matrix_a_bundle_must_hold_every_build(project):
 def test_a_map_that_claims_a_target_without_code_fails(project):
     cell = project.plan.cells[1]
     build = Build(cell.build_name, cell.toolkit, None, parse_targets("80 90 100"))
-    tree = merge([CellWheel(project.leave_wheel(cell), cell.local_label, build)], Path("scratch"))
+    tree = merge_cells([CellWheel(project.leave_wheel(cell), cell.local_label, build)], Path("scratch"))
     assert checked(project, pack(tree, Path(), epoch=0), "--gpu", "H100")[1] == ["bundle-map"]
 
 

@@ -17,14 +17,12 @@ from wheelforge.cuda import Target, Toolkit, parse_targets
 from wheelforge.support.errors import BuildError, InputError
 from wheelforge.toolchain.conda import unlocked_environment
 from wheelforge.wheel.archive import pack, unpack
-from wheelforge.wheel.bundle.bundle_map import Build, read_bundle_map
-from wheelforge.wheel.bundle.merge import CellWheel, merge
-from wheelforge.wheel.bundle.metadata import torch_specifier
+from wheelforge.wheel.build_map import Build, read_build_map
 from wheelforge.wheel.contents import read_wheel
+from wheelforge.wheel.merge import CellWheel, merge_cells, merge_groups
+from wheelforge.wheel.merged_metadata import torch_specifier
 from wheelforge.wheel.relabel import relabel
-from wheelforge.wheel.runtime import choice
 from wheelforge.wheel.runtime.formats import checksum
-from wheelforge.wheel.split import merge as split
 
 pytestmark = pytest.mark.integration
 
@@ -45,7 +43,7 @@ def cell_wheel(tree, cuda, targets="90", torch=None, requires=()):
 
 
 def bundle_of(folder, wheels):
-    return pack(merge(wheels, folder / "scratch"), folder, epoch=0)
+    return pack(merge_cells(wheels, folder / "scratch"), folder, epoch=0)
 
 
 class Machine:
@@ -202,18 +200,6 @@ def test_nothing_fits(python, gpus, cuda, options, found, way_out):
     assert way_out in message
 
 
-def test_machine_code_beats_a_newer_cuda_and_a_supported_minor_version_a_later_one():
-    def best(gpu, driver, *builds):
-        documents = [
-            Build(cuda, Toolkit.parse(cuda), None, parse_targets(sm)).to_document() for cuda, sm in builds
-        ]
-        return choice.builds_for_gpus(documents, [gpu], driver)[0]["name"]
-
-    assert best(90, (13, 0), ("12.6", "90"), ("13.0", "80+ptx")) == "12.6"
-    assert best(90, (12, 8), ("12.6", "90"), ("12.9", "90")) == "12.6"
-    assert best(120, (12, 8), ("12.6", "90+ptx"), ("12.9", "120")) == "12.9"
-
-
 def test_cuda_works_in_a_child_forked_after_the_import(python):
     fork = "if not os.fork(): os._exit(ctypes.CDLL('libcuda.so.1').cuInit(0))\nprint(os.wait()[1])"
     assert python(f"import ctypes, os, pkg._C\n{fork}") == "0"
@@ -286,7 +272,7 @@ def test_damage_fails_closed(wheel, driver, tmp_path, damage, message, stops_the
     damage(tmp_path / "tree")
     damaged = pack(tmp_path / "tree", tmp_path, epoch=0)
     with pytest.raises(InputError, match=message):
-        read_bundle_map(damaged)
+        read_build_map(damaged)
     if stops_the_loader:
         assert "bundle.json is damaged" in Machine(damaged, driver).run(VALUE).partition("ImportError")[2]
 
@@ -449,16 +435,18 @@ def test_the_split_layout_and_a_bundle_combine(tmp_path, driver):
             extension(tree / "top.abi3.so", sm)
             trees.append((parse_targets(str(sm)), tree))
         if len(trees) > 1:
-            split.merge(trees, tree := tmp_path / cuda, stand_ins={})
+            merge_groups(trees, tree := tmp_path / cuda, stand_ins={})
         wheels.append(cell_wheel(tree, cuda, " ".join(map(str, groups))))
     wheel = bundle_of(tmp_path, wheels)
-    assert read_bundle_map(wheel).names == ("cu126", "cu129", "cu130")
+    assert read_build_map(wheel).names == ("cu126", "cu129", "cu130")
     machine = Machine(wheel, driver)
     code = "import top, pkg._C; print(pkg._C.value, top.value)"
     outputs = [
         machine.run(code, *row) for row in [("70", 13000), ("90", 12090), ("86", 12090), ("90", 13000)]
     ]
     assert outputs == ["126070 70", "126090 90", "129080 80", "130090 90"]
+    names = "import _wheelforge_my_lib as loader; print(loader.build(), loader.group())"
+    assert [machine.run(names, *row) for row in [("70", 13000), ("86", 12090)]] == ["cu126 sm70", "cu129"]
 
 
 def merge_two(tmp_path, fill, cudas=("12.6", "13.0"), torch=None):

@@ -1,7 +1,6 @@
 """From the engine's repaired wheels to the cell's wheel: search paths, requirements, label and layout."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from wheelforge.support.errors import BuildError, InputError
 from wheelforge.toolchain.libraries import TORCH_SONAMES, library_requirements
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.linkage import Linkage, file_name, read_linkage, set_search_path
+from wheelforge.wheel.merge import merge_groups
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheel.relabel import relabel
-from wheelforge.wheel.split.merge import merge
+from wheelforge.wheel.tags import glibc_of
 from wheelforge.wheel.tree import installed_path, list_files
 
-_PORTABLE = re.compile(r"manylinux(1|2010|2014|_2_(\d|1\d|2[0-8]))_\w+")
+_NEWEST_GLIBC = (2, 28)
 
 
 def finish(
@@ -31,7 +31,8 @@ def finish(
     trees = []
     needed: set[str] = set()
     for number, wheel in enumerate(wheels):
-        if not any(map(_PORTABLE.fullmatch, WheelName.parse(wheel.name).platforms)):
+        glibcs = filter(None, map(glibc_of, WheelName.parse(wheel.name).platforms))
+        if not any(glibc <= _NEWEST_GLIBC for glibc in glibcs):
             raise BuildError(
                 f"{wheel.name} is not manylinux_2_28 or older: `repair-wheel-command` must call auditwheel"
             )
@@ -45,7 +46,7 @@ def finish(
     if cell.split:
         tree = folder / "merged"
         groups = [(spec.targets, part) for spec, part in zip(cell.build_specs, trees, strict=True)]
-        merge(groups, tree, stand_ins=cell.stand_ins)
+        merge_groups(groups, tree, stand_ins=cell.stand_ins)
     requires = library_requirements(cell, sorted(_libraries_among(needed)), versions)
     relabel(tree, local=cell.local_label, name_suffix=cell.name_suffix, requires=[*requires, *torch])
     return pack(tree, folder, epoch=epoch)

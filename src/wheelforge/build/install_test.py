@@ -32,7 +32,6 @@ from wheelforge.toolchain import pypi
 from wheelforge.toolchain.lock import PypiEntry
 from wheelforge.toolchain.requirements import applies_to
 from wheelforge.wheel.contents import read_wheel
-from wheelforge.wheel.split.split_map import chosen_index
 from wheelforge.wheel.variants import installable_copy
 
 
@@ -101,10 +100,9 @@ def _visible_gpus(engine: Engine) -> list[Gpu]:
 
 def _hiding_unserved(forced: Forced, gpus: Sequence[Gpu]) -> list[str]:
     """Return the words that hide the GPUs from a group with no code for them, so that its GPU tests skip."""
-    if not (gpus and forced.split and forced.group):
-        return []
-    is_served = chosen_index([forced.group.targets], gpus[0], forced.split.stand_ins) is not None
-    return [] if is_served else ["env", "CUDA_VISIBLE_DEVICES="]
+    if gpus and forced.group and not forced.group.code_for(gpus[0]):
+        return ["env", "CUDA_VISIBLE_DEVICES="]
+    return []
 
 
 def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Path, Path]:

@@ -8,10 +8,9 @@ from typing import Literal
 
 from wheelforge.binary.inventory import Inventory
 from wheelforge.check.module_use import Use
-from wheelforge.wheel.bundle.bundle_map import BundleMap
+from wheelforge.wheel.build_map import BuildMap
 from wheelforge.wheel.contents import RecordRow, WheelContents
 from wheelforge.wheel.name import escape
-from wheelforge.wheel.split.split_map import SplitMap
 
 Reader = Literal["native", "cuobjdump", "both"]
 
@@ -24,14 +23,24 @@ class FileContents:
     wheel: WheelContents | None = None
     actual_record: Mapping[str, RecordRow] = field(default_factory=dict)
     """The RECORD rows that the wheel's members really have."""
-    split: SplitMap | None = None
-    bundle: BundleMap | None = None
+    build_map: BuildMap | None = None
+    """The map of a split wheel or a bundle."""
     module_uses: Mapping[str, Use] = field(default_factory=dict)
     """Of the libraries that are named like a module and cannot be imported."""
     reader: Reader = "native"
     """Which reader made the inventory. With `both` it is the native reader's."""
     disagreements: Sequence[str] = ()
     """Where the native reader and cuobjdump differ, if both were run."""
+
+    @property
+    def bundle(self) -> BuildMap | None:
+        """The map, if its builds are cells. Each of them is judged as a wheel of its own."""
+        return self.build_map if self.build_map and self.build_map.is_bundle else None
+
+    @property
+    def split(self) -> BuildMap | None:
+        """The map, if its builds are groups. They are judged together, as one cell."""
+        return None if self.bundle else self.build_map
 
 
 def is_wheel(inventory: Inventory) -> bool:

@@ -14,8 +14,8 @@ from wheelforge.check.result import GpuResult, SpecializedCode
 from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import Allowance
 from wheelforge.plan.question import Question
+from wheelforge.wheel.build_map import BuildMap
 from wheelforge.wheel.contents import RecordRow, WheelContents
-from wheelforge.wheel.split.split_map import SplitMap
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class CheckContext:
     wheel: WheelContents | None
     actual_record: Mapping[str, RecordRow]
     """The RECORD rows that the wheel's members really have."""
-    split: SplitMap | None
+    split: BuildMap | None
     components: tuple[Component, ...]
     outcomes: Mapping[Gpu, tuple[GpuOutcome, ...]]
     """For the GPUs that were asked about; where only targets were, for the GPUs that those name."""

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.vendor import is_nvidia_file
-from wheelforge.wheel.split.split_map import SplitMap
+from wheelforge.wheel.build_map import BuildMap
 
 TAGGED_MODULE = re.compile(
     r"(?P<module>.+)\.(?:(?:cpython-|cp)(?P<python>[0-9]+t?)[dm]*(?:-[\w-]+)?|(?P<stable_abi>abi3t?))"
@@ -80,7 +80,7 @@ class Library:
         return {PurePosixPath(self.binary.path).name, self.binary.soname or self.file_name}
 
 
-def libraries_of(inventory: Inventory, split: SplitMap | None) -> list[Library]:
+def libraries_of(inventory: Inventory, split: BuildMap | None) -> list[Library]:
     """Those that are installed as files. One inside an archive is data."""
     libraries = []
     for binary in inventory.binaries:

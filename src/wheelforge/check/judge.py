@@ -42,7 +42,7 @@ from wheelforge.check.rules import (
 from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.question import Question
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.split.split_map import SplitMap
+from wheelforge.wheel.build_map import BuildMap
 
 _RULES = (
     abi3,
@@ -169,10 +169,10 @@ def _context(contents: FileContents, question: Question) -> CheckContext:
 
 
 def _outcomes_on(
-    gpu: Gpu, components: Sequence[Component], question: Question, split: SplitMap | None
+    gpu: Gpu, components: Sequence[Component], question: Question, split: BuildMap | None
 ) -> tuple[GpuOutcome, ...]:
     # A split wheel's loader stops the import on a GPU that has no group.
-    if split and not split.group_for(gpu):
+    if split and not split.build_for(gpu):
         return ()
     components = [component for component in components if applies_to(component, gpu, question, split)]
     # Where targets are promised, every source file has to have them.
@@ -187,7 +187,7 @@ def _outcomes_on(
     return tuple(outcomes)
 
 
-def _gpus_to_check(question: Question, components: Sequence[Component], split: SplitMap | None) -> set[Gpu]:
+def _gpus_to_check(question: Question, components: Sequence[Component], split: BuildMap | None) -> set[Gpu]:
     """Those that were asked about; else those of the project's machine code; else those of its PTX."""
     if question.gpus:
         return {promised.gpu for promised in question.gpus}
@@ -203,7 +203,7 @@ def _gpus_to_check(question: Question, components: Sequence[Component], split: S
     return sass_gpus or ptx_gpus
 
 
-def _own_targets(components: Sequence[Component], split: SplitMap | None) -> set[Target]:
+def _own_targets(components: Sequence[Component], split: BuildMap | None) -> set[Target]:
     targets: set[Target] = set()
     for component in components:
         if component.vendored:
@@ -214,6 +214,6 @@ def _own_targets(components: Sequence[Component], split: SplitMap | None) -> set
                 if image.target and unit.may_hide_kernels:
                     targets.add(image.target)
     if split:
-        for group in split.groups:
+        for group in split.builds:
             targets.update(group.targets)
     return targets

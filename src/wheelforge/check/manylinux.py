@@ -7,8 +7,6 @@ Version = tuple[int, ...]
 SYSTEM_LIBRARY = re.compile(
     r"lib(?:c|m|mvec|dl|rt|pthread|util|resolv|nsl|anl|stdc\+\+|gcc_s)\.so\.[0-9]+|ld-linux[\w-]*\.so\.[0-9]+"
 )
-_ALIASES = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
-_TAG = re.compile(r"manylinux_([0-9]{1,3})_([0-9]{1,3})_\w+")
 _NUMBERED = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4})*)")
 # These have no number in their names, but came with one release.
 _NAMED = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36", "CXXABI_TM_1": "CXXABI_1.3.6", "CXXABI_FLOAT128": "CXXABI_1.3.9"}
@@ -24,13 +22,6 @@ _COMPILER_LIBRARIES: dict[Version, dict[str, Version]] = {
     (2, 38): {"GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13), "GCC": (12, 0, 0)},
     (2, 41): {"GLIBCXX": (3, 4, 33), "CXXABI": (1, 3, 15), "GCC": (14, 0, 0)},
 }
-
-
-def glibc_of(platform: str) -> Version | None:
-    """The oldest glibc on which a platform tag is installed. None for a tag other than manylinux."""
-    if found := _TAG.fullmatch(platform):
-        return (int(found[1]), int(found[2]))
-    return _ALIASES.get(platform.partition("_")[0])
 
 
 def parse_version(name: str) -> tuple[str, Version] | None:

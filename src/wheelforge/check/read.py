@@ -16,11 +16,10 @@ from wheelforge.check.host_code import Library, libraries_of, unimportable
 from wheelforge.check.module_use import Use, uses_of
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.bundle.bundle_map import BundleMap, bundle_map_of
+from wheelforge.wheel.build_map import BuildMap, build_map_of
 from wheelforge.wheel.contents import RecordRow, WheelContents, contents_of, open_wheel, read_text_member
 from wheelforge.wheel.headers import Headers
 from wheelforge.wheel.name import WheelName, escape
-from wheelforge.wheel.split.split_map import SplitMap, split_map_of
 
 FindCuobjdump = Callable[[Toolkit | None], Path]
 """Gives a cuobjdump for the newest toolkit that made a file's code."""
@@ -39,15 +38,13 @@ def read_contents(
     with open_wheel(path) as archive:
         wheel = contents_of(archive, path, _wheel_name(inventory, archive))
         actual_record = _actual_record(archive, wheel, inventory)
-        split = split_map_of(archive, path)
-        bundle = bundle_map_of(archive, path)
-        module_uses = _module_uses(archive, inventory, split, bundle)
+        build_map = build_map_of(archive, path)
+        module_uses = _module_uses(archive, inventory, build_map)
     return FileContents(
         inventory,
         wheel=wheel,
         actual_record=actual_record,
-        split=split,
-        bundle=bundle,
+        build_map=build_map,
         module_uses=module_uses,
         reader=reader,
         disagreements=disagreements,
@@ -109,26 +106,26 @@ def _compressed(tags: tuple[str, ...]) -> str:
     return "-".join(columns)
 
 
-def _libraries(inventory: Inventory, split: SplitMap | None, bundle: BundleMap | None) -> list[Library]:
-    if bundle is None:
-        return libraries_of(inventory, split)
+def _libraries(inventory: Inventory, build_map: BuildMap | None) -> list[Library]:
+    if build_map is None or not build_map.is_bundle:
+        return libraries_of(inventory, build_map)
     libraries = []
-    for build in bundle.builds:
-        libraries += libraries_of(inventory_of_build(inventory, bundle, build), build.split)
+    for build in build_map.builds:
+        libraries += libraries_of(inventory_of_build(inventory, build_map, build), build.split)
     return libraries
 
 
 def _module_uses(
-    archive: zipfile.ZipFile, inventory: Inventory, split: SplitMap | None, bundle: BundleMap | None
+    archive: zipfile.ZipFile, inventory: Inventory, build_map: BuildMap | None
 ) -> dict[str, Use]:
     """The Python sources are read only if a library's use is in doubt."""
     modules: dict[str, list[str]] = {}
-    for library in unimportable(_libraries(inventory, split, bundle)):
+    for library in unimportable(_libraries(inventory, build_map)):
         if library.module:
             modules.setdefault(library.module, []).extend(library.init_functions)
     if not modules:
         return {}
-    return uses_of(modules, _python_sources(archive, inventory, bundle.originals if bundle else {}))
+    return uses_of(modules, _python_sources(archive, inventory, build_map.originals if build_map else {}))
 
 
 def _python_sources(

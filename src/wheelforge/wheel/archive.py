@@ -1,6 +1,7 @@
 """Unpacking a wheel safely, and packing one reproducibly."""
 
 import base64
+import calendar
 import csv
 import hashlib
 import io
@@ -113,6 +114,12 @@ def pack(folder: Path, out_dir: Path, *, epoch: int) -> Path:
         rows.writerow((record, "", ""))
         archive.writestr(_zip_info(record, epoch, executable=False), text.getvalue())
     return wheel
+
+
+def epoch_of(wheel: Path) -> int:
+    """Return the time that `pack` gave a wheel's files."""
+    with open_wheel(wheel) as archive:
+        return max(calendar.timegm(info.date_time) for info in archive.infolist())
 
 
 def _wheel_name(folder: Path) -> WheelName:

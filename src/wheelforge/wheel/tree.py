@@ -28,6 +28,17 @@ def list_files(folder: Path) -> list[str]:
     return sorted(files)
 
 
+def list_project_files(folder: Path) -> list[str]:
+    """List the files outside the .dist-info folder."""
+    dist_info = f"{find_dist_info(folder).name}/"
+    return [name for name in list_files(folder) if not name.startswith(dist_info)]
+
+
+def move_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.rename(target)
+
+
 def installed_path(member: str) -> PurePosixPath:
     """Where an installer puts a file, below site-packages."""
     return PurePosixPath(re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member))

@@ -13,9 +13,9 @@ from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.question import question_for_bundle
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import CheckError, InputError
-from wheelforge.wheel.archive import pack
-from wheelforge.wheel.bundle.bundle_map import Build
-from wheelforge.wheel.bundle.merge import CellWheel, epoch_of, merge
+from wheelforge.wheel.archive import epoch_of, pack
+from wheelforge.wheel.build_map import Build
+from wheelforge.wheel.merge import CellWheel, merge_cells
 from wheelforge.wheelhouse.catalog import Catalog
 from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
@@ -79,7 +79,7 @@ def make_bundle(planned: Merge, scratch: Path) -> BuiltWheel:
     label = bundle.cells[0].release_label
     wheels = [_cell_wheel(cell, built) for cell, built in zip(bundle.cells, planned.wheels, strict=True)]
     epoch = max(epoch_of(wheel.path) for wheel in wheels)
-    tree = merge(wheels, scratch, local=label.local, name_suffix=label.name_suffix)
+    tree = merge_cells(wheels, scratch, local=label.local, name_suffix=label.name_suffix)
     wheel = pack(tree, scratch, epoch=epoch)
     question = question_for_bundle(bundle)
     if label.variant:

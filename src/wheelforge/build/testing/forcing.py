@@ -8,12 +8,11 @@ from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import Cell
 from wheelforge.support.errors import CheckError
 from wheelforge.toolchain.venv import site_packages
-from wheelforge.wheel.bundle.bundle_map import Build, read_bundle_map
-from wheelforge.wheel.runtime import builds, machine
-from wheelforge.wheel.split.split_map import Group, SplitMap, read_split_map
+from wheelforge.wheel.build_map import Build, BuildMap, read_build_map
+from wheelforge.wheel.runtime.formats import BUNDLE_VARIABLE, GPU_VARIABLE
 
 _ONE_BUILD = Path(__file__).parents[1] / "scripts" / "one_build.py"
-_VARIABLES = [builds.VARIABLE, machine.GPU_VARIABLE]
+_VARIABLES = [BUNDLE_VARIABLE, GPU_VARIABLE]
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,13 @@ class Forced:
     """What a wheel is made to load. For a plain wheel, all is None."""
 
     build: Build | None
-    split: SplitMap | None
-    group: Group | None = None
+    split: BuildMap | None
+    group: Build | None = None
     """None leaves the choice among the split's groups to the machine."""
 
     @property
     def values(self) -> list[str]:
-        """Of the loader's two variables."""
+        """The values of the loader's two variables."""
         gpu: Gpu | str = ""
         if self.group:
             gpu = self.group.gpus[0] if self.group.gpus else self.group.targets[0].gpu
@@ -44,7 +43,7 @@ class Forced:
         """The copies that the loader may open."""
         files = dict(self.build.files) if self.build else {}
         of_groups = set()
-        for group in self.split.groups if self.split else ():
+        for group in self.split.builds if self.split else ():
             for name in group.files.values():
                 copy = files.pop(name, name)
                 if self.group in (None, group):
@@ -52,16 +51,16 @@ class Forced:
         return of_groups.union(files.values())
 
     def each_group(self) -> list["Forced"]:
-        groups = self.split.groups if self.split else ()
+        groups = self.split.builds if self.split else ()
         return [Forced(self.build, self.split, group) for group in groups] or [self]
 
 
 def forced_for(cell: Cell, wheel: Path) -> Forced:
     """Find the cell's build in the wheel."""
-    bundle = read_bundle_map(wheel)
-    if bundle is None:
-        return Forced(None, read_split_map(wheel))
-    build = bundle.named(cell.build_name)
+    build_map = read_build_map(wheel)
+    if build_map is None or not build_map.is_bundle:
+        return Forced(None, build_map)
+    build = build_map.named(cell.build_name)
     if build is None:
         raise CheckError(f"{wheel.name} lacks the build {cell.build_name}")
     return Forced(build, build.split)
@@ -71,7 +70,7 @@ def refuse_other_builds(venv: Path, cell: Cell, wheel: Path) -> None:
     """Make each Python of this environment fail if it has opened a copy that the loader would not."""
     own = forced_for(cell, wheel)
     copies = own.copies
-    if bundle := read_bundle_map(wheel):
+    if own.build and (bundle := read_build_map(wheel)):
         for build in bundle.builds:
             copies |= Forced(build, build.split).copies
     if not copies:
@@ -85,9 +84,8 @@ def refuse_other_builds(venv: Path, cell: Cell, wheel: Path) -> None:
 def of_other_builds(wheel: Path, forced: Forced) -> set[str]:
     """List the placeholders of files that only other builds or groups have."""
     absent: set[str] = set()
-    if forced.build and (bundle := read_bundle_map(wheel)):
+    if forced.build and (bundle := read_build_map(wheel)):
         absent = bundle.placeholders - forced.build.placeholders
     if forced.split and forced.group:
-        for group in forced.split.groups:
-            absent.update(group.files.keys() - forced.group.files.keys())
+        absent |= forced.split.placeholders - forced.group.placeholders
     return absent

@@ -8,14 +8,14 @@ from wheelforge.check.contents import FileContents
 from wheelforge.check.result import Finding
 from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
-from wheelforge.wheel.bundle.metadata import torch_specifier
+from wheelforge.wheel.build_map import Build, BuildMap
+from wheelforge.wheel.merged_metadata import torch_specifier
 from wheelforge.wheel.name import escape
 
 _ADVICE = "Build all of its cells, and merge them again."
 
 
-def against_matrix(bundle: BundleMap | None, question: Question) -> Iterator[Finding]:
+def against_matrix(bundle: BuildMap | None, question: Question) -> Iterator[Finding]:
     if not question.builds:
         return
     if bundle is None:
@@ -30,7 +30,7 @@ def against_matrix(bundle: BundleMap | None, question: Question) -> Iterator[Fin
         yield Finding("bundle-map", message, facts=tuple(f"extra {name}" for name in extra))
 
 
-def against_metadata(bundle: BundleMap, contents: FileContents) -> Iterator[Finding]:
+def against_metadata(bundle: BuildMap, contents: FileContents) -> Iterator[Finding]:
     releases = [build.torch for build in bundle.builds if build.torch]
     if not releases or contents.wheel is None:
         return

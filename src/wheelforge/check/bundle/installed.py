@@ -6,7 +6,6 @@ from dataclasses import replace
 from wheelforge.check.contents import FileContents
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
-from wheelforge.wheel.runtime.choice import numbers
 
 
 def loadable(
@@ -18,7 +17,7 @@ def loadable(
         return contents, []
     builds = list(bundle.builds)
     if torch:
-        builds = [each for each in builds if numbers(each.torch or torch)[:2] == numbers(torch)[:2]]
+        builds = [each for each in builds if each.selector.fits_torch(torch)]
     if not builds:
         message = f"the bundle has no build for torch {torch}, so its import fails"
         message += f"\nIt holds {listed(bundle.names, 8)}."
@@ -32,4 +31,4 @@ def loadable(
     smaller = replace(bundle, builds=tuple(kept))
     of_others = bundle.copies - smaller.copies
     binaries = tuple(binary for binary in contents.inventory.binaries if binary.path not in of_others)
-    return replace(contents, bundle=smaller, inventory=replace(contents.inventory, binaries=binaries)), []
+    return replace(contents, build_map=smaller, inventory=replace(contents.inventory, binaries=binaries)), []

@@ -13,7 +13,7 @@ from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
+from wheelforge.wheel.build_map import Build, BuildMap
 
 Judge = Callable[[FileContents, Question], FileResult]
 """Of a wheel that is no bundle."""
@@ -66,7 +66,7 @@ def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileR
     )
 
 
-def _gpus_in_question(bundle: BundleMap, asked: Question) -> Sequence[PromisedGpu]:
+def _gpus_in_question(bundle: BuildMap, asked: Question) -> Sequence[PromisedGpu]:
     """None without a GPU or a driver to choose by: then each build answers for its own GPUs."""
     if asked.gpus or asked.policy.min_driver is None:
         return asked.gpus
@@ -84,7 +84,7 @@ def _promises(builds: Iterable[Build], asked: Question) -> dict[Gpu, PromisedGpu
     return promises
 
 
-def _with_gpus_of_others(question: Question, build: Build, bundle: BundleMap, asked: Question) -> Question:
+def _with_gpus_of_others(question: Question, build: Build, bundle: BuildMap, asked: Question) -> Question:
     """A build must keep another's promise where the loader prefers it: its sm_80 may displace an sm_89."""
     if build.torch or not question.policy.kernels:
         return question
@@ -96,7 +96,7 @@ def _with_gpus_of_others(question: Question, build: Build, bundle: BundleMap, as
     return replace(question, gpus=(*own.values(), *taken_over)) if taken_over else question
 
 
-def _question(bundle: BundleMap, build: Build, asked: Question) -> Question:
+def _question(bundle: BuildMap, build: Build, asked: Question) -> Question:
     """Those of the build's cell. Without a matrix, the user's."""
     question = asked.builds.get(build.name)
     if question is None:
@@ -108,7 +108,7 @@ def _question(bundle: BundleMap, build: Build, asked: Question) -> Question:
     return question
 
 
-def _is_due(target: Target, build: Build, bundle: BundleMap) -> bool:
+def _is_due(target: Target, build: Build, bundle: BuildMap) -> bool:
     """A build is excused from a target that its CUDA cannot compile, if that of another can."""
     return build.cuda.compiles(target) or not any(other.cuda.compiles(target) for other in bundle.builds)
 
@@ -137,7 +137,7 @@ def _judge_where_picked(
     return replace(result, findings=tuple(findings), gpus={}, driver=None, specialized=())
 
 
-def _gpu_results(bundle: BundleMap, results: Iterable[FileResult], asked: Question) -> dict[Gpu, GpuResult]:
+def _gpu_results(bundle: BuildMap, results: Iterable[FileResult], asked: Question) -> dict[Gpu, GpuResult]:
     by_gpu: dict[Gpu, list[GpuResult]] = {}
     for result in results:
         for gpu in result.gpus.values():
@@ -162,12 +162,12 @@ def _worst_of(results: Sequence[GpuResult]) -> GpuResult:
     )
 
 
-def _oldest_driver(bundle: BundleMap, gpu: Gpu) -> int | None:
+def _oldest_driver(bundle: BuildMap, gpu: Gpu) -> int | None:
     """With which a build runs on this GPU."""
     return min(filter(None, (build.oldest_driver(gpu) for build in bundle.builds)), default=None)
 
 
-def _nothing_fits(bundle: BundleMap, gpu: Gpu, driver: int | None, needed: int | None) -> Finding:
+def _nothing_fits(bundle: BuildMap, gpu: Gpu, driver: int | None, needed: int | None) -> Finding:
     if driver and needed:
         message = f"no build runs on {gpu} with driver {driver}: it needs driver {needed} or later"
         return Finding("driver-too-old", message, gpus=(gpu,), facts=("code",), driver=needed)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.question import Question
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
+from wheelforge.wheel.build_map import Build, BuildMap
 
 _ANY_DRIVER = Toolkit(99, 0)
 
 
-def builds_for(bundle: BundleMap, gpu: Gpu, driver: int | None) -> list[Build]:
+def builds_for(bundle: BuildMap, gpu: Gpu, driver: int | None) -> list[Build]:
     """Empty if the import would fail, or no kernel could run."""
     if bundle.builds[0].torch:
         return _for_any_torch(bundle.builds, gpu, _cuda_of(driver))
@@ -27,7 +27,7 @@ def builds_for(bundle: BundleMap, gpu: Gpu, driver: int | None) -> list[Build]:
     return [picked, *(build for build in others if build is not picked)]
 
 
-def drivers_by_build(bundle: BundleMap, gpu: Gpu, asked: Question) -> dict[str, int | None]:
+def drivers_by_build(bundle: BuildMap, gpu: Gpu, asked: Question) -> dict[str, int | None]:
     """The name of each build that the GPU may get, with the oldest driver in question that gets it."""
     oldest = asked.policy.min_driver
     drivers = {build.name: oldest for build in builds_for(bundle, gpu, oldest)}

@@ -7,15 +7,15 @@ from pathlib import PurePosixPath
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.contents import FileContents
 from wheelforge.check.result import FileResult, GpuResult
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
+from wheelforge.wheel.build_map import Build, BuildMap
 
 
-def contents_of_build(contents: FileContents, bundle: BundleMap, build: Build) -> FileContents:
+def contents_of_build(contents: FileContents, bundle: BuildMap, build: Build) -> FileContents:
     inventory = inventory_of_build(contents.inventory, bundle, build)
-    return replace(contents, inventory=inventory, split=build.split, bundle=None)
+    return replace(contents, inventory=inventory, build_map=build.split)
 
 
-def inventory_of_build(inventory: Inventory, bundle: BundleMap, build: Build) -> Inventory:
+def inventory_of_build(inventory: Inventory, bundle: BuildMap, build: Build) -> Inventory:
     """The shared binaries, and the build's own copies under the names that they had."""
     originals = {copy: original for original, copy in build.files.items()}
     link_names = {_file_name(copy): _file_name(original) for copy, original in originals.items()}

@@ -29,7 +29,7 @@ from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.selection import best_target
 from wheelforge.plan.cell import Module
 from wheelforge.plan.question import Question
-from wheelforge.wheel.split.split_map import Group, SplitMap
+from wheelforge.wheel.build_map import Build, BuildMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Component:
     vendored: bool = False
     """Whether it is one of NVIDIA's libraries, and not the project's own."""
     module: Module | None = None
-    group: Group | None = None
+    group: Build | None = None
     """In a split wheel, the group that this copy of the binary belongs to."""
     serves: frozenset[Gpu] | None = None
     """The GPUs on which the matrix says that the file is loaded."""
@@ -81,7 +81,7 @@ def kernels_of(components: Iterable[Component]) -> frozenset[str]:
     return union(component.kernels for component in components)
 
 
-def components_of(inventory: Inventory, question: Question, split: SplitMap | None) -> tuple[Component, ...]:
+def components_of(inventory: Inventory, question: Question, split: BuildMap | None) -> tuple[Component, ...]:
     vendored = vendored_libraries(inventory)
     wholes = []  # One component for each binary, before modules divide it.
     for binary in inventory.binaries:
@@ -100,7 +100,7 @@ def components_of(inventory: Inventory, question: Question, split: SplitMap | No
             units,
             kernels_in(units),
             vendored=binary.path in vendored,
-            group=split.group_of(binary.path) if split else None,
+            group=split.build_of(binary.path) if split else None,
             serves=_gpus_served(name, question),
             driver_calls=driver_calls(binary, inventory),
             is_linked=not unlinked_objects(binary, inventory),
@@ -129,9 +129,9 @@ def module_targets(component: Component, question: Question) -> tuple[Target, ..
     return targets if set(targets) != set(question.targets) else ()
 
 
-def applies_to(component: Component, gpu: Gpu, question: Question, split: SplitMap | None) -> bool:
+def applies_to(component: Component, gpu: Gpu, question: Question, split: BuildMap | None) -> bool:
     """Whether the component's kernels have to run on this GPU."""
-    if split and component.group and split.group_for(gpu) is not component.group:
+    if split and component.group and split.build_for(gpu) is not component.group:
         return False
     if component.serves is not None and gpu not in component.serves and not _unassigned(gpu, question):
         return False

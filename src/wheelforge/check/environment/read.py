@@ -1,9 +1,7 @@
 """Reading the binaries of one distribution."""
 
-import io
 import os
-import zipfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,9 +12,7 @@ from wheelforge.check.contents import FileContents
 from wheelforge.check.environment.distribution import Distribution, Unread, is_named_as_binary
 from wheelforge.check.read import read_contents
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.bundle.bundle_map import bundle_map_among
-from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
-from wheelforge.wheel.split.split_map import SplitMap, split_map_of
+from wheelforge.wheel.build_map import build_map_among
 
 # Nine files in ten. Opening them would take longer than reading the binaries.
 _SOURCE_SUFFIXES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh")
@@ -66,14 +62,13 @@ def read_distribution(distribution: Distribution, listed_files: Collection[Path]
     sizes.pop(f"{distribution.path.name}/INSTALLER", None)
     inventory = Inventory(str(distribution.path), sum(sizes.values()), tuple(binaries), sizes=sizes)
     try:
-        split = _split_map(distribution, sizes)
-        bundle = bundle_map_among(
+        build_map = build_map_among(
             sizes, lambda name: distribution.files[name].read_bytes(), distribution.path
         )
     except (InputError, OSError) as error:
         distribution.unread.append(Unread("refused", str(error)))
-        split = bundle = None
-    contents = FileContents(inventory, split=split, bundle=bundle)
+        build_map = None
+    contents = FileContents(inventory, build_map=build_map)
     return Read(distribution, _without_stubs(contents), links, tuple(absent))
 
 
@@ -127,14 +122,3 @@ def _without_stubs(contents: FileContents) -> FileContents:
         if not is_stub:
             binaries.append(binary)
     return replace(contents, inventory=replace(contents.inventory, binaries=tuple(binaries)))
-
-
-def _split_map(distribution: Distribution, names: Iterable[str]) -> SplitMap | None:
-    if not any(name.startswith(PACKAGE_PREFIX) for name in names):
-        return None
-    # The map's reader takes a wheel, of which it reads the map and the names of the files.
-    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
-        for name in names:
-            is_map = name.startswith(PACKAGE_PREFIX) and name.endswith(".json")
-            archive.writestr(name, distribution.files[name].read_bytes() if is_map else b"")
-        return split_map_of(archive, distribution.path)

@@ -42,6 +42,6 @@ def _needs_by_path(context: CheckContext) -> dict[str, frozenset[DriverNeed]]:
 
 def _is_loaded(context: CheckContext, path: str) -> bool:
     """A split wheel loads a group's copy only on that group's GPUs."""
-    if context.split is None or (group := context.split.group_of(path)) is None:
+    if context.split is None or (group := context.split.build_of(path)) is None:
         return True
-    return any(context.split.group_for(gpu) is group for gpu in context.outcomes)
+    return any(context.split.build_for(gpu) is group for gpu in context.outcomes)

@@ -35,7 +35,7 @@ def _unserved_gpus(context: CheckContext) -> Iterator[Finding]:
     gpus = tuple(sorted(unserved))
     cause = "Each belongs to a module or a `serves` entry for other GPUs."
     if context.split:
-        groups = "; ".join(listed(group.targets) for group in context.split.groups)
+        groups = "; ".join(listed(group.targets) for group in context.split.builds)
         cause = f"The wheel is split into groups for: {groups}"
     message = f"none of the project's kernels is for {listed(gpus)}\n{cause}"
     yield Finding("gpu-unserved", message, gpus=gpus, facts=("no-code",))

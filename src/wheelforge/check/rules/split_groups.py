@@ -6,7 +6,7 @@ from wheelforge.check.context import CheckContext
 from wheelforge.check.coverage.components import targets_of
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
-from wheelforge.wheel.split.split_map import Group
+from wheelforge.wheel.build_map import Build
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
@@ -17,7 +17,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     for component in context.own_components:
         if component.group and not component.module and component.serves is None:
             libraries.add(component.name)
-    for group in context.split.groups:
+    for group in context.split.builds:
         if found := _problem(context, group, libraries):
             problem, facts = found
             message = (
@@ -27,7 +27,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield Finding("split-map", message, gpus=group.gpus, targets=group.targets, facts=tuple(facts))
 
 
-def _problem(context: CheckContext, group: Group, libraries: set[str]) -> tuple[str, list[str]] | None:
+def _problem(context: CheckContext, group: Build, libraries: set[str]) -> tuple[str, list[str]] | None:
     """Return what the group lacks, in words and as facts. None if it is whole."""
     components = [component for component in context.own_components if component.group is group]
     if not components:

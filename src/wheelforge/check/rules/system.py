@@ -8,6 +8,7 @@ from wheelforge.check.host_code import Library
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_name
 from wheelforge.support.text import listed
+from wheelforge.wheel.tags import glibc_of
 
 # Many healthy wheels bear an older tag than they earn, and systems older than this are rare.
 _COMMON_GLIBC = (2, 28)
@@ -20,7 +21,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     libraries = [library for library in context.libraries if _is_for(library, platforms)]
     manylinux_tags = []
     for platform in platforms:
-        if glibc := manylinux.glibc_of(platform):
+        if glibc := glibc_of(platform):
             manylinux_tags.append((glibc, platform))
 
     oldest_glibc = None

@@ -9,15 +9,15 @@ from wheelforge.binary.inventory import compilers_of
 from wheelforge.check.bundle.picks import builds_for
 from wheelforge.check.contents import FileContents
 from wheelforge.cuda import Gpu, Toolkit
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap
+from wheelforge.wheel.build_map import Build, BuildMap
 from wheelforge.wheel.name import escape
-from wheelforge.wheel.runtime import choice
+from wheelforge.wheel.runtime.choice import Machine, choose
 
 _LAST_MINOR = 99
 
 
 def successions(
-    old: BundleMap | None, new: BundleMap, gpus: Iterable[Gpu]
+    old: BuildMap | None, new: BuildMap, gpus: Iterable[Gpu]
 ) -> dict[tuple[str | None, str], list[Gpu]]:
     """By the names of an old build and a new one, the GPUs on which some machine goes from that to this.
 
@@ -30,7 +30,7 @@ def successions(
     return dict(found)
 
 
-def _successions_on(gpu: Gpu, old: BundleMap | None, new: BundleMap) -> Iterator[tuple[str | None, str]]:
+def _successions_on(gpu: Gpu, old: BuildMap | None, new: BuildMap) -> Iterator[tuple[str | None, str]]:
     if old is None:
         for build in builds_for(new, gpu, None):
             yield None, build.name
@@ -47,15 +47,14 @@ def _successions_on(gpu: Gpu, old: BundleMap | None, new: BundleMap) -> Iterator
                     yield before.name, successor
 
 
-def _successor(build: Build, new: BundleMap) -> str | None:
+def _successor(build: Build, new: BuildMap) -> str | None:
     """The name of the new build for its torch or its drivers, whether or not that has code for the GPU."""
-    others = [other for other in new.builds if other.stands_in_for(build)]
+    others = [other for other in new.builds if other.can_replace(build)]
     if not others:
         return None
     if build.torch and others[0].torch:
-        documents = [other.to_document() for other in others]
-        cuda = (build.cuda.major, build.cuda.minor)
-        return str(choice.builds_for_torch(documents, choice.numbers(build.torch), cuda)[0]["name"])
+        chosen = choose(others, Machine(torch=(build.torch, str(build.cuda))))
+        return chosen.name if chosen else None
     return max(others, key=lambda other: other.cuda).name
 
 
@@ -66,7 +65,7 @@ def lost_builds(old: FileContents, new: FileContents) -> list[Build]:
 
 def _is_replaced(build: Build, new: FileContents) -> bool:
     if new.bundle:
-        return any(other.stands_in_for(build) for other in new.bundle.builds)
+        return any(other.can_replace(build) for other in new.bundle.builds)
     majors = {toolkit.major for toolkit in compilers_of(new.inventory.binaries)}
     if build.torch:
         return build.cuda.major in majors and _allows_torch(new, build.torch)

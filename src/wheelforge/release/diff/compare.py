@@ -22,7 +22,7 @@ from wheelforge.plan.question import Question
 from wheelforge.release.diff.builds import lost_builds, successions
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import count
-from wheelforge.wheel.bundle.bundle_map import Build
+from wheelforge.wheel.build_map import Build
 
 Code = Literal["gpu-lost", "gpu-partial", "gpu-jit", "kernel-lost", "build-lost"]
 

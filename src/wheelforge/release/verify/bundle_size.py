@@ -6,16 +6,16 @@ from pathlib import Path
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.support.text import format_size, listed
-from wheelforge.wheel.bundle.bundle_map import Build, BundleMap, bundle_map_of
+from wheelforge.wheel.build_map import Build, BuildMap, build_map_of
 from wheelforge.wheel.contents import open_wheel
 
 
 def what_to_drop(wheel: Path, excess: int) -> str | None:
     """Advice that saves `excess` bytes, and what each build costs. None unless there are several builds."""
     with open_wheel(wheel) as archive:
-        bundle = bundle_map_of(archive, wheel)
+        bundle = build_map_of(archive, wheel)
         sizes = {info.filename: info.compress_size for info in archive.infolist()}
-    if bundle is None or len(bundle.builds) < 2:
+    if bundle is None or not bundle.is_bundle or len(bundle.builds) < 2:
         return None
 
     def saving(dropped: list[Build]) -> int:
@@ -39,11 +39,11 @@ def what_to_drop(wheel: Path, excess: int) -> str | None:
     return "\n".join(lines)
 
 
-def _losses(build: Build, bundle: BundleMap) -> list[str]:
+def _losses(build: Build, bundle: BuildMap) -> list[str]:
     """What only this build serves."""
     others = [other for other in bundle.builds if other is not build]
     if build.torch:
-        is_only = not any(other.stands_in_for(build) for other in others)
+        is_only = not any(other.can_replace(build) for other in others)
         return [f"torch {build.torch} for CUDA {build.cuda.major}"] if is_only else []
     losses = []
     oldest = min(other.cuda for other in others)

@@ -1,5 +1,6 @@
-"""What a split wheel or a bundle runs at import, and the hooks that start it.
+"""The loader: what a split wheel or a bundle runs at import.
 
-All but hooks.py is copied into the wheel, as one package: standard library only, Python 3.9. Users wait for
-its import, so it does without `typing`, `pathlib` and, where it can, `subprocess`.
+These files are copied into the wheel as one package, with loader.py as its `__init__.py`. They run on Python
+3.9 with the standard library alone. Users wait for their import, so they do without `typing`, `dataclasses`,
+`pathlib` and, where they can, `subprocess`.
 """

@@ -1,31 +1,187 @@
-"""The rules by which the loader chooses. They ask nothing of the machine, so the check uses them too."""
+"""The one rule for choosing among builds: `choose(builds, machine)`.
+
+It is pure. The loader gives it the real machine; the check, `diff` and the site give it described ones.
+A GPU is an SM number, such as 89, and a driver is the newest CUDA that it supports, such as (12, 9).
+"""
 
 from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
+    from collections.abc import Collection, Mapping, Sequence
+    from typing import Any, Protocol, TypeVar
 
+    class Selectable(Protocol):
+        @property
+        def selector(self) -> Selector: ...
+
+    AnyBuild = TypeVar("AnyBuild", bound=Selectable)
+    Release = tuple[int, ...]
+    Rank = tuple[bool, int, int]
+
+NO_DRIVER = (0, 0)
+ANY_DRIVER = (99, 0)
 NO_CODE = (False, 0, 0)
 _TEGRA = (53, 62, 72, 87, 101, 110)
 
 
-def rank(targets: Sequence[str], gpu: int, stand_ins: dict[str, str]) -> tuple[bool, int, int]:
-    """Of the target that the driver would load: whether it is machine code, its SM and its suffix."""
-    best = NO_CODE
-    for target in targets:
-        kind, _, arch = target.partition("_")
-        is_sass = kind == "sm"
-        sm = int(arch.rstrip("af"))
-        suffix = arch.lstrip("0123456789")
-        if _runs_on(gpu, sm, suffix, is_ptx=kind == "compute") or stand_ins.get(dotted(gpu)) == target:
-            best = max(best, (is_sass, sm, ("", "f", "a").index(suffix)))
-    return best
+class Machine:
+    """What a choice depends on. `choose` reads only the attributes that it needs."""
+
+    def __init__(
+        self,
+        gpus: Sequence[int] = (),
+        driver: Release = ANY_DRIVER,
+        torch: tuple[str, str | None] | None = None,
+        libraries: Collection[str] | None = None,
+    ) -> None:
+        """`torch` is its version and its CUDA. `libraries` are NVIDIA's installed sonames; None means all."""
+        self.gpus = gpus
+        self.driver = driver
+        self.torch = torch
+        self._libraries = libraries
+
+    def missing_library(self, libraries: Mapping[str, str]) -> str | None:
+        """Return the first of these sonames that is not installed."""
+        if self._libraries is None:
+            return None
+        return next((soname for soname in libraries if soname not in self._libraries), None)
+
+
+class Selector:
+    """What one build needs of a machine, read from its entry in a map."""
+
+    def __init__(self, entry: Any) -> None:
+        self.targets: Sequence[str] = entry["targets"]
+        self.stand_ins: Mapping[str, str] = entry["stand_ins"]
+        self.cuda = numbers(entry["cuda"] or "")
+        """Empty for a split wheel's group, which is chosen by GPU alone."""
+        self.torch: str | None = entry["torch"]
+        self.libraries: Mapping[str, str] = entry["libraries"]
+        self._drivers: Mapping[str, str] = entry["drivers"]
+
+    def driver_for(self, target: str) -> Release:
+        """Return the oldest driver that loads this target's code, leaving aside the version of any PTX."""
+        if target in self._drivers:
+            return numbers(self._drivers[target])
+        return (self.cuda[0], 0) if self.cuda else NO_DRIVER
+
+    def loads_with(self, driver: Release) -> bool:
+        """Whether the driver is new enough for the machine code of each target."""
+        return all(self.driver_for(target) <= driver for target in self.targets)
+
+    def rank(self, gpu: int, driver: Release) -> Rank:
+        """Rank the target that the driver would load: machine code first, then by SM, then by suffix."""
+        best = NO_CODE
+        for target in self.targets:
+            kind, _, arch = target.partition("_")
+            is_ptx = kind == "compute"
+            # No driver compiles PTX that is newer than itself.
+            if self.driver_for(target) > driver or (is_ptx and self.cuda > driver):
+                continue
+            sm = int(arch.rstrip("af"))
+            suffix = arch.lstrip("0123456789")
+            if _runs_on(gpu, sm, suffix, is_ptx=is_ptx) or self.stand_ins.get(capability(gpu)) == target:
+                best = max(best, (not is_ptx, sm, ("", "f", "a").index(suffix)))
+        return best
+
+    def fits_torch(self, version: str) -> bool:
+        """Whether the build works with this minor version of torch. One without torch works with any."""
+        return not self.torch or numbers(self.torch)[:2] == numbers(version)[:2]
+
+    def answers_to(self, name: str) -> bool:
+        """Whether a name such as `cu126`, `cu12`, `torch2.11` or `cu130-torch2.11.0` covers the build."""
+        return all(map(self._answers_to_word, name.split("-")))
+
+    def _answers_to_word(self, word: str) -> bool:
+        if word.startswith("torch"):
+            # One variable serves all bundles of a process, with torch or without.
+            return not self.torch or f"torch{self.torch}.".startswith(f"{word}.")
+        major, minor = self.cuda
+        return word in (f"cu{major}", f"cu{major}{minor}")
+
+
+def choose(builds: Sequence[AnyBuild], machine: Machine) -> AnyBuild | None:
+    """Return the build that suits the machine best, or None if none works there.
+
+    Among builds for torch, the installed torch decides. Among others, the GPUs and the driver do, and a build
+    is passed over if NVIDIA's libraries for it are not installed. Of equals, the first wins.
+    """
+    if any(build.selector.torch for build in builds):
+        return _for_torch(builds, machine)
+    for build in for_gpus(builds, machine):
+        if machine.missing_library(build.selector.libraries) is None:
+            return build
+    return None
+
+
+def _for_torch(builds: Sequence[AnyBuild], machine: Machine) -> AnyBuild | None:
+    """Choose the build for torch's minor version and CUDA major version, with the nearest CUDA minor."""
+    version, cuda = machine.torch or (None, None)
+    if not version or not cuda:
+        return None
+    major, minor = numbers(cuda)[:2]
+
+    def distance(build: AnyBuild) -> tuple[int, int, bool]:
+        built_minor = build.selector.cuda[1]
+        is_other_patch = numbers(build.selector.torch or "") != numbers(version)
+        return abs(built_minor - minor), built_minor, is_other_patch
+
+    fitting = [
+        each for each in builds if each.selector.fits_torch(version) and each.selector.cuda[0] == major
+    ]
+    if not fitting:
+        return None
+    fitting.sort(key=distance)
+    nearest = fitting[0]
+    # Starting the driver takes time, so it is asked only where its version could change the choice.
+    if len(fitting) == 1 or nearest.selector.loads_with((major, 0)):
+        return nearest
+    return next((build for build in fitting if build.selector.loads_with(machine.driver)), nearest)
+
+
+def for_gpus(builds: Sequence[AnyBuild], machine: Machine) -> list[AnyBuild]:
+    """List the builds that run on one of the machine's GPUs, the best first. Earlier GPUs count most."""
+
+    def without_gpu(build: AnyBuild) -> tuple[bool, Release]:
+        return build.selector.loads_with(_driver(build.selector, machine)), build.selector.cuda
+
+    def with_gpus(build: AnyBuild) -> tuple[list[bool], list[bool], bool, Release, list[Rank]]:
+        selector = build.selector
+        ranks = _ranks(selector, machine)
+        has_code = [rank != NO_CODE for rank in ranks]
+        has_machine_code = [is_machine_code for is_machine_code, _, _ in ranks]
+        # A later minor version than the driver's works, except for the calls that it added.
+        is_supported = selector.cuda <= _driver(selector, machine)
+        return has_code, has_machine_code, is_supported, selector.cuda, ranks
+
+    if not machine.gpus:
+        # Any build will do. A GPU may be hidden for now, so those that the driver supports lead.
+        return sorted(builds, key=without_gpu, reverse=True)
+    fitting = [build for build in builds if len(unserved_gpus(build, machine)) < len(machine.gpus)]
+    return sorted(fitting, key=with_gpus, reverse=True)
+
+
+def unserved_gpus(build: Selectable, machine: Machine) -> list[int]:
+    """List the machine's GPUs on which the build has no code that its driver loads."""
+    return [
+        gpu for gpu in machine.gpus if build.selector.rank(gpu, _driver(build.selector, machine)) == NO_CODE
+    ]
+
+
+def _ranks(selector: Selector, machine: Machine) -> list[Rank]:
+    return [selector.rank(gpu, _driver(selector, machine)) for gpu in machine.gpus]
+
+
+def _driver(selector: Selector, machine: Machine) -> Release:
+    """Return the driver to judge a build by. A group needs none, nor does a GPU that was named by hand."""
+    if not selector.cuda or (machine.gpus and machine.driver == NO_DRIVER):
+        return ANY_DRIVER
+    return machine.driver
 
 
 def _runs_on(gpu: int, sm: int, suffix: str, *, is_ptx: bool) -> bool:
-    """The rule of wheelforge's `Target.runs_on`, which this file cannot import."""
+    """Apply the rule of wheelforge's `Target.runs_on`, which this file cannot import."""
     if gpu == sm:
         return True
     if suffix == "a" or gpu < sm:
@@ -35,99 +191,13 @@ def _runs_on(gpu: int, sm: int, suffix: str, *, is_ptx: bool) -> bool:
     return gpu // 10 == sm // 10 and gpu not in _TEGRA and sm not in _TEGRA
 
 
-def best_group(groups: Sequence[Sequence[str]], gpus: Sequence[int], stand_ins: dict[str, str]) -> int | None:
-    """The index of the best group for these GPUs, earlier ones counting most; None if none is served."""
-
-    def score(index: int) -> tuple[list[bool], list[bool], list[tuple[bool, int, int]]]:
-        ranks = [rank(groups[index], gpu, stand_ins) for gpu in gpus]
-        has_code = [each != NO_CODE for each in ranks]
-        has_sass = [is_sass for is_sass, _, _ in ranks]
-        return has_code, has_sass, ranks
-
-    best = max(range(len(groups)), key=score)
-    has_code, _, _ = score(best)
-    return best if any(has_code) else None
-
-
-def code_for(build: Any, gpu: int, driver: tuple[int, ...]) -> str | None:
-    """`native` or `jit`, if a bundle's build runs on this GPU. `driver` is the newest CUDA that it knows."""
-    cuda = numbers(build["cuda"])
-    targets = [target for target in build["targets"] if driver_for(build, target) <= driver]
-    found = rank(targets, gpu, build["stand_ins"])
-    if found == NO_CODE:
-        return None
-    is_sass, _, _ = found
-    if is_sass:
-        return "native"
-    # No driver compiles PTX that is newer than itself.
-    return "jit" if cuda <= driver else None
-
-
-def driver_for(build: Any, target: str) -> tuple[int, ...]:
-    """The oldest CUDA that a driver must know to load this target of a build, by what its libraries hold."""
-    return numbers(build.get("drivers", {}).get(target, build["cuda"].partition(".")[0] + ".0"))
-
-
-def loads_all(build: Any, driver: tuple[int, ...]) -> bool:
-    """Whether the driver is new enough for the machine code of each target."""
-    return all(driver_for(build, target) <= driver for target in build["targets"])
-
-
-def builds_for_gpus(builds: Sequence[Any], gpus: Sequence[int], driver: tuple[int, ...]) -> list[Any]:
-    """The builds that run on one of these GPUs, the best first. Earlier GPUs count most."""
-
-    def score(build: Any) -> tuple[list[bool], list[bool], bool, tuple[int, ...]]:
-        codes = [code_for(build, gpu, driver) for gpu in gpus]
-        has_code = [code is not None for code in codes]
-        has_sass = [code == "native" for code in codes]
-        cuda = numbers(build["cuda"])
-        # A later minor version than the driver's works, except for the calls that it added.
-        return has_code, has_sass, cuda <= driver, cuda
-
-    fitting = [build for build in builds if any(code_for(build, gpu, driver) for gpu in gpus)]
-    return sorted(fitting, key=score, reverse=True)
-
-
-def builds_for_torch(builds: Sequence[Any], torch: tuple[int, ...], cuda: tuple[int, ...]) -> list[Any]:
-    """The builds for this minor version of torch and its CUDA's major version, the best first."""
-
-    def distance(build: Any) -> tuple[int, int, bool]:
-        minor = numbers(build["cuda"])[1]
-        return abs(minor - cuda[1]), minor, numbers(build["torch"]) != torch
-
-    fitting = []
-    for build in builds:
-        if numbers(build["torch"])[:2] == torch[:2] and numbers(build["cuda"])[0] == cuda[0]:
-            fitting.append(build)
-    return sorted(fitting, key=distance)
-
-
-def builds_named(builds: Sequence[Any], name: str) -> list[Any]:
-    """The builds that `cu126`, `cu12`, `torch2.11` or `cu130-torch2.11.0` means."""
-    named = list(builds)
-    for word in name.split("-"):
-        named = [build for build in named if _answers_to(build, word)]
-    return named
-
-
-def _answers_to(build: Any, word: str) -> bool:
-    if word.startswith("torch"):
-        # One variable serves all bundles of a process, with torch or without.
-        return not build["torch"] or f"torch{build['torch']}.".startswith(f"{word}.")
-    major, minor = numbers(build["cuda"])
-    return word in (f"cu{major}", f"cu{major}{minor}")
-
-
-def numbers(version: str) -> tuple[int, ...]:
-    """(2, 11, 0) for `2.11.0+cu130` and `2.11.0a0`."""
+def numbers(version: str) -> Release:
+    """Parse a version's release numbers: (2, 11, 0) for `2.11.0+cu130` and for `2.11.0a0`."""
     suffix = version.lstrip("0123456789.")
     release = version[: len(version) - len(suffix)]
-    return tuple(int(part) for part in release.split(".") if part)
+    return tuple(int(number) for number in release.split(".") if number)
 
 
-def dotted(gpu: int) -> str:
+def capability(gpu: int) -> str:
+    """Spell an SM number as a compute capability: `8.9` for 89."""
     return f"{gpu // 10}.{gpu % 10}"
-
-
-def listed(gpus: Sequence[int]) -> str:
-    return ", ".join(map(dotted, dict.fromkeys(gpus)))

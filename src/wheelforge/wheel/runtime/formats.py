@@ -1,22 +1,56 @@
-"""The names and versions of the loader's files, which the loader and the check must agree on."""
+"""The names and stored formats that the loader and wheelforge must agree on."""
 
 from __future__ import annotations
 
 import json
 import zlib
 
+from .choice import Selector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 PACKAGE_PREFIX = "_wheelforge_"
-LOADER_FILES = ("__init__.py", "builds.py", "choice.py", "driver.py", "formats.py", "groups.py", "machine.py")
-MAP_FILE = "split.json"
-MAP_VERSION = 1
+SPLIT_FILE = "split.json"
 BUNDLE_FILE = "bundle.json"
-BUNDLE_VERSION = 1
+MAP_VERSION = 1
+# The environment variables that force a bundle's build and a split wheel's group.
+BUNDLE_VARIABLE = "WHEELFORGE_BUNDLE"
+GPU_VARIABLE = "WHEELFORGE_SPLIT_GPU"
 # The entry point by which PyInstaller finds a distribution's hooks.
 HOOK_GROUP = "pyinstaller40"
 HOOK_NAME = "hook-dirs"
 
 
-def checksum(bundle_map: dict[str, object]) -> int:
-    """Shows damage that leaves the map valid JSON."""
-    content = {key: value for key, value in bundle_map.items() if key != "checksum"}
+class StoredBuild:
+    """One build as the loader reads it: a bundle's build, or a group of a split wheel or of a split build."""
+
+    def __init__(self, entry: Any) -> None:
+        self.name: str = entry["name"]
+        self.selector = Selector(entry)
+        self.files: dict[str, str] = entry["files"]
+        self.gpus: list[str] = entry["gpus"]
+        self.is_group = not entry["cuda"]
+        self.groups = builds_of(entry["split"], SPLIT_FILE) if entry["split"] else ()
+
+
+def builds_of(document: Any, file: str) -> tuple[StoredBuild, ...]:
+    return tuple(map(StoredBuild, entries_of(document, file)))
+
+
+def entries_of(document: Any, file: str) -> list[Any]:
+    """List the builds of a stored map, all in the form that a bundle's map gives them.
+
+    A split map stores less: its builds, the groups, need no particular CUDA or torch, and share stand-ins.
+    """
+    if file == BUNDLE_FILE:
+        return [{"drivers": {}, **entry, "gpus": []} for entry in document["builds"]]
+    no_needs: dict[str, object] = {"cuda": None, "torch": None, "drivers": {}, "libraries": {}, "split": None}
+    return [{**group, **no_needs, "stand_ins": document["stand_ins"]} for group in document["groups"]]
+
+
+def checksum(document: dict[str, object]) -> int:
+    """Compute the CRC-32 of a bundle's map, which shows damage that leaves it valid JSON."""
+    content = {key: value for key, value in document.items() if key != "checksum"}
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())

@@ -17,14 +17,13 @@ import json
 import os
 import sys
 
-from . import builds, groups, machine
-from .formats import BUNDLE_FILE, BUNDLE_VERSION, MAP_FILE, MAP_VERSION, checksum
+from . import choice, formats
+from .formats import StoredBuild
+from .machine import SITE_PACKAGES, ThisMachine, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-VARIABLE = machine.GPU_VARIABLE
 
 _CFFI = "_cffi_backend"
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -33,7 +32,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 @functools.cache
 def install() -> None:
     """Redirect the ways in which Python opens a library. The choice is made at the first such load."""
-    _map()  # Damage shows at once.
+    _map()  # Read now, so that damage shows at once.
     create_module = importlib.machinery.ExtensionFileLoader.create_module
     open_library = ctypes.CDLL.__init__
 
@@ -104,34 +103,37 @@ def run(source: str, namespace: dict[str, Any]) -> None:
 
 
 def build() -> str:
-    """The name of the bundle's build that this process loads."""
-    return str(_chosen_build()["name"])
+    """Return the name of the bundle's build that this process loads. It is empty in a split wheel."""
+    _, builds = _map()
+    return "" if builds[0].is_group else _chosen(builds).name
 
 
 def group() -> str:
-    """The name of the split layout's group that this process loads."""
-    return str(_chosen_group()["name"])
+    """Return the name of the group that this process loads. It is empty for a build that is not split."""
+    _, builds = _map()
+    groups = builds if builds[0].is_group else _chosen(builds).groups
+    return _chosen(groups).name if groups else ""
 
 
 def _installed(name: str) -> str:
-    return os.path.join(machine.SITE_PACKAGES, name)
+    return os.path.join(SITE_PACKAGES, name)
 
 
 def originals() -> dict[str, str]:
-    """For each placeholder and each copy, the path that the project gave the file."""
+    """Map each placeholder and each copy to the path that the project gave the file."""
     names: dict[str, str] = {}
-    for each in _map()["builds"]:
-        layers = each["split"]["groups"] if each["split"] else []
+    _, builds = _map()
+    for each in builds:
         # The groups come first, since a build's copy may be of a group's copy.
-        for layer in [*layers, each]:
-            for name, copy in layer["files"].items():
+        for layer in (*each.groups, each):
+            for name, copy in layer.files.items():
                 names[copy] = names.setdefault(name, name)
     return names
 
 
 @functools.cache
 def _libraries() -> dict[str, str]:
-    """For each real path at which a project may find one of the libraries, that library's own path."""
+    """Map each real path at which a project may find one of the libraries to that library's own path."""
     names = originals()
     for name in set(names.values()):
         # A search for an extension module may find the stub package that stands before it.
@@ -142,50 +144,66 @@ def _libraries() -> dict[str, str]:
     return {os.path.realpath(_installed(path)): name for path, name in names.items()}
 
 
-def _split_libraries(build: Any) -> set[str]:
-    names = set()
-    if build["split"]:
-        for each in build["split"]["groups"]:
-            names.update(each["files"])
-    return names
-
-
 def _chosen_copy(name: str) -> str:
-    """A split library leads to its group's copy, and that to its build's."""
-    chosen = _chosen_build()
-    if name in _split_libraries(chosen):
-        group_files = _chosen_group()["files"]
-        if name not in group_files:
-            raise ModuleNotFoundError(f"{name} was not built for this GPU's group, {group()}")
-        return _installed(chosen["files"].get(group_files[name], group_files[name]))
-    if name not in chosen["files"]:
-        raise ModuleNotFoundError(f"{name} is not part of the build for this machine, {build()}")
-    return _installed(chosen["files"][name])
+    _, builds = _map()
+    return _installed(_copy_among(builds, name))
+
+
+def _copy_among(builds: tuple[StoredBuild, ...], name: str) -> str:
+    """Return the chosen build's copy of a file. In a split build, that is a copy of the chosen group's."""
+    chosen = _chosen(builds)
+    if any(name in each.files for each in chosen.groups):
+        of_group = _copy_among(chosen.groups, name)
+        return chosen.files.get(of_group, of_group)
+    if name in chosen.files:
+        return chosen.files[name]
+    if chosen.is_group:
+        raise ModuleNotFoundError(f"{name} was not built for this GPU's group, {chosen.name}")
+    raise ModuleNotFoundError(f"{name} is not part of the build for this machine, {chosen.name}")
 
 
 @functools.cache
-def _map() -> Any:
-    """A split wheel is read as a bundle of one nameless build."""
-    is_split = os.path.exists(os.path.join(_HERE, MAP_FILE))
-    path = os.path.join(_HERE, MAP_FILE if is_split else BUNDLE_FILE)
+def _chosen(builds: tuple[StoredBuild, ...]) -> StoredBuild:
+    """Choose among these builds for this machine, once in a process. Raise ImportError if none fits."""
+    project, _ = _map()
+    machine = ThisMachine(project)
+    candidates = list(builds)
+    name = os.environ.get(formats.BUNDLE_VARIABLE, "").strip().lower()
+    if name and not builds[0].is_group:
+        candidates = [each for each in builds if each.selector.answers_to(name)]
+        if not candidates:
+            from .messages import unknown_name
+
+            raise ImportError(unknown_name(project, builds, name))
+        if len(candidates) == 1:
+            machine.missing_library(candidates[0].selector.libraries)  # Loads those in another folder.
+            return candidates[0]
+
+    chosen = choice.choose(candidates, machine)
+    if chosen is None:
+        from .messages import nothing_fits
+
+        raise ImportError(nothing_fits(project, builds, candidates, machine))
+    if not chosen.selector.torch and (unserved := choice.unserved_gpus(chosen, machine)):
+        from .messages import some_gpus_unserved
+
+        warn(some_gpus_unserved(project, chosen, machine.gpus, unserved))
+    return chosen
+
+
+@functools.cache
+def _map() -> tuple[str, tuple[StoredBuild, ...]]:
+    """Read this wheel's map. Return the project's name and the builds."""
+    is_split = os.path.exists(os.path.join(_HERE, formats.SPLIT_FILE))
+    name = formats.SPLIT_FILE if is_split else formats.BUNDLE_FILE
+    path = os.path.join(_HERE, name)
     try:
         with open(path, "rb") as file:
             document = json.load(file)
-        if document["version"] != (MAP_VERSION if is_split else BUNDLE_VERSION):
+        if document["version"] != formats.MAP_VERSION:
             raise ValueError("it has another format version")
-        if not is_split and document["checksum"] != checksum(document):
+        if not is_split and document["checksum"] != formats.checksum(document):
             raise ValueError("its checksum does not match")
+        return document["project"], formats.builds_of(document, name)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise ImportError(f"{path} is damaged ({error}). Install the wheel again") from None
-    return {"builds": [{"name": "", "files": {}, "split": document}]} if is_split else document
-
-
-@functools.cache
-def _chosen_build() -> Any:
-    first = _map()["builds"][0]
-    return builds.choose(_map()) if first["name"] else first
-
-
-@functools.cache
-def _chosen_group() -> Any:
-    return groups.choose(_chosen_build()["split"])

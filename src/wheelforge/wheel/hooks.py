@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 
 from wheelforge.support.errors import BuildError
 from wheelforge.wheel.name import escape
-from wheelforge.wheel.runtime.formats import HOOK_GROUP, HOOK_NAME, LOADER_FILES, PACKAGE_PREFIX
+from wheelforge.wheel.runtime.formats import HOOK_GROUP, HOOK_NAME, PACKAGE_PREFIX
 from wheelforge.wheel.tree import declares_namespace, find_dist_info, installed_path, list_files
 
+_RUNTIME_FILES = ("choice.py", "driver.py", "formats.py", "freezing.py", "machine.py", "messages.py")
 _MARK = "# Added by wheelforge: picks this machine's libraries."
 _PLACEHOLDER = """\
 A placeholder. This wheel holds several builds of the library, beside this file.
@@ -27,6 +28,7 @@ _IMPORT_LINE = re.compile(r"^[ \t]*(?:from|import)\b(?! _wheelforge_)([^#\n]*)",
 
 
 def loader_package(project: str) -> str:
+    """Name the package that holds the loader in this project's wheel."""
     return PACKAGE_PREFIX + escape(project)
 
 
@@ -38,9 +40,10 @@ def add_loader(tree: Path, package: str, libraries: Iterable[str]) -> None:
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(_PLACEHOLDER.format(package=package), encoding="utf-8")
     (tree / package).mkdir()
-    for name in (*LOADER_FILES, "freezing.py"):
-        source = resources.files("wheelforge.wheel.runtime") / name.replace("__init__", "loader")
-        (tree / package / name).write_bytes(source.read_bytes())
+    runtime = resources.files("wheelforge.wheel.runtime")
+    (tree / package / "__init__.py").write_bytes((runtime / "loader.py").read_bytes())
+    for name in _RUNTIME_FILES:
+        (tree / package / name).write_bytes((runtime / name).read_bytes())
     hook = f"from {package}.freezing import hook\n"
     (tree / package / f"hook-{package}.py").write_text(hook, encoding="utf-8")
 
@@ -63,7 +66,7 @@ def add_entry_point(tree: Path, package: str) -> None:
 
 
 def python_stub(package: str, name: str) -> str:
-    """What stands in the place of a Python file that differs between builds."""
+    """Return the source of the stub that replaces a Python file which differs between builds."""
     return f"{_MARK}\n{_calling(package, f'run({name!r}, globals())')}\n"
 
 
@@ -100,7 +103,7 @@ def add_hooks(trees: Collection[Path], package: str, extensions: Collection[str]
 
 
 def _add_line(file: Path, path: PurePosixPath, package: str, *, is_needed: bool) -> None:
-    """Start the loader from this file. One that is not needed may be no Python at all, but a template."""
+    """Add the line that starts the loader. Unless it is needed, skip a file that is not valid Python."""
     source = file.read_bytes()
     if _MARK.encode() in source:  # A split wheel has its hooks when it joins a bundle.
         return
@@ -112,7 +115,7 @@ def _add_line(file: Path, path: PurePosixPath, package: str, *, is_needed: bool)
 
 
 def _is_bare_namespace(file: Path) -> bool:
-    """Whether it only declares a namespace. Such a file must be the same in each distribution."""
+    """Whether an `__init__.py` only declares a namespace. It must then be the same in each distribution."""
     source = file.read_bytes()
     code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", source.decode(errors="replace"))
     return declares_namespace(source) and _NAMESPACE_WORDS.issuperset(re.findall(r"\w+", code))

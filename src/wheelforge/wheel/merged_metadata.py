@@ -1,4 +1,4 @@
-"""One METADATA for all builds: exactly their torch versions, and NVIDIA's libraries as extras."""
+"""The metadata of a merged wheel: the tags that all builds fit, and a bundle's requirements."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelforge.cuda.libraries import library_for
 from wheelforge.support.errors import BuildError
-from wheelforge.wheel.bundle.bundle_map import Build
+from wheelforge.wheel.build_map import Build
 from wheelforge.wheel.headers import Headers
 from wheelforge.wheel.relabel import parse_requirement
 
@@ -21,8 +21,23 @@ _NVIDIA_PREFIXES = ("nvidia-", "cuda-toolkit", "cutensor-")
 _WAY_OUT = "Make it the same in each build, or take out `bundle`"
 
 
+def common_tags(tag_lists: Sequence[Sequence[str]]) -> list[str]:
+    """Return the tags that all builds fit. auditwheel gives each build the oldest that it fits alone."""
+    candidates = dict.fromkeys(tag for tags in tag_lists for tag in tags)
+    return [tag for tag in candidates if all(_fits(tags, tag) for tags in tag_lists)]
+
+
+def _fits(tags: Sequence[str], wanted: str) -> bool:
+    """Whether a build with these tags may have the wanted one. An abi3 build fits each later Python."""
+    python, _, rest = wanted.partition("-")
+    minor = python.removeprefix("cp3")
+    if rest.startswith("abi3-") and minor.isdigit():
+        return any(f"cp3{older}-{rest}" in tags for older in range(int(minor) + 1))
+    return wanted in tags
+
+
 def torch_specifier(releases: Collection[str]) -> SpecifierSet:
-    """Allows these releases of torch, for any CUDA, and no other."""
+    """Return a specifier that allows these releases of torch, for any CUDA, and no other."""
     versions = sorted(set(map(Version, releases)))
     oldest, newest = versions[0], versions[-1]
     if oldest == newest:
@@ -41,7 +56,10 @@ def torch_specifier(releases: Collection[str]) -> SpecifierSet:
 
 
 def merged_metadata(builds: Sequence[Build], metadata: Sequence[Headers]) -> Headers:
-    """`metadata` is each build's own, without its label."""
+    """Merge the builds' METADATA, each given without its label.
+
+    The result requires exactly their torch releases, and has NVIDIA's libraries in extras such as `cu12`.
+    """
     _refuse_other_differences(builds, metadata)
     torch_releases = [build.torch for build in builds if build.torch]
     requirements = []
@@ -92,7 +110,7 @@ def _linked_distributions(build: Build) -> set[str]:
 
 
 def _extra_lines(extra: str, requirements: Sequence[Requirement], *, with_torch: bool) -> list[str]:
-    """One requirement for each distribution, though several builds of the major version may name it."""
+    """Write an extra's requirements: one for each distribution, though several builds may name it."""
     alike: dict[tuple[str, str], list[Requirement]] = {}
     for requirement in requirements:
         key = (canonicalize_name(requirement.name), str(requirement.marker))

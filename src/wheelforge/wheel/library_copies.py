@@ -1,4 +1,4 @@
-"""The shared libraries of a bundle: which builds can share a copy, and linking each copy to its own kind.
+"""The shared libraries that differ between merged builds: naming their copies, and relinking them.
 
 DT_NEEDED knows a library by its file name alone, so those of one name go together, whatever their folders.
 """
@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.support.digest import file_digest
-from wheelforge.wheel.linkage import Linkage, file_name, relink
-from wheelforge.wheel.merging import move_file
+from wheelforge.wheel.linkage import Linkage, file_name, read_linkage, relink
+from wheelforge.wheel.tree import list_project_files, move_file
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,20 @@ class ElfFiles:
     tree: Path
     linkages: Mapping[str, Linkage]
 
+    @classmethod
+    def read(cls, tree: Path) -> "ElfFiles":
+        linkages = {}
+        for name in list_project_files(tree):
+            if linkage := read_linkage(tree / name):
+                linkages[name] = linkage
+        return cls(tree, linkages)
 
-class Libraries:
-    def __init__(self, builds: Mapping[str, ElfFiles]) -> None:
+
+class LibraryCopies:
+    """The copies that builds need: one of each library that differs, or that links one which does."""
+
+    def __init__(self, builds: Mapping[str, ElfFiles], *, shared: bool) -> None:
+        """With `shared`, builds in which a library is alike all use the copy of the first of them."""
         self._builds = builds
         contents = {build: _contents(files) for build, files in builds.items()}
         self._suffixes: dict[str, dict[str, str]] = {build: {} for build in builds}
@@ -31,20 +42,20 @@ class Libraries:
             for name, content in own.items():
                 alike = [other for other in builds if contents[other].get(name) == content]
                 if len(alike) < len(builds):
-                    self._suffixes[build][name] = f".{alike[0]}"
+                    self._suffixes[build][name] = f".{alike[0] if shared else build}"
 
-    def copies(self, build: str) -> dict[str, str]:
-        """The member that holds the build's copy, for each of its files that not all builds share."""
+    def of_build(self, build: str) -> dict[str, str]:
+        """Map each of the build's libraries that not all builds share to the member that holds its copy."""
         suffixes = self._suffixes[build]
         paths = [path for path in self._builds[build].linkages if file_name(path) in suffixes]
         return {path: path + suffixes[file_name(path)] for path in paths}
 
-    def store_copies(self, out: Path) -> None:
-        """Move each copy from its build's tree into `out`, and relink it."""
+    def store(self, out: Path) -> None:
+        """Move each copy from its build's tree into `out`, and relink it to that build's other copies."""
         found_by_soname = self._found_by_soname()
         for build, files in self._builds.items():
             suffixes = self._suffixes[build]
-            for path, copy in self.copies(build).items():
+            for path, copy in self.of_build(build).items():
                 if (out / copy).exists():
                     continue
                 move_file(files.tree / path, out / copy)
@@ -53,7 +64,7 @@ class Libraries:
                 relink(out / copy, needed, rename=file_name(path) in found_by_soname)
 
     def _found_by_soname(self) -> set[str]:
-        """The libraries that are linked from where no search path leads to them.
+        """Find the libraries that are linked from where no search path leads to them.
 
         Only these need a new SONAME. That spares the others patchelf, which holds a whole file in memory.
         """
@@ -73,7 +84,7 @@ def _searched_folders(path: str, linkage: Linkage) -> list[str]:
 
 
 def _contents(files: ElfFiles) -> dict[str, frozenset[tuple[str, str]]]:
-    """For each file name, the paths and hashes of its files and of all that they link, at any depth."""
+    """Map each file name to the paths and hashes of its files and of all that they link, at any depth."""
     digests = {path: file_digest(files.tree / path) for path in files.linkages}
     paths_by_name: dict[str, list[str]] = {}
     for path in files.linkages:

@@ -14,9 +14,9 @@ from wheelforge.cuda import Gpu, Target, driver, parse_targets
 from wheelforge.support.errors import BuildError, InputError
 from wheelforge.toolchain.conda import unlocked_environment
 from wheelforge.wheel.archive import pack, unpack
+from wheelforge.wheel.build_map import read_build_map
+from wheelforge.wheel.merge import merge_groups
 from wheelforge.wheel.relabel import relabel
-from wheelforge.wheel.split.merge import merge
-from wheelforge.wheel.split.split_map import read_split_map
 from wheelforge.wheel.tree import list_files, read_headers
 
 pytestmark = pytest.mark.integration
@@ -52,7 +52,7 @@ def build_group(tree, sm):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("split")
-    merge(
+    merge_groups(
         [build_group(folder / str(sm), sm) for sm in GROUPS], folder / "out", stand_ins={Gpu(87): Target(86)}
     )
     relabel(folder / "out", local="cu129", name_suffix="-cu12")
@@ -128,6 +128,11 @@ def test_choice(python, gpus, variables, group):
     assert printed(python(TOP, gpus, **variables)) == str(group)
 
 
+def test_the_loader_names_its_group(python):
+    code = "import _wheelforge_my_lib as loader; print(loader.group(), repr(loader.build()))"
+    assert printed(python(code, "90", WHEELFORGE_BUNDLE="cu126")) == "sm80-sm90 ''"
+
+
 def test_imports_without_any_driver(python):
     assert int(printed(python(TOP, "", LD_LIBRARY_PATH=""))) in GROUPS
 
@@ -201,13 +206,13 @@ def test_the_driver_query(python):
 
 
 def test_the_map_names_each_copy_and_shared_files_stand_once(wheel):
-    split_map = read_split_map(wheel)
-    assert [group.name for group in split_map.groups] == ["sm86", "sm89", "sm80-sm90"]
-    assert split_map.group_for(Gpu(80)).gpus == (Gpu(80), Gpu(90))
-    assert split_map.group_for(Gpu(120)) is None
-    assert split_map.group_of("pkg/_C.abi3.so.sm89").targets == (Target(89),)
+    split_map = read_build_map(wheel)
+    assert [group.name for group in split_map.builds] == ["sm86", "sm89", "sm80-sm90"]
+    assert split_map.build_for(Gpu(80)).gpus == (Gpu(80), Gpu(90))
+    assert split_map.build_for(Gpu(120)) is None
+    assert split_map.build_of("pkg/_C.abi3.so.sm89").targets == (Target(89),)
     assert split_map.original_path("pkg/_C.abi3.so.sm89") == "pkg/_C.abi3.so"
-    assert split_map.group_of("my_lib.libs/libshared.so") is None
+    assert split_map.build_of("my_lib.libs/libshared.so") is None
     assert [name for name in list_files(wheel.parent / "out") if "libshared" in name] == [
         "my_lib.libs/libshared.so"
     ]
@@ -229,7 +234,24 @@ def test_a_bad_map_is_refused(wheel, tmp_path, edit, message):
     path = tmp_path / "tree/_wheelforge_my_lib/split.json"
     path.write_text(edit(path.read_text()))
     with pytest.raises(InputError, match=message):
-        read_split_map(pack(tmp_path / "tree", tmp_path, epoch=0))
+        read_build_map(pack(tmp_path / "tree", tmp_path, epoch=0))
+
+
+@pytest.mark.parametrize("module", ["choice", "driver", "formats", "machine", "messages"])
+def test_a_loader_that_lacks_a_file_is_refused(wheel, tmp_path, module):
+    shutil.copytree(wheel.parent / "out", tmp_path / "tree")
+    (tmp_path / f"tree/_wheelforge_my_lib/{module}.py").unlink()
+    with pytest.raises(InputError, match=f"the loader needs '_wheelforge_my_lib/{module}.py'"):
+        read_build_map(pack(tmp_path / "tree", tmp_path, epoch=0))
+
+
+def test_groups_in_which_a_library_is_alike_have_a_copy_each(tmp_path):
+    groups = []
+    for sm, value in ((80, 1), (86, 1), (90, 2)):
+        groups.append(((Target(sm),), make_tree(tmp_path / str(sm))))
+        library(tmp_path / f"{sm}/pkg/libk.so", value)
+    merge_groups(groups, tmp_path / "out", stand_ins={})
+    assert list_files(tmp_path / "out/pkg") == ["libk.so", "libk.so.sm80", "libk.so.sm86", "libk.so.sm90"]
 
 
 def merge_two(tmp_path, fill):
@@ -239,7 +261,7 @@ def merge_two(tmp_path, fill):
         library(tree / "pkg/libk.so", sm)
         fill(tree, sm)
         groups.append(((Target(sm),), tree))
-    merge(groups, tmp_path / "out", stand_ins={})
+    merge_groups(groups, tmp_path / "out", stand_ins={})
     return tmp_path / "out"
 
 
@@ -290,4 +312,6 @@ def test_leftovers_in_the_output_folder_are_refused(tmp_path):
 
 def test_a_group_that_no_gpu_would_load_is_refused(tmp_path):
     with pytest.raises(InputError, match="no GPU would load the group sm90:"):
-        merge([((Target(90),), tmp_path), ((Target(90, "a"),), tmp_path)], tmp_path / "out", stand_ins={})
+        merge_groups(
+            [((Target(90),), tmp_path), ((Target(90, "a"),), tmp_path)], tmp_path / "out", stand_ins={}
+        )

@@ -1,1 +1,0 @@
-"""The split layout: one copy of each library for each group of targets."""
