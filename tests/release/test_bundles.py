@@ -1,5 +1,6 @@
 """Every command on a bundle, whose cells come from different jobs."""
 
+import json
 import random
 import re
 import shutil
@@ -371,6 +372,17 @@ def test_the_index_gives_a_bundle_one_channel_and_the_oldest_driver_that_works(p
     assert project.run("index", OUT, "-o", "site")[1]["channels"] == {"bundle": 1}
     state = Path("site/wheelforge-index.json").read_text()
     assert '"9.0": {\n     "verdict": "native",\n     "driver": 525' in state
+
+
+def test_the_site_lists_what_each_torch_build_of_a_bundle_serves(project):
+    project.write_matrix(BOTH)
+    project.merged()
+    project.run("index", OUT, "-o", "site")
+    [listing] = json.loads(Path("site/wheelforge-index.json").read_text())["wheels"]
+    assert len(listing["build_gpus"]) == 4
+    for (cuda, _), gpus in zip(listing["builds"], listing["build_gpus"], strict=True):
+        drivers = {gpu: support["driver"] for gpu, support in gpus.items()}
+        assert drivers == ({"7.0": 525, "9.0": 525} if cuda == "12.6" else {"9.0": 580})
 
 
 @pytest.mark.integration

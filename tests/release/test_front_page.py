@@ -1,10 +1,15 @@
 import json
+from pathlib import Path
 
 import pytest
+from bundle_wheels import TWO_TORCHES, Project
 from release_wheels import serving, wheel_for
 
 from wheelforge.cli import main
+from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.matrix.load import plan_from
+from wheelforge.wheel.build_map import Build
+from wheelforge.wheel.runtime.choice import Machine, choose
 
 pytestmark = [pytest.mark.toolchain, pytest.mark.browser]
 
@@ -64,6 +69,36 @@ def test_choices_give_the_command_for_the_right_wheel(visit):
     pick(page, gpu="9.0", cuda="13.0", release="1.9", installer="uv pip")
     assert page.text_content("#command").startswith("uv pip install mylib==1.9+cu130.hopper ")
     assert page.text_content("#command").endswith("/cu130-hopper/")
+
+
+def test_the_page_offers_the_wheel_that_the_chooser_would(visit, tmp_path):
+    page = visit(MATRIX)
+    cells = plan_from(tmp_path / "matrix.yaml", MATRIX).cells
+    for cuda in ("12.9", "13.0"):
+        # Of wheels that run equally well the page offers the smallest, and the chooser the first.
+        fitting = [cell for cell in cells if (cell.cuda_version, cell.python_tag) == (cuda, "cp311")]
+        fitting.sort(key=lambda cell: len(cell.targets))
+        builds = [Build(cell.local_label, cell.toolkit, None, cell.targets) for cell in fitting]
+        for gpu in (gpu for gpu in KNOWN_GPUS if not gpu.is_tegra):
+            answer = pick(page, gpu=str(gpu), cuda=cuda, python="3.11")
+            if build := choose(builds, Machine([gpu.sm])):
+                assert f"mylib==1.0+{build.name} " in page.text_content("#command"), gpu
+                assert page.get_attribute("#verdict", "class") == build.code_for(gpu), gpu
+            else:
+                assert "No wheel fits" in answer, gpu
+
+
+def test_a_bundle_is_offered_only_with_a_torch_whose_build_serves_the_gpu(
+    visit, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    Project(capsys, f"{TWO_TORCHES}bundle: [cuda, torch]\n").merged()
+    Path("wheelhouse").rename("my site")
+    page = visit(TORCH, versions=())
+    assert "torch==2.11.0.*" in page.text_content("#command")
+    assert "driver 580" in pick(page, gpu="9.0", cuda="13.0")
+    assert "driver 525" in pick(page, gpu="7.0", cuda="12.6")
+    assert "There is one for CUDA 12.6" in pick(page, gpu="7.0", cuda="13.0")
 
 
 def test_ptx_is_named_with_the_driver_it_needs(visit):

@@ -9,9 +9,12 @@ import uv
 from bundle_wheels import OUT, TWO_CUDAS, TWO_TORCHES, Project
 from release_wheels import make_wheel
 
+from wheelforge.cuda import Gpu
 from wheelforge.plan.question import question_for
 from wheelforge.support.errors import CheckError
 from wheelforge.wheel.archive import pack, unpack
+from wheelforge.wheel.build_map import Build
+from wheelforge.wheel.runtime.choice import ANY_DRIVER, Machine, choose, numbers
 from wheelforge.wheel.variants import read_properties
 from wheelforge.wheelhouse.manifest import manifest_path
 from wheelforge.wheelhouse.variant import make_variant
@@ -53,6 +56,20 @@ def test_the_properties_are_those_that_the_check_proves(project, tmp_path, sm, l
     wheel = variant(project, project.plan.cells[0], tmp_path, lacking=lacking)
     assert wheel.name.endswith("-manylinux_2_28_x86_64-cu126.whl")
     assert read_properties(wheel) == {"cuda_version_lower_bound": ["12.0"], "sm_arch": sorted(values.split())}
+
+
+@pytest.mark.parametrize("sm", ["[80, 90]", "[70, 86]", "[90+ptx]"])
+def test_the_properties_name_only_machines_on_which_the_chooser_takes_the_build(project, tmp_path, sm):
+    project.write_matrix(f"cuda: 12.6\nsm: {sm}\nlabel: variant\n")
+    [cell] = project.plan.cells
+    properties = read_properties(variant(project, cell, tmp_path))
+    build = Build(cell.build_name, cell.toolkit, None, cell.targets)
+    [oldest] = properties["cuda_version_lower_bound"]
+    for value in properties["sm_arch"]:
+        number, _, form = value.partition("_")
+        driver = numbers(oldest) if form == "real" else ANY_DRIVER
+        assert choose([build], Machine([int(number)], driver)) is build
+        assert build.code_for(Gpu(int(number))) == {"real": "native", "virtual": "jit"}[form]
 
 
 def test_a_bundle_of_torch_versions_can_be_a_variant(project):

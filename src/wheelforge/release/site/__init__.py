@@ -1,1 +1,1 @@
-"""A static package index, with a channel for each CUDA version, torch and SM set."""
+"""The site that `wheelforge index` writes: a static package index for each CUDA, torch and SM set."""

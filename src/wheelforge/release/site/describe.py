@@ -1,7 +1,8 @@
-"""What an index says of one wheel, read from the wheel and its manifest."""
+"""Describing one wheel for the site, from the wheel's own code and its manifest."""
 
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,16 @@ from pydantic_core import to_json
 from wheelforge.check.judge import check_file
 from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.cuda.gpu import KNOWN_GPUS
+from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.release.site.state import Listing, Support
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
+from wheelforge.wheel.build_map import ANY_DRIVER, BuildMap, read_build_map
 from wheelforge.wheel.contents import read_wheel
 from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.runtime.choice import Machine, choose
 from wheelforge.wheel.variants import read_properties
 from wheelforge.wheelhouse.folder import FoundWheel
 from wheelforge.wheelhouse.manifest import Manifest
@@ -24,17 +28,22 @@ from wheelforge.wheelhouse.manifest import Manifest
 
 @dataclass(frozen=True)
 class NewWheel:
+    """A wheel that is to be added to the site."""
+
     path: Path
     listing: Listing
     metadata: bytes
 
 
 def describe(wheel: FoundWheel, url: str) -> NewWheel:
+    """Check a wheel on the GPUs that its targets reach, and make its listing."""
     manifest = wheel.valid_manifest()
     if manifest.is_unmerged:
         raise InputError(f"{wheel.path} is not yet part of its bundle: run `wheelforge merge` first")
     pythons = [_python_of(cell_id, manifest.of_cell(cell_id)) for cell_id in manifest.cells]
     metadata = read_wheel(wheel.path).metadata
+    gpus = _support(wheel.path, manifest)
+    bundle = read_build_map(wheel.path) if manifest.builds else None
     fields = {
         **manifest.model_dump(include={"sha256", "size", "cuda", "torch", "sm_set", "platform", "bundle"}),
         "file": wheel.path.name,
@@ -43,9 +52,10 @@ def describe(wheel: FoundWheel, url: str) -> NewWheel:
         "requires_python": metadata.get("Requires-Python") or None,
         "pythons": list(dict.fromkeys(pythons)),
         "builds": [(build.cuda, build.torch) for build in manifest.builds],
+        "build_gpus": [_support_with(build, bundle, gpus) for build in manifest.builds if bundle],
         "extras": _cuda_extras(metadata) if manifest.builds else [],
         "variant": read_properties(wheel.path),
-        "gpus": _support(wheel.path, manifest),
+        "gpus": gpus,
     }
     listing = versioned.parse(Listing, to_json(fields), str(wheel.path), "a wheel that an index can list")
     return NewWheel(wheel.path, listing, bytes(metadata))
@@ -56,14 +66,14 @@ def _cuda_extras(metadata: Headers) -> list[str]:
 
 
 def _python_of(cell_id: str, manifest: Manifest) -> str:
-    """`3.12` for `cu129-default-cp312-aarch64`."""
+    """Read the Python version in a cell's id: `3.12` in `cu129-default-cp312-aarch64`."""
     prefix = f"{Toolkit.parse(manifest.cuda).tag}-{manifest.sm_set}-cp3"
     minor = cell_id.removeprefix(prefix).partition("-")[0]
     return f"3.{minor}"
 
 
 def _support(wheel: Path, manifest: Manifest) -> dict[str, Support]:
-    """Read from the wheel's code, and not taken from its manifest."""
+    """Find how the wheel runs on each GPU. This is read from its code, and not taken from its manifest."""
     gpus = tuple(PromisedGpu(gpu, jit=True) for gpu in _reachable_gpus(manifest))
     result = check_file(wheel, Question(gpus=gpus, cuda=Toolkit.parse(manifest.cuda)))
     for finding in result.findings:
@@ -76,8 +86,32 @@ def _support(wheel: Path, manifest: Manifest) -> dict[str, Support]:
     return support
 
 
+def _support_with(cell: Manifest, bundle: BuildMap, gpus: Mapping[str, Support]) -> dict[str, Support]:
+    """Narrow a bundle's support to a machine with the torch or the extra of one of its cells."""
+    torch = (cell.torch, cell.cuda) if cell.torch else None
+    major = Toolkit.parse(cell.cuda).major
+    libraries = {soname for build in bundle.builds if build.cuda.major == major for soname in build.libraries}
+    narrowed = {}
+    for name, of_wheel in gpus.items():
+        gpu = Gpu.parse(name)
+        runs = []  # How it runs with each driver that can run it, the oldest first.
+        for driver in (*KNOWN_TOOLKITS, ANY_DRIVER):
+            build = choose(bundle.builds, Machine([gpu.sm], (driver.major, driver.minor), torch, libraries))
+            if build and (code := build.code_for(gpu, driver)):
+                runs.append((code, build.oldest_driver(gpu)))
+        if runs:
+            newest_code, _ = runs[-1]
+            oldest_driver = next(version for code, version in runs if code == newest_code)
+            is_only_jit = newest_code == "jit" and of_wheel.verdict == "native"
+            narrowed[name] = Support(
+                verdict="jit" if is_only_jit else of_wheel.verdict,
+                driver=max(filter(None, (oldest_driver, of_wheel.driver)), default=None),
+            )
+    return narrowed
+
+
 def _reachable_gpus(manifest: Manifest) -> list[Gpu]:
-    """Those on which one of the cell's targets runs. No Tegra GPU sits beside an x86_64 CPU."""
+    """List the GPUs on which one of the cell's targets runs. No Tegra GPU sits beside an x86_64 CPU."""
     targets = parse_targets(" ".join(manifest.targets))
     named = [target.gpu for target in targets]
     gpus = []

@@ -1,6 +1,7 @@
 "use strict";
 const element = (id) => document.getElementById(id);
-const { gpus, wheels } = JSON.parse(element("data").textContent); // Wheels come newest first.
+// Wheels come newest first, and a bundle once for each build. Python has worked out the GPUs that each serves.
+const { gpus, wheels } = JSON.parse(element("data").textContent);
 const form = element("choices");
 const VERDICTS = {
   native: "Every kernel has machine code for this GPU.",
@@ -9,9 +10,9 @@ const VERDICTS = {
 };
 // What a wheel offers on each axis, and how advice names a value of it.
 const AXES = {
-  cuda: { of: (wheel) => wheel.builds.map(([cuda]) => cuda), word: "CUDA" },
+  cuda: { of: (wheel) => [wheel.cuda], word: "CUDA" },
   python: { of: (wheel) => wheel.pythons, word: "Python" },
-  torch: { of: (wheel) => wheel.builds.map(([, torch]) => torch ?? "none"), word: "torch" },
+  torch: { of: (wheel) => [wheel.torch ?? "none"], word: "torch" },
   platform: { of: (wheel) => [wheel.platform], word: "CPU" },
   release: { of: (wheel) => [wheel.release], word: "version" },
   gpu: { of: (wheel) => Object.keys(wheel.gpus), word: "GPU" },
@@ -46,14 +47,12 @@ function fillAxes() {
 
 function matchingWheels(except) {
   const axes = Object.entries(AXES).filter(([name]) => name !== except);
-  // A bundle may lack some pairs of its CUDA and torch versions, so each of its builds is matched alone.
-  const builds = projectWheels().flatMap((wheel) => wheel.builds.map((build) => ({ ...wheel, builds: [build] })));
-  return builds.filter((wheel) => axes.every(([name, axis]) => axis.of(wheel).includes(chosen(name))));
+  return projectWheels().filter((wheel) => axes.every(([name, axis]) => axis.of(wheel).includes(chosen(name))));
 }
 
 function command(wheel) {
   const indexes = [new URL(`${wheel.channel}/`, location.href).href];
-  const [[cuda, torch]] = wheel.builds;
+  const { cuda, torch } = wheel;
   if (torch) indexes.push(`https://download.pytorch.org/whl/cu${cuda.replace(".", "")}`);
   // The exact version, label included, keeps pip from taking a package of the same name from another index.
   const extra = wheel.extras.includes(`cu${parseInt(cuda)}`) ? `[cu${parseInt(cuda)}]` : "";

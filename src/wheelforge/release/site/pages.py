@@ -1,17 +1,17 @@
-"""The pages of an index: PEP 503 with metadata files (PEP 658, 714), its JSON, and a front page."""
+"""The site's pages: HTML (PEP 503, 658, 714), JSON (PEP 691, 700), and a front page that picks a wheel."""
 
 import hashlib
 import json
 import string
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
+from itertools import repeat
 from urllib.parse import quote
 
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import KNOWN_GPUS
-from wheelforge.release.site import json_pages
 from wheelforge.release.site.state import Listing
 from wheelforge.support.text import format_size
 from wheelforge.wheel.variants import index_files
@@ -20,7 +20,7 @@ FRONT_PAGE = "index.html"
 
 
 def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
-    """Text by path below the root. `listings` are in order of project and version."""
+    """Return each page's text by its path below the root. `listings` are in order of project and version."""
     channels: dict[str, dict[str, list[Listing]]] = defaultdict(lambda: defaultdict(list))
     for listing in listings:
         channels[listing.channel][listing.project].append(listing)
@@ -28,8 +28,8 @@ def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
     rows = []
     for channel, projects in sorted(channels.items()):
         project_links = [f'<a href="{project}/">{project}</a>' for project in projects]
-        pages[f"{channel}/index.html"] = _page(channel, project_links)
-        pages[f"{channel}/index.json"] = json_pages.channel_page(projects)
+        pages[f"{channel}/index.html"] = _html_page(channel, project_links)
+        pages[f"{channel}/index.json"] = _json_page({"projects": [{"name": name} for name in projects]})
         for project, files in projects.items():
             links = list(map(_link, files))
             variants = [(listing.name, listing.variant) for listing in files if listing.variant]
@@ -38,14 +38,14 @@ def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
                 pages[f"{channel}/{project}/{name}"] = text
                 sha256 = hashlib.sha256(text.encode()).hexdigest()
                 links.append(f'<a href="{quote(name)}#sha256={sha256}">{name}</a>')
-            pages[f"{channel}/{project}/index.html"] = _page(project, links)
-            pages[f"{channel}/{project}/index.json"] = json_pages.project_page(project, files, variant_files)
+            pages[f"{channel}/{project}/index.html"] = _html_page(project, links)
+            pages[f"{channel}/{project}/index.json"] = _project_json(project, files, variant_files)
             rows.append(_row(channel, project, files))
     pages[FRONT_PAGE] = _front_page(listings, rows)
     return pages
 
 
-def _page(title: str, links: Iterable[str]) -> str:
+def _html_page(title: str, links: Iterable[str]) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta name="pypi:repository-version" content="1.0">\n<title>{title}</title>\n</head>\n<body>\n'
@@ -70,8 +70,36 @@ def _link(listing: Listing) -> str:
     return f"<a{written}>{listing.file}</a>"
 
 
+def _project_json(project: str, listings: Sequence[Listing], other_files: Mapping[str, str]) -> str:
+    """Write a project's page as JSON. `other_files` is the text, by name, of the files beside it."""
+    files = list(map(_json_entry, listings))
+    for name, text in other_files.items():
+        data = text.encode()
+        hashes = {"sha256": hashlib.sha256(data).hexdigest()}
+        files.append({"filename": name, "url": quote(name), "hashes": hashes, "size": len(data)})
+    versions = dict.fromkeys(str(listing.name.version) for listing in listings)
+    return _json_page({"name": project, "versions": list(versions), "files": files})
+
+
+def _json_entry(listing: Listing) -> dict[str, object]:
+    fields = {
+        "filename": listing.file,
+        "url": listing.link,
+        "hashes": {"sha256": listing.sha256},
+        "size": listing.size,
+        "core-metadata": {"sha256": listing.metadata_sha256},
+        "requires-python": listing.requires_python,
+        "upload-time": listing.upload_time_text,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _json_page(fields: Mapping[str, object]) -> str:
+    return json.dumps({"meta": {"api-version": "1.1"}, **fields}, indent=1) + "\n"
+
+
 def _row(channel: str, project: str, files: Sequence[Listing]) -> str:
-    """The front page's summary of a project's newest version in one channel."""
+    """Summarize a project's newest version in one channel, as a row of the front page's table."""
     newest = files[-1].name.version
     pythons = []
     native_gpus = set()
@@ -97,7 +125,7 @@ def _front_page(listings: Sequence[Listing], rows: Iterable[str]) -> str:
         gpus.update(map(Gpu.parse, listing.gpus))
     data = {
         "gpus": [[str(gpu), gpu.products] for gpu in sorted(gpus)],
-        "wheels": list(map(_picker_entry, reversed(listings))),
+        "wheels": [offer for listing in listings for offer in _offers(listing)][::-1],
     }
     files = resources.files("wheelforge.release.site")
     return string.Template((files / "front.html").read_text("utf-8")).substitute(
@@ -108,18 +136,21 @@ def _front_page(listings: Sequence[Listing], rows: Iterable[str]) -> str:
     )
 
 
-def _picker_entry(listing: Listing) -> dict[str, object]:
-    """What front.js needs to choose a wheel for the visitor's GPU, driver and Python."""
+def _offers(listing: Listing) -> Iterator[dict[str, object]]:
+    """Describe the ways to install a wheel, among which front.js picks. A bundle has one for each build."""
     version = listing.name.version
-    return {
-        **listing.model_dump(include={"file", "url", "size", "cuda", "torch", "platform", "pythons", "gpus"}),
-        **listing.model_dump(include={"bundle", "extras"}),
-        "builds": listing.builds or [(listing.cuda, listing.torch)],
-        "isVariant": listing.variant is not None,
-        "project": listing.project,
-        "release": version.public,
-        "prerelease": version.is_prerelease,
-        "version": str(version),
-        "channel": listing.channel,
-        "sizeText": format_size(listing.size),
-    }
+    builds = listing.builds or [(listing.cuda, listing.torch)]
+    for (cuda, torch), gpus in zip(builds, listing.build_gpus or repeat(listing.gpus), strict=False):
+        yield {
+            **listing.model_dump(include={"file", "url", "size", "platform", "pythons", "bundle", "extras"}),
+            "cuda": cuda,
+            "torch": torch,
+            "gpus": {gpu: support.model_dump() for gpu, support in gpus.items()},
+            "isVariant": listing.variant is not None,
+            "project": listing.project,
+            "release": version.public,
+            "prerelease": version.is_prerelease,
+            "version": str(version),
+            "channel": listing.channel,
+            "sizeText": format_size(listing.size),
+        }

@@ -1,4 +1,4 @@
-"""Adding a folder of wheels to an index. Everything is validated before the first file is written."""
+"""Adding a folder of wheels to a site. Everything is validated before the first file is written."""
 
 import contextlib
 import filecmp
@@ -25,18 +25,20 @@ from wheelforge.wheelhouse.released import STATE_FILE, is_url
 
 @dataclass(frozen=True)
 class Indexed:
+    """What a site lists after wheels were added to it."""
+
     listings: list[Listing]
     added: list[str]
-    """The file names that the index did not list before."""
+    """The file names that the site did not list before."""
 
 
 def write_index(
     folder: Path, site: Path, *, base_url: str | None = None, keep: Sequence[str] = (), force: bool = False
 ) -> Indexed:
-    """Add the folder's wheels to the index in `site`.
+    """Add the folder's wheels to the site, and write its pages anew.
 
-    `keep` names the state files of other indexes, as paths or URLs. `force` lets listings be dropped, and
-    files be replaced that the index did not write.
+    `keep` names the state files of other sites, as paths or URLs. `force` lets listings be dropped, and
+    files be replaced that no earlier run wrote.
     """
     if base_url is not None and (not is_url(base_url) or redact(base_url) != base_url):
         raise InputError(f"--base-url {redact(base_url)}: write an http(s) URL that holds no login")
@@ -49,15 +51,15 @@ def write_index(
         for found in find_wheels(folder):
             wheels.append(describe(found, _url(found.path, site, base_url)))
         new = merge_listings(wheel.listing for wheel in wheels)
-        of_other_indexes = []
+        of_other_sites = []
         for location in keep:
-            of_other_indexes += _read_state(location)
+            of_other_sites += _read_state(location)
         # Locking makes the folder, so a new one waits until the input has proved good.
-        if not site_existed and (new or of_other_indexes):
+        if not site_existed and (new or of_other_sites):
             lock.enter_context(folder_lock(site))
 
         own = _read_state(str(site / STATE_FILE)) if (site / STATE_FILE).exists() else []
-        earlier = own + of_other_indexes
+        earlier = own + of_other_sites
         new_files = {listing.file for listing in new}
         listings = merge_listings(
             _still_listed(earlier, new_files, site, force) + _dated(new, earlier, force)
@@ -81,6 +83,7 @@ def write_index(
 
 
 def _url(wheel: Path, site: Path, base_url: str | None) -> str:
+    """Return the URL under which the site lists a wheel."""
     if base_url is not None:
         base = quote(base_url.rstrip("/"), safe=":/%[]")
         return f"{base}/{quote(wheel.name)}"
@@ -91,7 +94,10 @@ def _url(wheel: Path, site: Path, base_url: str | None) -> str:
 
 
 def _dated(new: Sequence[Listing], earlier: Sequence[Listing], force: bool) -> list[Listing]:
-    """A wheel that was listed without a time gets the present one only on request, since that is too late."""
+    """Give each new listing the time at which its content was first listed.
+
+    One that was listed without a time gets the present time only with `force`, since that time is too late.
+    """
     by_content = defaultdict(list)
     for listing in earlier:
         by_content[listing.file, listing.sha256].append(listing)
@@ -106,6 +112,7 @@ def _dated(new: Sequence[Listing], earlier: Sequence[Listing], force: bool) -> l
 
 
 def _still_listed(earlier: Sequence[Listing], new_files: set[str], site: Path, force: bool) -> list[Listing]:
+    """Return the earlier listings that stay. One whose file is gone is an error, unless `force` drops it."""
     kept = []
     for listing in earlier:
         if listing.file in new_files:
@@ -121,7 +128,7 @@ def _still_listed(earlier: Sequence[Listing], new_files: set[str], site: Path, f
 
 
 def _in_the_way(site: Path, new_pages: Mapping[str, str], wheels: Sequence[NewWheel]) -> Iterator[Path]:
-    """The existing files that writing these would change."""
+    """Find the existing files that writing these pages and wheels would change."""
     contents = {site / path: text.encode() for path, text in new_pages.items()}
     for wheel in wheels:
         destination = _destination(wheel, site)

@@ -1,4 +1,4 @@
-"""The list of wheels from which every page of an index is written."""
+"""The list of wheels from which every page of the site is written."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -32,9 +32,11 @@ class Support(pydantic.BaseModel, frozen=True):
 
 
 class Listing(pydantic.BaseModel, frozen=True):
+    """All that the site knows of one wheel."""
+
     file: str
     url: str
-    """An http(s) URL, or a quoted path below the index's root."""
+    """An http(s) URL, or a quoted path below the site's root."""
     sha256: _Sha256
     size: int
     metadata_sha256: _Sha256
@@ -48,13 +50,15 @@ class Listing(pydantic.BaseModel, frozen=True):
     bundle: list[Literal["cuda", "torch"]] = []
     """The axes that a bundle merges. `cuda` and `torch` are then those of its last build."""
     builds: list[tuple[_Dotted, _Word | None]] = []
-    """The CUDA and torch of each."""
+    """The CUDA and torch of each of a bundle's builds."""
+    build_gpus: list[dict[_Gpu, Support]] = []
+    """For each of `builds`, what `gpus` comes to beside that build's torch or extra. Older lists lack it."""
     extras: list[_Word] = []
-    """Those of a bundle's that bring NVIDIA's libraries, such as `cu12`."""
+    """A bundle's extras that install NVIDIA's libraries, such as `cu12`."""
     variant: dict[_Word, list[_Word]] | None = None
     """The properties of a wheel variant."""
     upload_time: _Time | None = None
-    """When an index first listed this content. Lists of version 0.1 do not say."""
+    """When a site first listed this content. Older lists lack it."""
 
     @pydantic.field_validator("file")
     @classmethod
@@ -71,12 +75,13 @@ class Listing(pydantic.BaseModel, frozen=True):
     def _is_web_or_below_the_root(cls, url: str) -> str:
         if is_url(url):
             return url
-        parts = unquote(url).split("/")
-        if urlsplit(url).scheme or "" in parts or ".." in parts:
+        folders = unquote(url).split("/")
+        if urlsplit(url).scheme or "" in folders or ".." in folders:
             raise ValueError("neither an http(s) URL nor a path below the index")
         return url
 
     def with_first_time_of(self, listings: Iterable["Listing"]) -> "Listing":
+        """Return a copy with the earliest upload time that these listings have."""
         times = [listing.upload_time for listing in listings if listing.upload_time]
         return self.model_copy(update={"upload_time": min(times, default=None)})
 
@@ -90,7 +95,7 @@ class Listing(pydantic.BaseModel, frozen=True):
 
     @property
     def link(self) -> str:
-        """From a project's page, which is two folders below the root."""
+        """The wheel's URL as seen from a project's page, which is two folders below the root."""
         return self.url if is_url(self.url) else f"../../{self.url}"
 
     @property
@@ -101,19 +106,21 @@ class Listing(pydantic.BaseModel, frozen=True):
     def channel(self) -> str:
         """The folder that installers are pointed at: `cu129`, `cu130-torch2.11-datacenter`, `bundle`."""
         if self.variant:
-            parts = ["variants"]
+            words = ["variants"]
         elif "cuda" in self.bundle:
-            parts = ["bundle"]
+            words = ["bundle"]
         else:
-            parts = ["cu" + self.cuda.replace(".", "")]
+            words = ["cu" + self.cuda.replace(".", "")]
         if self.torch and "torch" not in self.bundle:
-            parts.append(f"torch{self.torch}")
+            words.append(f"torch{self.torch}")
         if self.sm_set != "default" and not self.variant:
-            parts.append(self.sm_set)
-        return "-".join(parts)
+            words.append(self.sm_set)
+        return "-".join(words)
 
 
 class State(pydantic.BaseModel, frozen=True):
+    """The stored list of a site's wheels."""
+
     version: Literal[1]
     wheels: list[Listing]
 
@@ -123,14 +130,12 @@ def parse_state(data: bytes, place: str) -> list[Listing]:
 
 
 def dump_state(listings: Iterable[Listing]) -> bytes:
-    return (
-        State(version=1, wheels=list(listings)).model_dump_json(indent=1, exclude_defaults=True).encode()
-        + b"\n"
-    )
+    state = State(version=1, wheels=list(listings))
+    return state.model_dump_json(indent=1, exclude_defaults=True).encode() + b"\n"
 
 
 def merge_listings(listings: Iterable[Listing]) -> list[Listing]:
-    """One for each file name. A later one may move a file, but never change its content or its time."""
+    """Keep one listing for each file name. A later one may move a file, but not change content or time."""
     by_file: dict[str, Listing] = {}
     for listing in listings:
         earlier = by_file.get(listing.file)
