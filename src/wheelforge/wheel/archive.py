@@ -53,12 +53,12 @@ def unpack(wheel: Path, folder: Path) -> None:
 
 
 def _mode(info: zipfile.ZipInfo) -> int:
-    """The member's `st_mode`; 0 if the archive was not made on Unix."""
+    """Return the member's `st_mode`, or 0 if the archive was not made on Unix."""
     return info.external_attr >> 16
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    """Checks for a stop between chunks, since a library of gigabytes takes minutes."""
+    """Read a file in chunks, and stop on request between them: a library of gigabytes takes minutes."""
     while chunk := file.read(_CHUNK):
         process.raise_if_stopping()
         yield chunk
@@ -76,6 +76,7 @@ def _size_problem(members: list[zipfile.ZipInfo]) -> str | None:
 
 
 def _member_problem(members: list[zipfile.ZipInfo]) -> str | None:
+    """Say why these members cannot be unpacked safely, if they cannot."""
     names: set[str] = set()
     folders: set[str] = set()
     for info in members:
@@ -123,6 +124,7 @@ def epoch_of(wheel: Path) -> int:
 
 
 def _wheel_name(folder: Path) -> WheelName:
+    """Derive the file name from an unpacked wheel's METADATA and WHEEL."""
     name, version = name_and_version(read_headers(folder, "METADATA"))
     headers = read_headers(folder, "WHEEL")
     tags = [tag.split("-") for tag in headers.all("Tag")]
@@ -141,7 +143,7 @@ def _wheel_name(folder: Path) -> WheelName:
 
 
 def _tag_set(values: Iterable[str]) -> tuple[str, ...]:
-    """Sorted and without repeats. A value may itself be a compressed set, such as `py2.py3`."""
+    """Sort tags and drop repeats. A value may itself be a compressed set, such as `py2.py3`."""
     distinct = set()
     for value in values:
         distinct.update(value.split("."))
@@ -159,7 +161,7 @@ def _zip_info(name: str, epoch: int, *, executable: bool) -> zipfile.ZipInfo:
 
 
 def _add_file(archive: zipfile.ZipFile, folder: Path, name: str, epoch: int) -> tuple[str, str, str]:
-    """Returns the file's row in RECORD."""
+    """Write one file into the archive, and return its row in RECORD."""
     status = (folder / name).stat()
     info = _zip_info(name, epoch, executable=bool(status.st_mode & stat.S_IXUSR))
     info.file_size = status.st_size  # From this zipfile knows whether the entry needs zip64.

@@ -1,4 +1,4 @@
-"""A wheel's file list, METADATA, WHEEL and RECORD. They may disagree: `check` judges that."""
+"""Reading a wheel's file list, METADATA, WHEEL and RECORD. They may disagree: `check` judges that."""
 
 import contextlib
 import csv
@@ -16,7 +16,7 @@ from wheelforge.wheel.headers import Headers
 from wheelforge.wheel.name import WheelName, escape
 
 MAX_TEXT_SIZE = 64 * 2**20
-"""Of METADATA, WHEEL, RECORD or the split map."""
+"""The limit on a member that is read into memory, such as METADATA, RECORD or the map of builds."""
 
 # zipfile raises RuntimeError for an encrypted member or an unknown compression method.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeDecodeError)
@@ -24,7 +24,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, Runtime
 
 @dataclass(frozen=True)
 class RecordRow:
-    """The columns as written; one that is missing is empty."""
+    """One row of RECORD, as written. A missing column is empty."""
 
     path: str
     hash: str = ""
@@ -33,13 +33,15 @@ class RecordRow:
 
 @dataclass(frozen=True)
 class WheelContents:
+    """What a packed wheel says of itself."""
+
     name: WheelName
     members: tuple[str, ...]
     """Files in archive order, without folders. A name that is stored twice appears twice."""
     dist_info: str
-    """The folder that was read."""
+    """The .dist-info folder that was read."""
     dist_infos: tuple[str, ...]
-    """All such folders. A valid wheel has one."""
+    """All .dist-info folders. A valid wheel has one."""
     metadata: Headers
     tags: frozenset[str]
     """From the WHEEL file; empty without one."""
@@ -49,7 +51,7 @@ class WheelContents:
 
 @contextlib.contextmanager
 def open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
-    """Damage that shows on opening or while reading becomes an InputError."""
+    """Open a wheel as a zip archive. Damage that shows now or while reading becomes an InputError."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -64,6 +66,7 @@ def open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def read_text_member(archive: zipfile.ZipFile, member: str) -> bytes:
+    """Read a small member into memory. One over the size limit is an InputError."""
     if archive.getinfo(member).file_size > MAX_TEXT_SIZE:
         raise InputError(f"{archive.filename}: {member} is over the limit of {format_size(MAX_TEXT_SIZE)}")
     with archive.open(member) as file:
@@ -113,7 +116,7 @@ def _dist_info_folders(members: Iterable[str]) -> tuple[str, ...]:
 
 
 def _own_dist_info(folders: Sequence[str], name: WheelName) -> str:
-    """The folder that is named after the wheel's project, or else the first."""
+    """Pick the folder that is named after the wheel's project, or else the first."""
     for folder in folders:
         if escape(folder.split("-")[0]) == escape(name.distribution):
             return folder

@@ -10,11 +10,12 @@ _FIELD_BOUNDARY = re.compile(r"(?<=\n)(?![ \t])")
 
 @dataclass(frozen=True)
 class Headers:
-    # The email package would do for reading, but it folds and re-encodes what it writes.
+    """A file of email-style fields. The email package could read it, but re-folds what it writes."""
+
     fields: tuple[str, ...]
-    """Each with its continuation lines and its line ending."""
+    """The fields, each with its continuation lines and its line ending."""
     body: str
-    """From the first empty line on."""
+    """The text from the first empty line on."""
 
     @classmethod
     def parse(cls, data: bytes) -> "Headers":
@@ -25,7 +26,7 @@ class Headers:
         return cls(fields=tuple(filter(None, fields)), body=text[end:])
 
     def all(self, key: str) -> tuple[str, ...]:
-        """The key's values, each unfolded to one line."""
+        """Return the key's values, each unfolded to one line."""
         values = []
         for field in self.fields:
             if _has_key(field, key):
@@ -34,7 +35,7 @@ class Headers:
         return tuple(values)
 
     def get(self, key: str) -> str:
-        """The first value; empty if there is none."""
+        """Return the key's first value, or an empty string if there is none."""
         values = self.all(key)
         return values[0] if values else ""
 

@@ -30,13 +30,13 @@ class Label(NamedTuple):
 
 
 def labels_of(name: WheelName) -> list[Label]:
-    """The CUDA versions in `1.0+cu129`, `mylib-cu12`, `mylib-cuda12x` and the variant `cu129`."""
+    """Find the CUDA versions in `1.0+cu129`, `mylib-cu12`, `mylib-cuda12x` and the variant `cu129`."""
     of_variant = _find_labels(_CUDA_IN_VERSION, name.variant or "")
     return version_labels(name) + _find_labels(_CUDA_IN_NAME, escape(name.distribution)) + of_variant
 
 
 def version_labels(name: WheelName) -> list[Label]:
-    """The CUDA versions in the local version alone."""
+    """Find the CUDA versions in the local version alone."""
     return _find_labels(_CUDA_IN_VERSION, name.version.local or "")
 
 
@@ -58,20 +58,20 @@ def fits_build(name: WheelName, cuda: Toolkit | None, local_label: str) -> bool:
 
 
 def local_label_of(name: WheelName) -> str:
-    """What wheelforge adds to the local version: `cu129.torch2.11` of `1.0+g1a2b.cu129.torch2.11`."""
+    """Return what wheelforge added to the version: `cu129.torch2.11` of `1.0+g1a2b.cu129.torch2.11`."""
     found = _FROM_CUDA_TAG.search(name.version.local or "")
     return found[0] if found else ""
 
 
 def without_label(name: WheelName, *, local_label: str, name_suffix: str) -> tuple[str, str]:
-    """The escaped project name and the version, as they were before `relabel`."""
+    """Return the escaped project name and the version, as they were before `relabel`."""
     project = escape(name.distribution).removesuffix(escape(name_suffix))
     version = str(name.version).removesuffix(local_label).rstrip("+.")
     return project, version
 
 
 def with_label(version: Version, local_label: str) -> str:
-    """The version, ending in the label. The project's own local version comes first: `1.0+g1a2b.cu129`."""
+    """Append the label to a version, after the project's own local version: `1.0+g1a2b.cu129`."""
     if not local_label:
         return str(version)
     try:

@@ -17,13 +17,13 @@ _NAME = re.compile(
 
 
 def escape(name: str) -> str:
-    """A project's name as file and folder names spell it. Names that escape alike are the same project."""
+    """Spell a project's name as file names do. Names that escape alike are the same project."""
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
 @dataclass(frozen=True)
 class WheelName:
-    """Unlike `packaging.utils.parse_wheel_filename`, it reads variant labels and keeps the spelling."""
+    """A wheel's parsed file name. Unlike packaging's parser, it reads variant labels and keeps spelling."""
 
     distribution: str
     version: Version
@@ -56,11 +56,11 @@ class WheelName:
 
     @property
     def tags(self) -> frozenset[str]:
-        """Each combination, as the WHEEL file writes it: `cp312-cp312-manylinux_2_28_x86_64`."""
+        """Each combination of tags, as the WHEEL file writes it: `cp312-cp312-manylinux_2_28_x86_64`."""
         return frozenset(map("-".join, itertools.product(self.pythons, self.abis, self.platforms)))
 
     def __str__(self) -> str:
-        parts = [
+        fields = [
             self.distribution,
             str(self.version),
             self.build,
@@ -69,4 +69,4 @@ class WheelName:
             ".".join(self.platforms),
             self.variant,
         ]
-        return "-".join(filter(None, parts)) + ".whl"
+        return "-".join(filter(None, fields)) + ".whl"

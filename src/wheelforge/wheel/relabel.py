@@ -13,7 +13,10 @@ from wheelforge.wheel.tree import find_dist_info, name_and_version, read_headers
 
 
 def relabel(folder: Path, *, local: str = "", name_suffix: str = "", requires: Sequence[str] = ()) -> None:
-    """Edit METADATA and rename the folders that carry the name. RECORD is left to `pack`."""
+    """Add a local label, a name suffix and requirements to an unpacked wheel.
+
+    This edits METADATA and renames the folders that carry the name. RECORD is left to `pack`.
+    """
     metadata = read_headers(folder, "METADATA")
     name, version = name_and_version(metadata)
     new_name = name if escape(name).endswith(escape(name_suffix)) else name + name_suffix
@@ -54,7 +57,7 @@ def parse_requirement(line: str) -> Requirement:
 
 
 def _rename_self_requirement(line: str, name: str, new_name: str) -> str:
-    """An extra may require the project itself, as in `mylib[a,b]; extra == "all"`."""
+    """Rename a requirement on the project itself, as in `mylib[a,b]; extra == "all"`."""
     if name == new_name:
         return line
     requirement = parse_requirement(line)

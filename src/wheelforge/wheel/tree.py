@@ -1,4 +1,4 @@
-"""An unpacked wheel."""
+"""The files and metadata of an unpacked wheel."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -11,14 +11,14 @@ from wheelforge.wheel.headers import Headers
 
 
 def make_empty_folder(folder: Path) -> None:
-    """Refuses a folder that has files, since they would end up in the wheel."""
+    """Create a folder. Refuse one that has files, since they would end up in the wheel."""
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()):
         raise InputError(f"{folder}: a wheel's files need a folder that is empty")
 
 
 def list_files(folder: Path) -> list[str]:
-    """Every file, sorted, named as it would be in the archive."""
+    """List every file, sorted and named as it would be in the archive."""
     files = []
     for path in folder.rglob("*"):
         if path.is_symlink() or not (path.is_file() or path.is_dir()):
@@ -40,7 +40,7 @@ def move_file(source: Path, target: Path) -> None:
 
 
 def installed_path(member: str) -> PurePosixPath:
-    """Where an installer puts a file, below site-packages."""
+    """Return where an installer puts a file, below site-packages."""
     return PurePosixPath(re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member))
 
 
@@ -57,6 +57,7 @@ def find_dist_info(folder: Path) -> Path:
 
 
 def read_headers(folder: Path, file: str) -> Headers:
+    """Read METADATA or WHEEL from an unpacked wheel."""
     path = find_dist_info(folder) / file
     if not path.is_file():
         raise InputError(f"{path.parent}: {file} is missing")
@@ -64,6 +65,7 @@ def read_headers(folder: Path, file: str) -> Headers:
 
 
 def name_and_version(metadata: Headers) -> tuple[str, Version]:
+    """Return the project's name and version from METADATA. Either is an InputError if it is not valid."""
     name = metadata.get("Name")
     version = metadata.get("Version")
     try:

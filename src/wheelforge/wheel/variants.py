@@ -1,4 +1,4 @@
-"""Wheel variants (PEP 825): the label in a wheel's name, its variant.json, and the index's file."""
+"""Wheel variants (PEP 825): the label in a wheel's name, its variant.json, and the site's list of them."""
 
 import json
 import re
@@ -29,20 +29,21 @@ _PROVIDER = {
 
 
 def add_variant_file(tree: Path, label: str, properties: Properties) -> None:
-    (find_dist_info(tree) / _FILE).write_text(variants_json({label: properties}), encoding="utf-8")
+    (find_dist_info(tree) / _FILE).write_text(_variants_json({label: properties}), encoding="utf-8")
 
 
 def with_variant(wheel: Path, label: str | None) -> Path:
+    """Return the wheel's path with this variant label, or with none."""
     return wheel.with_name(str(replace(WheelName.parse(wheel.name), variant=label)))
 
 
 def installable_copy(wheel: Path, folder: Path) -> Path:
-    """A copy without the variant's label, which any installer takes on any machine."""
+    """Copy a wheel without its variant label, so that any installer takes it on any machine."""
     return Path(shutil.copy(wheel, folder / with_variant(wheel, None).name))
 
 
 def read_properties(wheel: Path) -> dict[str, list[str]] | None:
-    """None for a wheel that is no variant."""
+    """Read a variant's properties. Return None for a wheel that is no variant."""
     label = WheelName.parse(wheel.name).variant
     if label is None:
         return None
@@ -61,7 +62,7 @@ def read_properties(wheel: Path) -> dict[str, list[str]] | None:
 
 
 def _refuse_newer(text: bytes, place: str) -> None:
-    """variantlib reads a document without looking at the version that its `$schema` names."""
+    """Refuse a document whose `$schema` names a newer format. variantlib does not look at that."""
     from variantlib.constants import VARIANT_INFO_SCHEMA_URL
 
     document = json.loads(text)
@@ -71,8 +72,8 @@ def _refuse_newer(text: bytes, place: str) -> None:
         raise NewerFormatError(place, stated[1])
 
 
-def index_files(wheels: Iterable[tuple[WheelName, Properties]]) -> dict[str, str]:
-    """The text of `NAME-VERSION-variants.json` for each release, by file name."""
+def release_files(wheels: Iterable[tuple[WheelName, Properties]]) -> dict[str, str]:
+    """Return the text of `NAME-VERSION-variants.json` for each release, by file name."""
     releases: dict[str, dict[str, Properties]] = {}
     for name, properties in wheels:
         variants = releases.setdefault(f"{escape(name.distribution)}-{name.version}-variants.json", {})
@@ -81,11 +82,11 @@ def index_files(wheels: Iterable[tuple[WheelName, Properties]]) -> dict[str, str
                 f"{name} has other properties than another wheel of the variant {name.variant}, and an index "
                 "can hold only one set. Give its Pythons and platforms the same targets, or separate SM sets"
             )
-    return {file: variants_json(variants) for file, variants in releases.items()}
+    return {file: _variants_json(variants) for file, variants in releases.items()}
 
 
-def variants_json(variants: Mapping[str, Properties]) -> str:
-    """variantlib validates the document, and adds the version of its format."""
+def _variants_json(variants: Mapping[str, Properties]) -> str:
+    """Write the JSON that describes these variants. variantlib validates it, and adds its format version."""
     from variantlib.variants_json import VariantsJson
 
     described = {}

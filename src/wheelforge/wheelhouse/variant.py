@@ -19,7 +19,7 @@ _ONLY_BESIDE_ARM = Gpu(121)
 
 
 def make_variant(wheel: Path, cell: Cell, question: Question, scratch: Path, epoch: int) -> Path:
-    """The wheel with its variant's label and file. It takes the place of the plain one."""
+    """Replace a wheel by its variant, with the label in its name and its variant.json, and return that."""
     if cell.toolkit is None:
         raise InputError(f"{cell.id} has no CUDA, which a variant's properties describe: use another `label`")
     gpus = tuple(PromisedGpu(gpu, jit=True) for gpu in _gpus_beside(cell.platform))
@@ -32,12 +32,16 @@ def make_variant(wheel: Path, cell: Cell, question: Question, scratch: Path, epo
 
 
 def _gpus_beside(platform: Platform) -> list[Gpu]:
-    """NVIDIA's provider takes a Jetson for any other GPU of its generation, so none can be promised."""
+    """List the GPUs that a variant may name for this CPU.
+
+    NVIDIA's provider takes a Jetson for any other GPU of its generation, so no Jetson is among them.
+    """
     gpus = [gpu for gpu in KNOWN_GPUS if not gpu.is_tegra]
     return [gpu for gpu in gpus if gpu != _ONLY_BESIDE_ARM or platform is Platform.AARCH64]
 
 
 def _properties(result: FileResult, cuda: Toolkit) -> Properties:
+    """Turn the check's verdicts into NVIDIA's variant properties: the oldest driver, and the GPUs."""
     native, by_jit = _proved_gpus(result)
     drivers = {gpu.gpu: gpu.driver or cuda.sass_driver for gpu in result.gpus.values()}
     driver = max([cuda.sass_driver, *(drivers[gpu] for gpu in native or by_jit)])
@@ -62,7 +66,7 @@ def _properties(result: FileResult, cuda: Toolkit) -> Properties:
 
 
 def _proved_gpus(result: FileResult) -> tuple[set[Gpu], set[Gpu]]:
-    """Those on which the wheel runs from machine code alone, and those on which it needs PTX."""
+    """Return the GPUs on which the wheel runs from machine code alone, and those on which it needs PTX."""
     failing: set[Gpu] = set()
     for finding in result.findings:
         if finding.severity == "error":

@@ -14,7 +14,7 @@ from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.release.site.state import Listing
 from wheelforge.support.text import format_size
-from wheelforge.wheel.variants import index_files
+from wheelforge.wheel.variants import release_files
 
 FRONT_PAGE = "index.html"
 
@@ -33,7 +33,7 @@ def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
         for project, files in projects.items():
             links = list(map(_link, files))
             variants = [(listing.name, listing.variant) for listing in files if listing.variant]
-            variant_files = index_files(variants)
+            variant_files = release_files(variants)
             for name, text in variant_files.items():
                 pages[f"{channel}/{project}/{name}"] = text
                 sha256 = hashlib.sha256(text.encode()).hexdigest()
