@@ -100,6 +100,15 @@ def test_a_test_is_not_told_that_it_runs_in_cibuildwheel(project):
     assert main(["test", str(OUT)]) == 0
 
 
+def test_a_test_that_outlasts_the_timeout_has_failed(project, capsys):
+    project(test="sleep 60")
+    with Path("matrix.yaml").open("a") as matrix:
+        matrix.write("timeout: 1s\n")
+    assert main(["test", str(OUT)]) == 1
+    assert "outlasted the matrix's timeout of 1 s" in capsys.readouterr().out
+    assert [record["passed"] for record in records()] == [False]
+
+
 def test_a_failure_is_recorded_and_shown(project, monkeypatch, capsys):
     # As for a Python with an old pip, or none.
     monkeypatch.setattr(sandbox, "_PIP_WITH_PYTHON_OPTION", Version("9999"))

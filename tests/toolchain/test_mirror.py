@@ -6,6 +6,7 @@ import pytest
 from projects import ROOT, finish, tiny_project
 from servers import SILENCE, serve
 
+from wheelforge.platform import Platform
 from wheelforge.support import http
 from wheelforge.support.errors import UnavailableError
 from wheelforge.toolchain import conda
@@ -23,7 +24,7 @@ def mirror(tmp_path, monkeypatch):
 
 
 def install_tool():
-    return conda.install(conda.solve(["tool"], "x86_64"), "tool")
+    return conda.install(conda.solve(["tool"], Platform.X86_64), "tool")
 
 
 @pytest.mark.parametrize("status", [429, 503])

@@ -16,7 +16,7 @@ from wheelforge.build.diagnostics.known_failures import (
     LOADER_CAUSES,
     SKIP_IMPORT,
     TEST_CAUSES,
-    Cause,
+    KnownCause,
 )
 from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
 from wheelforge.build.environment import matrix_environment
@@ -149,7 +149,7 @@ class _Runner:
         self.run(task, TEST_CAUSES, forced)
 
     def run(
-        self, task: Task, causes: Sequence[Cause], forced: Forced | None = None, otherwise: str = ""
+        self, task: Task, causes: Sequence[KnownCause], forced: Forced | None = None, otherwise: str = ""
     ) -> None:
         """Run a task. If it fails, name the first of `causes` that its log shows, or else add `otherwise`."""
         start = self.workspace.log.stat().st_size

@@ -92,9 +92,8 @@ class Provision:
     def versions(self) -> dict[str, str]:
         """Return the versions of the packages that shape the wheel, by name."""
         pinned = self._environments
-        found: dict[str, str] = {}
         # Where two have a package, the later one's counts.
-        found |= self._conda_versions(pinned.packages, pinned.extras, pinned.tools, pinned.python)
+        found = self._conda_versions(pinned.packages, pinned.extras, pinned.tools, pinned.python)
         found |= self._conda_versions(pinned.cuobjdump, pinned.compilers)
         found |= pypi.versions(self._repair_entry(self._cell).pins)
         return found | pypi.versions(self.build_entry().pins)
@@ -171,18 +170,18 @@ class Provision:
             entry = self._repair_entry(cell)
             repair = pypi.shared_venv(tools / "bin" / "python", entry.requires, entry.pins)
         compilers = self._install_compilers()
-        from_conda = isinstance(compilers, CondaCompilers)
+        prefixes = compilers.prefixes if isinstance(compilers, CondaCompilers) else ()
         excluded = never_vendored(with_torch=cell.torch is not None)
         launcher_code = Path(launcher.__file__).parent
         cuda_home = ensure_cuda_home(compilers, cell.platform, tools, repair, launcher_code, excluded)
         return Toolchain(
             cuda_home=cuda_home,
             python=self._install(self._native.python),
-            compilers=compilers.prefixes if isinstance(compilers, CondaCompilers) else (),
+            compilers=prefixes,
             tools=tools,
             repair=repair,
             packages=self._install(self._native.packages) if self._native.packages else None,
-            simulated_gpus=ensure_simulated_gpus(tools, cuda_home if from_conda else None)
+            simulated_gpus=ensure_simulated_gpus(tools, cuda_home if prefixes else None)
             if cell.cuda
             else None,
         )

@@ -40,7 +40,7 @@ class GpuTestResult:
 
 
 @dataclass(frozen=True)
-class Machine:
+class GpuMachine:
     """The GPU and the Pythons that tests run with."""
 
     driver: Driver
@@ -54,7 +54,7 @@ class Machine:
 
 def this_machine(
     driver: Driver, cells: Sequence[Cell], pythons: Sequence[str], site_packages: bool
-) -> Machine:
+) -> GpuMachine:
     """Describe this machine. Raise if no cell has a test, or if it has not exactly one kind of GPU."""
     if not any(cell.test for cell in cells):
         raise InputError(
@@ -64,14 +64,14 @@ def this_machine(
         raise UnavailableError(f"no GPU to test on: {driver.problem}. Nothing was recorded")
     if len({device.sm for device in driver.devices}) > 1:
         raise InputError("this machine has GPUs of several kinds. Choose one kind with CUDA_VISIBLE_DEVICES")
-    return Machine(driver, find_interpreters({cell.python for cell in cells}, pythons), site_packages)
+    return GpuMachine(driver, find_interpreters({cell.python for cell in cells}, pythons), site_packages)
 
 
 def run_gpu_tests(
     found: Sequence[FoundWheel],
     plan: Plan,
     cells: Sequence[Cell],
-    machine: Machine,
+    machine: GpuMachine,
     starting: Callable[[Cell], None],
 ) -> Iterator[GpuTestResult]:
     """Test each cell's wheel, and write a record beside it. `starting` is called before each test."""
@@ -93,7 +93,7 @@ def run_gpu_tests(
             yield GpuTestResult(cell, "error", str(error), wheels[0].path, None, log, error.exit_code)
 
 
-def _reason_to_skip(cell: Cell, wheels: Sequence[FoundWheel], machine: Machine) -> str | None:
+def _reason_to_skip(cell: Cell, wheels: Sequence[FoundWheel], machine: GpuMachine) -> str | None:
     gpu = machine.gpu
     if not cell.test:
         return "it has no test"
@@ -112,7 +112,7 @@ def _reason_to_skip(cell: Cell, wheels: Sequence[FoundWheel], machine: Machine) 
 
 
 def _test_cell(
-    cell: Cell, wheels: Sequence[FoundWheel], plan: Plan, machine: Machine, log: list[str]
+    cell: Cell, wheels: Sequence[FoundWheel], plan: Plan, machine: GpuMachine, log: list[str]
 ) -> GpuTestResult:
     """Test the cell's one wheel, and write the record."""
     if len(wheels) > 1:
@@ -147,7 +147,7 @@ def _test_cell(
     return GpuTestResult(cell, "passed", "", wheel, path, log)
 
 
-def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: Machine, log: list[str]) -> str | None:
+def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: GpuMachine, log: list[str]) -> str | None:
     """Test the wheel in a new environment. Return how the test failed, if it did."""
     with tempfile.TemporaryDirectory(prefix="wheelforge-test-") as name:
         scratch = Path(name)

@@ -12,7 +12,7 @@ from wheelforge.report.document import Document, plain
 from wheelforge.support.text import count
 
 if TYPE_CHECKING:  # Each command imports only its own, and `test` must run without the build tools.
-    from wheelforge.release.gpu_test import GpuTestResult, Machine
+    from wheelforge.release.gpu_test import GpuMachine, GpuTestResult
     from wheelforge.release.merge import MergeResult
     from wheelforge.release.site.site import Indexed
 
@@ -46,7 +46,7 @@ def merge_json(farm: Farm, results: Sequence["MergeResult"], ok: bool) -> dict[s
     return {"ok": ok, "bundles": bundles, **failures_field(farm)}
 
 
-def gpu_test_document(machine: "Machine", results: _TestResults) -> Document:
+def gpu_test_document(machine: "GpuMachine", results: _TestResults) -> Document:
     device = machine.driver.devices[0]
     lines = [f"{device.name} ({machine.gpu}), driver {machine.driver.version or 'unknown'}", ""]
     by_id = {qualified(plan, result.cell.id): result for plan, result in results}
@@ -58,7 +58,7 @@ def gpu_test_document(machine: "Machine", results: _TestResults) -> Document:
     return Document([plain(*lines, "", totals)])
 
 
-def gpu_test_json(farm: Farm, machine: "Machine", results: _TestResults, ok: bool) -> dict[str, Any]:
+def gpu_test_json(farm: Farm, machine: "GpuMachine", results: _TestResults, ok: bool) -> dict[str, Any]:
     cells = []
     for plan, result in results:
         cells.append(

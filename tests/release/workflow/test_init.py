@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from wheelforge.cli import main
-from wheelforge.release.workflow import source
+from wheelforge.release.workflow import initialize
 from wheelforge.toolchain.conda import unlocked_environment
 
 CHECKOUT = Path(__file__).parents[3]
@@ -109,7 +109,7 @@ def test_odd_paths_stay_text_and_are_relative_to_the_repository(repository, monk
 )
 def test_runners_install_from_where_this_copy_came(repository, monkeypatch, capsys, origin, expected):
     installed = types.SimpleNamespace(read_text=lambda name: json.dumps(origin))
-    monkeypatch.setattr(source, "metadata", types.SimpleNamespace(distribution=lambda name: installed))
+    monkeypatch.setattr(initialize, "metadata", types.SimpleNamespace(distribution=lambda name: installed))
     assert main(["ci", "init"]) == 0
     assert yaml.safe_load(WORKFLOW.read_text())["env"]["WHEELFORGE_SOURCE"] == expected
     assert ("Set the repository variable" in capsys.readouterr().out) == ("vars" in expected)

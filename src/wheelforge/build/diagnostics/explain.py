@@ -12,7 +12,7 @@ from wheelforge.build.diagnostics.known_failures import (
     DISK_FULL,
     NATIVE,
     OUT_OF_MEMORY,
-    Cause,
+    KnownCause,
 )
 from wheelforge.support.resources import memory_is_overcommitted
 
@@ -61,7 +61,7 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(log_lines: Iterable[str], returncode: int, causes: Sequence[Cause] = CAUSES) -> Explanation:
+def explain(log_lines: Iterable[str], returncode: int, causes: Sequence[KnownCause] = CAUSES) -> Explanation:
     """Find the first error in a command's log, and the first of `causes` that is to blame.
 
     The log is read once, and little of it is kept. With a `returncode` of 0, the only cause that is looked
@@ -97,11 +97,11 @@ class _Sighting:
 class _LogScan:
     """Keeps the first passage of a log for each kind of error, and for each known cause."""
 
-    def __init__(self, causes: Sequence[Cause]) -> None:
+    def __init__(self, causes: Sequence[KnownCause]) -> None:
         self.tail: deque[str] = deque(maxlen=_TAIL)
         self.errors: dict[int, list[str]] = {}
         """By the position of their pattern in `_ERRORS`."""
-        self.known: dict[Cause, _Sighting] = {}
+        self.known: dict[KnownCause, _Sighting] = {}
         self._causes = causes
         self._passages: list[tuple[list[str], int]] = []
         """Each with the length that it is to reach."""
@@ -135,7 +135,7 @@ def _is_quoted_source(tail: Sequence[str]) -> bool:
     return bool(_QUOTED_SOURCE.match(tail[-1]) or (follows_nvcc and tail[-1].startswith(" ")))
 
 
-def _is_to_blame(cause: Cause, compiler_error: list[str] | None) -> bool:
+def _is_to_blame(cause: KnownCause, compiler_error: list[str] | None) -> bool:
     """Whether a cause explains the failure. A survivable one must be the compiler's error, if any."""
     if not cause.survivable or compiler_error is None:
         return True

@@ -9,7 +9,7 @@ from wheelforge.project.init.needs import BUILD_TOOLS, CONDA_PACKAGES
 
 
 @dataclass(frozen=True)
-class Cause:
+class KnownCause:
     """A known reason for a failure."""
 
     signs: tuple[str, ...]
@@ -31,13 +31,13 @@ class Cause:
         return [re.compile(sign) for sign in self.signs]
 
 
-DISK_FULL = Cause(
+DISK_FULL = KnownCause(
     (r"No space left on device", r"Disk quota exceeded"),
     "The disk is full. Free some space (`wheelforge cache` shows what it holds), or point WHEELFORGE_CACHE "
     "at a larger disk. Docker keeps a container's files on its own disk.",
 )
 _TERABYTES = r" allocating [0-9]{13}"
-OUT_OF_MEMORY = Cause(
+OUT_OF_MEMORY = KnownCause(
     (
         r"Killed(?: signal terminated program|\s\s|$)",
         r"died due to signal 9",
@@ -52,7 +52,7 @@ OUT_OF_MEMORY = Cause(
     "The compiler was killed, most likely for lack of memory: jobs times nvcc threads need more than there "
     "is. State what one compiler process needs, as in `job-memory: 8 GiB`, and fewer run at once.",
 )
-ALLOCATION_REFUSED = Cause(
+ALLOCATION_REFUSED = KnownCause(
     (
         r"instance of 'std::bad_alloc'",
         r"what\(\): +std::bad_alloc",
@@ -63,7 +63,7 @@ ALLOCATION_REFUSED = Cause(
     "of memory kills it instead. Look for a limit such as `ulimit -v`, a huge array or template in this "
     "file, or a bug in the compiler, which another CUDA version may not have.",
 )
-NO_DEVICE_LINK = Cause(
+NO_DEVICE_LINK = KnownCause(
     (
         r"undefined symbol: (?:__cudaRegisterLinkedBinary|__fatbinwrap)_",
         r"undefined reference to .(?:__cudaRegisterLinkedBinary|__fatbinwrap)_",
@@ -72,13 +72,13 @@ NO_DEVICE_LINK = Cause(
     "step: link the output of `nvcc -dlink` too, set CUDA_RESOLVE_DEVICE_SYMBOLS in CMake, or pass "
     "`dlink=True` to torch's CUDAExtension.",
 )
-EMPTY_MOUNTS = Cause(
+EMPTY_MOUNTS = KnownCause(
     (r'exec: "[^"]*/enter": .*no such file or directory',),
     "The container's mounts are empty: the Docker engine does not see wheelforge's cache folder, as when "
     "wheelforge itself runs in a container. Set WHEELFORGE_CACHE to a folder that has the same path on the "
     "engine's host, or use --engine local.",
 )
-NATIVE = Cause(
+NATIVE = KnownCause(
     (
         r'CUDA_ARCHITECTURES is set to "native"',
         r"Unsupported gpu architecture '(?:compute|sm)_native'",
@@ -90,9 +90,9 @@ NATIVE = Cause(
 )
 
 
-def _missing_library(library: Library) -> Cause:
+def _missing_library(library: Library) -> KnownCause:
     linked = rf"(?i:{library.name})(?:Lt)?(?:_static)?"
-    return Cause(
+    return KnownCause(
         (
             *_missing_header(rf"{library.headers}\.h"),
             rf"cannot find -l{linked}\b",
@@ -107,8 +107,8 @@ def _missing_header(path: str) -> tuple[str, ...]:
     return rf"error: {path}: No such file", rf'cannot open source file "{path}"'
 
 
-def _missing_package(spec: str, header_start: str, cmake_name: str) -> Cause:
-    return Cause(
+def _missing_package(spec: str, header_start: str, cmake_name: str) -> KnownCause:
+    return KnownCause(
         (
             *_missing_header(rf"{re.escape(header_start)}\S*"),
             rf"^ +Could NOT find {cmake_name} ",  # Not indented, it is about an optional one.
@@ -119,10 +119,10 @@ def _missing_package(spec: str, header_start: str, cmake_name: str) -> Cause:
     )
 
 
-def _missing_module(module: str, requirement: str) -> Cause:
+def _missing_module(module: str, requirement: str) -> KnownCause:
     """Return the cause for a missing module whose name does not tell which requirement provides it."""
     key = "build-requires" if requirement.replace("-", "").isalnum() else "build-overrides"
-    return Cause(
+    return KnownCause(
         (rf"ModuleNotFoundError: No module named '{module}'",),
         f'The build needs {module}, which the project does not declare. Add `{key}: ["{requirement}"]`.',
         survivable=True,
@@ -130,7 +130,7 @@ def _missing_module(module: str, requirement: str) -> Cause:
 
 
 _UPWARDS = r"""(?P<path>(?:[^'"\n]*/)?\.\./[^'"\s]*)"""
-OUTSIDE_THE_PROJECT = Cause(
+OUTSIDE_THE_PROJECT = KnownCause(
     (
         *_missing_header(_UPWARDS),
         rf"No such file or directory: '{_UPWARDS}'",
@@ -142,7 +142,7 @@ OUTSIDE_THE_PROJECT = Cause(
     "of a larger tree, name that tree: `project: {path: TREE, subdirectory: FOLDER}`.",
     survivable=True,
 )
-UNKNOWN_LIBRARY = Cause(
+UNKNOWN_LIBRARY = KnownCause(
     (
         *_missing_header(r"(?P<name>\S+\.(?:h|hh|hpp|hxx|cuh))"),
         r"cannot find (?P<name>-l[\w+.-]+)",
@@ -160,14 +160,14 @@ CAUSES = (
     ALLOCATION_REFUSED,
     EMPTY_MOUNTS,
     NO_DEVICE_LINK,
-    Cause(
+    KnownCause(
         (r"relocation truncated to fit", r"relocation R_\w+ out of range", r"PC-relative offset overflow"),
         "The library has grown past the 2 GB that the linker can address. Compress its device code with "
         "`nvcc-flags: [--compress-mode=size]` (CUDA 12.8 or later), or build one library for each group of "
         "targets with `layout: {split: [[80, 86], [90]]}`.",
     ),
     NATIVE,
-    Cause(
+    KnownCause(
         (
             r"Found no NVIDIA driver on your system",
             r"No CUDA GPUs are available",
@@ -178,7 +178,7 @@ CAUSES = (
         'add `env: {WHEELFORGE_GPUS: ""}`; torch then takes the targets from TORCH_CUDA_ARCH_LIST.',
         survivable=True,
     ),
-    Cause(
+    KnownCause(
         (
             r"Unsupported gpu architecture '(?P<target>\w+)'",
             r"Value '(?P<target>\w+)' is not defined for option 'gpu-architecture'",
@@ -186,39 +186,39 @@ CAUSES = (
         r"The build asked for \g<target>, which this cell's CUDA does not know: the project fixes its own "
         "target list. To build for the matrix's targets, add `force-targets: true`.",
     ),
-    Cause(
+    KnownCause(
         (r"Unknown CUDA arch \((?P<target>[\w.+]+)\)",),
         r"The build asked for \g<target>, which this cell's torch does not know. Take it out of `sm`, or "
         "choose another `torch`.",
     ),
-    Cause(
+    KnownCause(
         (r"because of the presence of too-recent versioned symbols",),
         "A library that the wheel links needs a newer glibc or C++ runtime than manylinux_2_28 has. "
         "conda-forge's C++ libraries often do: link such a one of `packages` statically, or use its headers "
         "alone.",
     ),
-    Cause(
+    KnownCause(
         _missing_header(r"(?P<name>cuda_profiler_api|cudaProfiler|nvml)\.h"),
         r"\g<name>.h is among the toolkit's extras, which the lock does not pin. Build once without "
         "--locked, and commit the lock.",
     ),
-    Cause(
+    KnownCause(
         (r"unsupported GNU version", r"is greater than the maximum required version by CUDA"),
         "This gcc is too new for the cell's CUDA. Remove any CC, CXX, CUDAHOSTCXX or `-ccbin` that the "
         "project or `env` sets, or use an `image` whose gcc fits.",
     ),
-    Cause(
+    KnownCause(
         (r"The detected CUDA version \((?P<cuda>[0-9.]+)\) mismatches the version that was used to compile",),
         r"The torch in the build was made for another major version than CUDA \g<cuda>. Name torch on the "
         "matrix's `torch` axis, which fetches the build that fits each cell.",
     ),
     *(_missing_library(library) for library in LIBRARIES.values() if library.headers),
-    Cause(
+    KnownCause(
         (r"ModuleNotFoundError: No module named 'torch'", r'provided by "Torch"'),
         "The project needs torch to build. Add a `torch` axis to the matrix, as in `torch: 2.11`.",
         survivable=True,
     ),
-    Cause(
+    KnownCause(
         (
             r"Temporary failure in name resolution",
             r"Name or service not known",
@@ -235,7 +235,7 @@ CAUSES = (
         survivable=True,
     ),
     *(_missing_module(module, name) for module, name in BUILD_TOOLS.items() if module != name),
-    Cause(
+    KnownCause(
         (
             r"ModuleNotFoundError: No module named '(?P<name>\w+)'",
             r"BackendUnavailable: Cannot import '(?P<name>\w+)",
@@ -269,44 +269,46 @@ SKIP_IMPORT = (
 )
 IMPORT_CAUSES = (
     NO_DEVICE_LINK,
-    Cause(_NO_GPU, f"A module asks for a GPU as it is imported, and the import test has none: {SKIP_IMPORT}"),
-    Cause(
+    KnownCause(
+        _NO_GPU, f"A module asks for a GPU as it is imported, and the import test has none: {SKIP_IMPORT}"
+    ),
+    KnownCause(
         (r"ModuleNotFoundError: No module named '(?P<name>[\w.]+)'",),
         r"Neither the wheel nor its requirements provide \g<name>. Add it to the wheel, or its package to "
         "the project's `dependencies`. For a project that is not yours, add `imports: []` to the matrix, "
         "and import it in `test`, with that package under `test-requires`.",
     ),
-    Cause(
+    KnownCause(
         (r"undefined symbol: (?P<name>\w+)",),
         r"A library uses \g<name>, which nothing that it links defines. A source file or a library is "
         "missing from its link.",
     ),
-    Cause(
+    KnownCause(
         (r": (?P<name>\S+): cannot open shared object file",),
         r"\g<name> is neither in the wheel nor supplied by its requirements.",
     ),
 )
 LOADER_CAUSES = (
-    Cause(
+    KnownCause(
         (r": invalid ELF header", r" was opened, which is of another build"),
         "Native code opens a library that differs between builds, past the wheel's loader. Link that "
         "library, or open it with ctypes or cffi. Otherwise take out `bundle` and the split layout.",
     ),
 )
 AUDIT_CAUSES = (
-    Cause(
+    KnownCause(
         (r"sh: (?:line )?[0-9]+: (?P<name>\S+): (?:command )?not found",),
         r"Add the package that provides \g<name> to cibuildwheel's `audit-requires`.",
     ),
 )
 TEST_CAUSES = (
     NO_DEVICE_LINK,
-    Cause(
+    KnownCause(
         _NO_GPU,
         "The test asks for a GPU, and has none here. Have it skip without one: `wheelforge test` runs the "
         "matrix's `test` again on a machine with a GPU.",
     ),
-    Cause(
+    KnownCause(
         (r"ModuleNotFoundError: No module named '(?P<name>\w+)'",),
         r"The test needs \g<name>. Add the package that provides it to `test-requires`.",
     ),

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from wheelforge.cli import output
@@ -11,7 +9,7 @@ from wheelforge.cli.farm import selected_farm
 from wheelforge.cli.options import add_common_options, add_matrix_file_option, add_matrix_options
 from wheelforge.plan.view import plan_document
 from wheelforge.release.workflow.initialize import WorkflowRequest, write_workflow
-from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, Job, plan_jobs
+from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, parse_runners, plan_jobs, strategy_matrix
 from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError
 
@@ -79,19 +77,15 @@ def _matrix(arguments: argparse.Namespace) -> int:
     farm = selected_farm(arguments)
     if not farm.cells:
         raise InputError("no cell is selected, and GitHub refuses an empty matrix")
-    jobs = plan_jobs(farm.cells, {**RUNNERS, **_runners(arguments.runner)}, arguments.max_jobs)
+    jobs = plan_jobs(farm.cells, {**RUNNERS, **parse_runners(arguments.runner)}, arguments.max_jobs)
     # No `schema` field, even with --json: GitHub would take it for a dimension of the matrix.
-    matrix = json.dumps({"include": list(map(_job_json, jobs))})
+    matrix = json.dumps(strategy_matrix(jobs))
     print(matrix)
     if output.in_actions():
         pythons = dict.fromkeys(chosen.cell.python for chosen in farm.cells)
         output.write_outputs({"matrix": matrix, "pythons": "\n".join(pythons)})
         output.write_summary(plan_document(farm))
     return 0 if arguments.keep_going else farm.exit_code
-
-
-def _job_json(job: Job) -> dict[str, str]:
-    return {name: value for name, value in asdict(job).items() if value is not None}
 
 
 def _init(arguments: argparse.Namespace) -> int:
@@ -101,7 +95,7 @@ def _init(arguments: argparse.Namespace) -> int:
         source=arguments.source,
         publish=arguments.publish,
         branch=arguments.branch,
-        runners=_runners(arguments.runner),
+        runners=parse_runners(arguments.runner),
         gpu_runner=arguments.gpu_runner,
         gpu_cells=arguments.gpu_cells,
         parts=arguments.parts,
@@ -114,13 +108,3 @@ def _init(arguments: argparse.Namespace) -> int:
         lines = [*(f"wrote {path}" for path in files), *(f"- {step}" for step in steps)]
         output.print_document(Document([plain(*lines)]))
     return farm.exit_code
-
-
-def _runners(assignments: Sequence[str]) -> dict[str, str]:
-    runners = {}
-    for assignment in assignments:
-        platform, _, label = assignment.partition("=")
-        if platform not in RUNNERS or not label:
-            raise InputError(f"--runner takes PLATFORM=LABEL, where PLATFORM is {' or '.join(RUNNERS)}")
-        runners[platform] = label
-    return runners

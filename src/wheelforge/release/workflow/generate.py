@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Literal
 
+from wheelforge.platform import Platform
 from wheelforge.release.workflow.jobs import RUNNERS, most_groups
 from wheelforge.support.errors import InputError
 
@@ -18,6 +19,8 @@ _LABEL = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class Workflow:
+    """What a generated workflow depends on."""
+
     matrix: str
     """The matrix file or the farm's folder, relative to the repository."""
     source: str | None = None
@@ -25,7 +28,7 @@ class Workflow:
     publish: Literal["github", "pypi"] = "github"
     branch: str = "main"
     locked: bool = False
-    runners: Mapping[str, str] = field(default_factory=dict)
+    runners: Mapping[Platform, str] = field(default_factory=dict)
     """Labels by platform, where GitHub's own runners are not wanted."""
     gpu_runner: tuple[str, ...] = ()
     gpu_cells: str = "*"
@@ -43,6 +46,7 @@ class _Template(string.Template):
 
 
 def render_workflow(workflow: Workflow) -> str:
+    """Return the text of the workflow file."""
     tested = bool(workflow.gpu_runner)
     gathered = "merge-arm" if workflow.has_arm_bundles else "build"
     before_verify = "gpu-test" if tested else gathered
@@ -70,7 +74,7 @@ def render_workflow(workflow: Workflow) -> str:
         "if_built": _condition(workflow, "build"),
         "gathered": gathered,
         "if_gathered": _condition(workflow, gathered),
-        "arm_runner": _yaml_string(workflow.runners.get("aarch64", RUNNERS["aarch64"])),
+        "arm_runner": _yaml_string({**RUNNERS, **workflow.runners}[Platform.AARCH64]),
         "if_ready_to_verify": _condition(workflow, before_verify),
         "if_verified": _condition(workflow, "verify", "github.ref_type == 'tag'"),
         "if_released": _condition(workflow, "release"),
@@ -88,13 +92,14 @@ def render_workflow(workflow: Workflow) -> str:
 
 
 def _condition(workflow: Workflow, needed: str, *conditions: str) -> str:
-    """A job's `if` line. With parts, it asks only about the job that is needed, not all before it."""
+    """Return a job's `if` line. With parts, it asks only about the needed job, not all before it."""
     if workflow.parts:
         conditions = (f"needs.{needed}.result == 'success'", *conditions, "!cancelled()")
     return f"    if: {' && '.join(conditions)}\n" if conditions else ""
 
 
 def _parts_values(parts: int | None) -> dict[str, str]:
+    """Return the template's values for compiling in parts."""
     if not parts:
         return {"max_jobs": "", "before_build": "plan", "download_parts": ""}
     return {
@@ -107,7 +112,10 @@ def _parts_values(parts: int | None) -> dict[str, str]:
 
 
 def _farm_values(workflow: Workflow) -> dict[str, str]:
-    """One tag cannot name the versions of many projects, so a farm's are compared with earlier releases."""
+    """Return the template's values that differ for a farm.
+
+    One tag cannot name the versions of many projects, so a farm's are compared with earlier releases.
+    """
     if workflow.is_farm:
         return {"keep_going": " --keep-going", "tag": "", "earlier_releases": _template("earlier-releases")}
     return {"keep_going": "", "tag": '--tag "$TAG" ', "earlier_releases": ""}
@@ -118,7 +126,7 @@ def _template(name: str) -> str:
 
 
 def render_runner_labels(workflow: Workflow) -> str:
-    """actionlint's configuration, without which it takes the GPU runner's labels for typos."""
+    """Return actionlint's configuration, without which it takes the GPU runner's labels for typos."""
     return f"self-hosted-runner:\n  labels: [{', '.join(map(_yaml_string, workflow.gpu_runner))}]\n"
 
 

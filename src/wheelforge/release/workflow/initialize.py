@@ -1,14 +1,21 @@
 """Setting a repository up for releases: writing its workflow, and saying what is left to do."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
+
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
 
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.plan.farm_select import select_in_farm
 from wheelforge.plan.view import failures_line
+from wheelforge.platform import Platform
 from wheelforge.project.sources.lfs import uses_lfs
 from wheelforge.release.workflow.generate import (
     SOURCE_VARIABLE,
@@ -17,11 +24,12 @@ from wheelforge.release.workflow.generate import (
     render_workflow,
 )
 from wheelforge.release.workflow.jobs import MAX_JOBS, most_groups, plan_jobs
-from wheelforge.release.workflow.source import checked_source, own_source
 from wheelforge.support.errors import InputError
+from wheelforge.support.redaction import redact
 from wheelforge.support.text import count
 from wheelforge.toolchain.lock import lock_path
 
+_REMOTE = re.compile(r"(git\+)?https://\S+|git\+ssh://\S+")
 _SET_UP = {
     "github": "In the repository's settings, set Pages to deploy from GitHub Actions, and let tags v* "
     "deploy to the environment github-pages.",
@@ -37,7 +45,7 @@ class WorkflowRequest:
     source: str | None
     publish: Literal["github", "pypi"]
     branch: str
-    runners: Mapping[str, str]
+    runners: Mapping[Platform, str]
     gpu_runner: str | None
     gpu_cells: str | None
     parts: int | None
@@ -61,6 +69,7 @@ def write_workflow(farm: Farm, request: WorkflowRequest) -> tuple[Sequence[Path]
 
 
 def _repository_root(farm: Farm) -> Path:
+    """Find the repository around the matrix. It must hold every file that the matrices read."""
     matrix = farm.plans[0].path.resolve()
     root = Path.cwd()
     for folder in matrix.parents:
@@ -83,7 +92,7 @@ def _workflow(request: WorkflowRequest, farm: Farm, root: Path) -> Workflow:
     gpu_labels = [] if request.gpu_runner is None else request.gpu_runner.split(",")
     return Workflow(
         matrix=path.resolve().relative_to(root).as_posix(),
-        source=own_source() if request.source is None else checked_source(request.source, root),
+        source=_own_source() if request.source is None else _checked_source(request.source, root),
         publish=request.publish,
         branch=request.branch,
         locked=all(lock_path(plan.path).exists() for plan in farm.plans),
@@ -92,7 +101,7 @@ def _workflow(request: WorkflowRequest, farm: Farm, root: Path) -> Workflow:
         gpu_cells=request.gpu_cells or "*",
         is_farm=farm.folder is not None,
         has_bundles=any(chosen.cell.bundle for chosen in farm.cells),
-        has_arm_bundles=any(each.cell.bundle and each.platform == "aarch64" for each in farm.cells),
+        has_arm_bundles=any(each.cell.bundle and each.platform is Platform.AARCH64 for each in farm.cells),
         uses_lfs=uses_lfs(root),
         parts=request.parts,
     )
@@ -160,3 +169,45 @@ def _next_steps(workflow: Workflow, farm: Farm) -> Iterator[str]:
         yield f"Give the {steps} what the matrix passes on: {', '.join(sorted(passed_variables))}."
     yield _SET_UP[workflow.publish]
     yield "Commit the workflow. Pushing a tag such as v1.0.0 then makes a release."
+
+
+def _checked_source(text: str, repository: Path) -> str:
+    """Return `--from` as pip must be given it in the root of a checkout, to install wheelforge.
+
+    It is never PyPI, where the name is another project's.
+    """
+    if _REMOTE.fullmatch(text):
+        if _holds_credentials(text):
+            raise InputError(f"--from {redact(text)}: a workflow is public, so the URL must hold no login")
+        return text
+    path = Path(text).resolve()
+    if not text or not path.exists():
+        raise InputError(
+            f"--from {redact(text)}: name a git+https:// URL, the https:// URL of a wheel, or a "
+            "wheel or folder in this repository. wheelforge is not on PyPI, where its name is another's"
+        )
+    if not path.is_relative_to(repository):
+        raise InputError(f"--from {text}: a runner sees only this repository. Copy it into {repository}")
+    return f"./{path.relative_to(repository).as_posix()}"
+
+
+def _own_source() -> str | None:
+    """Return the URL that this wheelforge was installed from, if a runner could use it too."""
+    recorded = metadata.distribution("wheelforge-cuda").read_text("direct_url.json")
+    try:
+        origin = DirectUrl.from_dict(json.loads(recorded or "{}"))
+    except DirectUrlValidationError:
+        return None
+    url = origin.url
+    if origin.vcs_info:
+        url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
+    if origin.subdirectory:
+        url += f"#subdirectory={origin.subdirectory}"
+    if not _REMOTE.fullmatch(url) or _holds_credentials(url):
+        return None
+    return url
+
+
+def _holds_credentials(url: str) -> bool:
+    login, at, _ = urlsplit(url).netloc.rpartition("@")
+    return bool(at) and login != "git"

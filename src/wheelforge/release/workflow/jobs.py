@@ -1,25 +1,27 @@
 """Dividing cells among the jobs of a GitHub `strategy.matrix`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from wheelforge.plan.farm import MatrixCell
 from wheelforge.plan.shard import batch_by_platform, group_by_family
+from wheelforge.platform import Platform
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError
 
 MAX_JOBS = 256
-RUNNERS: Mapping[str, str] = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
+RUNNERS: Mapping[Platform, str] = {Platform.X86_64: "ubuntu-24.04", Platform.AARCH64: "ubuntu-24.04-arm"}
+"""GitHub's own runner for each build platform."""
 
 
 @dataclass(frozen=True)
-class Job:
-    """Only strings: GitHub would read a number such as 3.10 as 3.1."""
+class WorkflowJob:
+    """One entry of the matrix. It has only strings, since GitHub would read a number 3.10 as 3.1."""
 
     id: str
     """Unique in the matrix, and valid as the name of an artifact or a cache."""
     runner: str
-    platform: str
+    platform: Platform
     cells: str
     """Ids, separated by spaces. In a farm, each is NAME/ID."""
     matrix: str | None = None
@@ -27,9 +29,9 @@ class Job:
 
 
 def plan_jobs(
-    cells: Sequence[MatrixCell], runners: Mapping[str, str] = RUNNERS, max_jobs: int = MAX_JOBS
-) -> list[Job]:
-    """One job for each family of cells. Past `max_jobs`, families of one platform share a job."""
+    cells: Sequence[MatrixCell], runners: Mapping[Platform, str] = RUNNERS, max_jobs: int = MAX_JOBS
+) -> list[WorkflowJob]:
+    """Make one job for each family of cells. Past `max_jobs`, families of one platform share a job."""
     platforms = {cell.platform for cell in cells}
     if not len(platforms) <= max_jobs <= MAX_JOBS:
         raise InputError(
@@ -40,12 +42,30 @@ def plan_jobs(
         platform = batch[0].platform
         cell_ids = " ".join(cell.id for cell in batch)
         names = dict.fromkeys(cell.plan.name for cell in batch if cell.plan.farm)
-        jobs.append(Job(_job_id(batch), runners[platform], platform, cell_ids, " ".join(names) or None))
+        matrices = " ".join(names) or None
+        jobs.append(WorkflowJob(_job_id(batch), runners[platform], platform, cell_ids, matrices))
     return jobs
 
 
+def strategy_matrix(jobs: Sequence[WorkflowJob]) -> dict[str, object]:
+    """Return the jobs as the JSON data of a `strategy.matrix`."""
+    entries = [{name: value for name, value in asdict(job).items() if value is not None} for job in jobs]
+    return {"include": entries}
+
+
+def parse_runners(assignments: Sequence[str]) -> dict[Platform, str]:
+    """Parse the values of `--runner PLATFORM=LABEL`."""
+    runners = {}
+    for assignment in assignments:
+        platform, _, label = assignment.partition("=")
+        if platform not in tuple(Platform) or not label:
+            raise InputError(f"--runner takes PLATFORM=LABEL, where PLATFORM is {' or '.join(Platform)}")
+        runners[Platform(platform)] = label
+    return runners
+
+
 def most_groups(parts: int) -> int:
-    """How many groups of cells fit GitHub's limit, if each has this many compile jobs and one that builds."""
+    """Return how many groups of cells fit GitHub's limit, each with `parts` compile jobs and a build job."""
     return MAX_JOBS // (parts + 1)
 
 

@@ -1,5 +1,6 @@
-"""Which modules the import test reaches, in a real environment."""
+"""The steps of a wheel's test, in a real environment."""
 
+import dataclasses
 import os
 import subprocess
 import venv
@@ -55,3 +56,13 @@ def test_the_source_tree_does_not_hide_a_package_in_a_namespace(tmp_path):
     test.install_test_requirements()
     command = ["python", "-c", "import acme.kern"]
     assert subprocess.check_output(command, env=env, cwd=tmp_path / "source") == b"wheel\n"
+
+
+def test_the_tests_requirements_are_installed_only_after_the_imports(tmp_path):
+    ready, _ = installed(tmp_path, {"my/__init__.py": ""})
+    cell = dataclasses.replace(ready.cell, test_requires=("pytest",))
+    events = []
+    test = WheelTest(cell, ready.wheel, tmp_path / "env", events.append)
+    test.run_imports(lambda command, _: events.append(command[-1]))
+    test.install_test_requirements("[test]", ["numpy"])
+    assert events == [[str(test.wheel)], "my", [f"{test.wheel}[test]", "pytest", "numpy"]]
