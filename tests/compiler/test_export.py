@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import random
@@ -15,7 +16,7 @@ import zstandard
 from projects import Project, cache_with_downloads
 
 from wheelforge.cli import main
-from wheelforge.compiler.launcher import store
+from wheelforge.compiler.launcher import cache
 from wheelforge.compiler.storage import export, local
 from wheelforge.support.errors import InputError
 
@@ -36,16 +37,16 @@ def settings():
 
 
 def entry(key):
-    return store.entry_path(Path(settings().store), key)
+    return cache.entry_path(Path(settings().store), key)
 
 
 def keep(key, content=b"code"):
     Path("output").write_bytes(content)
-    store.keep(settings(), key, {"-o": Path("output")}, b"a warning")
+    cache.keep(settings(), key, {"-o": Path("output")}, b"a warning")
 
 
 def fetch(key):
-    printed = store.fetch(settings(), key, {"-o": Path("fetched")})
+    printed = cache.fetch(settings(), key, {"-o": Path("fetched")})
     return printed and (printed, Path("fetched").read_bytes())
 
 
@@ -117,6 +118,20 @@ def test_a_damaged_entry_is_not_exported_and_is_mended_by_an_import(capsys):
     assert "left out as damaged: 1 entry" in capsys.readouterr().err
     assert main(["cache", "import", "file"]) == 0
     assert fetch(A) == (b"a warning", b"code")
+
+
+def test_an_entry_with_any_bit_flipped_is_a_miss_or_gives_the_right_files():
+    """The remote cache puts whatever it downloads into the cache."""
+    keep(A)
+    path = entry(A)
+    whole = path.read_bytes()
+    launcher = settings()
+    for position, bit in itertools.product(range(len(whole)), range(8)):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << bit
+        path.write_bytes(damaged)
+        if (printed := cache.fetch(launcher, A, {"-o": Path("fetched")})) is not None:
+            assert (printed, Path("fetched").read_bytes()) == (b"a warning", b"code")
 
 
 def test_every_truncation_and_every_altered_byte_is_refused(tmp_path):

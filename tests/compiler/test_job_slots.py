@@ -1,8 +1,13 @@
+"""The job slots bound how many compiler processes and threads run at a time."""
+
 import threading
 import time
 
-from wheelforge.compiler.launcher.settings import Settings
-from wheelforge.compiler.launcher.slots import JobSlots
+import pytest
+
+from wheelforge.compiler.launcher.nvcc import without_threads
+from wheelforge.compiler.launcher.settings import LauncherSettings
+from wheelforge.compiler.launcher.steps import JobSlots, run_directly
 
 
 def test_a_long_file_gets_the_next_slot(tmp_path):
@@ -10,7 +15,9 @@ def test_a_long_file_gets_the_next_slot(tmp_path):
     order = []
 
     def slot(source):
-        return JobSlots(Settings(None, "", str(tmp_path), 1, "", {}, long_files=["long.cu"], source=source))
+        return JobSlots(
+            LauncherSettings(None, "", str(tmp_path), 1, "", {}, long_files=["long.cu"], source=source)
+        )
 
     def compile_file(source):
         with slot(source):
@@ -24,3 +31,21 @@ def test_a_long_file_gets_the_next_slot(tmp_path):
     for thread in threads:
         thread.join()
     assert (order[0], len(order)) == ("long.cu", 6)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [("--threads 4 -c", "-c"), ("-t0 -t=2 -t 8 --threads=3 a.cu", "a.cu"), ("-Xlinker --threads=4 -t",) * 2],
+)
+def test_a_projects_own_threads_are_dropped(given, kept):
+    assert without_threads(given.split()) == kept.split()
+
+
+def test_plain_nvcc_gets_a_thread_for_each_free_slot(tmp_path, capfd):
+    for number in "012":
+        (tmp_path / number).touch()
+    settings = LauncherSettings(None, "", str(tmp_path), 3, "", {})
+    with JobSlots(settings):
+        run_directly(["echo"], settings, targets=9)
+    run_directly(["echo"], settings, targets=1)
+    assert capfd.readouterr().out == "--threads=2\n\n"

@@ -9,8 +9,8 @@ from matrices import plan
 from wheelforge.build.pipeline import Profile
 from wheelforge.build.view import profile_panels, trace_json
 from wheelforge.compiler.journal import Step, read_journal
-from wheelforge.compiler.launcher.measuring import note_unused_bindings
-from wheelforge.compiler.launcher.settings import Settings
+from wheelforge.compiler.launcher.journal import note_unused_bindings
+from wheelforge.compiler.launcher.settings import LauncherSettings
 from wheelforge.compiler.profile import History, advice_on, job_count, load_history, store_history
 from wheelforge.report import terminal
 from wheelforge.report.document import Document
@@ -64,7 +64,7 @@ def test_no_advice_without_cause():
 def test_a_file_that_needs_no_bindings(tmp_path, text, header, is_unused):
     (tmp_path / "k.cu").write_text(text)
     folders = {str(tmp_path): "/project", "/venv": "/site-packages"}
-    settings = Settings(None, str(tmp_path / "journal"), "", 1, "", folders, source="/project/k.cu")
+    settings = LauncherSettings(None, str(tmp_path / "journal"), "", 1, "", folders, source="/project/k.cu")
     note_unused_bindings(settings, [str(tmp_path / "k.cu"), f"/venv/torch/include/torch/{header}"])
     assert bool(read_journal(tmp_path / "journal").unused_bindings) == is_unused
 

@@ -10,7 +10,7 @@ from projects import cache_with_downloads, tiny_project
 
 from wheelforge.build.remote_cache import remote_cache_for, shared_with
 from wheelforge.build.session import Observer, Options, open_session
-from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.launcher.cache import entry_path
 from wheelforge.compiler.storage.local import shared_folders
 from wheelforge.matrix.load import load_plan
 from wheelforge.platform import build_platform

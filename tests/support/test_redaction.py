@@ -36,3 +36,9 @@ def test_each_spelling_is_masked(escape):
 def test_other_text_stays():
     text = r"hunter 2 hunter\3 ab \\\\"
     assert redact(text, [r"hunter\2", "a\\b\\", "1"]) == text
+
+
+def test_credentials_in_urls_are_masked_and_short_secrets_are_not():
+    assert redact("https://me:p@ss@host/x, https://host/t/ab-12345678/c key", ["key!", "1"]) == (
+        "https://***@host/x, https://host/t/***/c key"
+    )

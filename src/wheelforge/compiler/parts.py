@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelforge.binary.inventory import Inventory
 from wheelforge.compiler.journal import CudaFile
-from wheelforge.compiler.launcher.placeholders import MARK
+from wheelforge.compiler.launcher.parts import PLACEHOLDER_MARK
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import BuildError, InputError
 
@@ -73,7 +73,7 @@ def refuse_placeholders(wheel: Path, inventory: Inventory) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             may_be_one = member.filename in binaries and member.file_size <= _LARGEST_PLACEHOLDER
-            if may_be_one and MARK.search(archive.read(member)):
+            if may_be_one and PLACEHOLDER_MARK.search(archive.read(member)):
                 raise BuildError(
                     f"{member.filename} is a placeholder from `build --part`, which the project's build kept "
                     "outside its own folder. Delete that copy, and build again"

@@ -1,22 +1,26 @@
-"""`launcher KIND COMPILER ARGUMENT...`, called by the toolchain's wrapper scripts."""
+"""`launcher KIND COMPILER ARGUMENT...`, called by the toolchain's wrapper scripts.
+
+KIND is `nvcc`, `host` for gcc and g++, or `device-tool` for ptxas, nvlink and fatbinary.
+"""
 
 import os
 import sys
 
 from . import journal
 from .options import source_files
-from .settings import NESTED, Settings
+from .settings import NESTED, LauncherSettings
 from .steps import StepFailed
 
 
 def main(kind: str, compiler: str, *words: str) -> int:
+    """Run one compiler call, note it in the journal, and return its exit code."""
     # The gcc that nvcc calls must not come back here and wait for a second job slot.
     os.environ[NESTED] = "1"
-    settings = Settings.load()
+    settings = LauncherSettings.load()
     if settings is None:  # No build is running.
         os.execv(compiler, [compiler, *words])
     if sources := source_files(words):
-        settings.source = journal.stable_path(settings, sources[0])
+        settings.source = settings.stable_path(sources[0])
     command = [compiler, *words]
     try:
         _run(kind, command, settings)
@@ -28,15 +32,15 @@ def main(kind: str, compiler: str, *words: str) -> int:
     return returncode
 
 
-def _run(kind: str, command: list[str], settings: Settings) -> None:
-    """Each kind is imported only for its own calls, since a build makes many."""
+def _run(kind: str, command: list[str], settings: LauncherSettings) -> None:
+    """Hand the call to the module for its kind. Only that one is imported, to keep the start short."""
     if settings.share is not None:
-        from .share import run_for_part
+        from .parts import run_for_part
 
         if run_for_part(kind, command, settings):
             return
     if kind == "host":
-        from .host import run_gcc
+        from .gcc import run_gcc
 
         run_gcc(command, settings)
     elif kind == "nvcc":

@@ -11,18 +11,15 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from . import journal
-from .keys import make_key
-from .losses import emptied_kernels, lost_branches
+from .cache import make_key
+from .dry_run import DryRun, Step, ask_nvcc, program_name, reads_other_file, restoring_variables
+from .losses import Program, emptied_kernels, lost_branches
 from .options import option_value, source_files
 from .preprocessed import MARKER, Preprocessed
-from .ptx_code import Program
-from .recipe import DryRun, Step, ask_nvcc, program_name, reads_other_file
-from .settings import SITE_PACKAGES, Settings
+from .settings import SITE_PACKAGES, LauncherSettings
+from .stages import Stage, host_outputs
 from .steps import StepFailed, run
 from .target_flags import TargetFlags
-from .tools import Tool
-from .unit import host_outputs
 
 Report = dict[str, object]
 """A value of the journal's `compared` event."""
@@ -41,16 +38,10 @@ _OPTIMISED = ("-generate-line-info",)
 _DEBUG = ("--debug_mode", "-g", "-O0")
 
 
-def compare_targets(own: TargetFlags, command: Sequence[str], settings: Settings) -> list[Report]:
+def compare_targets(own: TargetFlags, command: Sequence[str], settings: LauncherSettings) -> list[Report]:
     """Report on each source of the forced `command`, for each target that the project did not ask for."""
-    variables = dict(os.environ)
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            return _Call(command, Path(folder), settings).compare(own)
-        finally:
-            # nvcc appends to its variables, so a later call must not find those of this dry run.
-            os.environ.clear()
-            os.environ.update(variables)
+    with restoring_variables(), tempfile.TemporaryDirectory() as folder:
+        return _NvccCall(command, Path(folder), settings).compare(own)
 
 
 def reference_for(forced: str, own: Sequence[str]) -> str | None:
@@ -65,10 +56,10 @@ def reference_for(forced: str, own: Sequence[str]) -> str | None:
     return older[-1] if older else next(iter(plain), None)
 
 
-class _Call:
-    """One call of nvcc, which can be had for any architecture."""
+class _NvccCall:
+    """One call of nvcc, whose steps can be asked for with any architecture."""
 
-    def __init__(self, command: Sequence[str], scratch: Path, settings: Settings) -> None:
+    def __init__(self, command: Sequence[str], scratch: Path, settings: LauncherSettings) -> None:
         flags = TargetFlags(command[1:])
         self._command = [command[0], *flags.other_words]
         self._forced = flags.architectures
@@ -76,6 +67,7 @@ class _Call:
         self._settings = settings
 
     def compare(self, own: TargetFlags) -> list[Report]:
+        """Compare each forced architecture with the one of the project's own that it stands in for."""
         own_archs = own.architectures
         if own.arch in ("all", "all-major"):
             steps = _device_steps(self._dry_run(own.arch))
@@ -92,17 +84,17 @@ class _Call:
             return []
         env = dry_runs[archs[0]].env
         os.environ.update(env)
-        toolkit = ("/toolchain/", "/usr/", journal.stable_path(self._settings, env.get("TOP", "/usr")))
+        toolkit = ("/toolchain/", "/usr/", self._settings.stable_path(env.get("TOP", "/usr")))
 
         # CUB and Thrust put this list into their kernels' names, which must agree.
         arch_list = ",".join(dict.fromkeys(f"{_number(arch)}0" for arch in archs))
         # Each text is compiled for one architecture, so that like source gives like code.
         newest_ciccs = [cicc for _, cicc in _device_steps(dry_runs[archs[-1]])]
-        views: dict[str, list[_View]] = {}
+        views: dict[str, list[_SourceView]] = {}
         for arch in archs:
             macros = {_ARCH: f"{_number(arch)}0", _ARCH_LIST: arch_list}
             views[arch] = [
-                _View(_with_macros(preprocess, macros), cicc, self._scratch, toolkit, self._settings)
+                _SourceView(_with_macros(preprocess, macros), cicc, self._scratch, toolkit, self._settings)
                 for (preprocess, _), cicc in zip(_device_steps(dry_runs[arch]), newest_ciccs, strict=True)
             ]
         reports = []
@@ -114,19 +106,17 @@ class _Call:
         return reports
 
     def _refusals(self, pairs: dict[str, str]) -> list[Report]:
+        """Report for each source and pair of architectures that they could not be compared."""
+        error = "nvcc refuses the call for one target alone"
         reports: list[Report] = []
         for source in source_files(self._command[1:]):
+            name = self._settings.stable_path(source)
             for arch, own_arch in pairs.items():
-                report = {
-                    "source": journal.stable_path(self._settings, source),
-                    "own": own_arch,
-                    "forced": arch,
-                }
-                reports.append({**report, "error": "nvcc refuses the call for one target alone"})
+                reports.append({"source": name, "own": own_arch, "forced": arch, "error": error})
         return reports
 
     def _dry_run_for(self, arch: str) -> DryRun | None:
-        """Where the toolkit lacks the architecture, take the steps of the nearest forced one."""
+        """Ask for one architecture's steps. If the toolkit lacks it, take those of the nearest forced one."""
         nearest = min(self._forced, key=lambda forced: abs(_number(forced) - _number(arch)))
         return self._dry_run(f"compute_{arch}") or self._dry_run(f"compute_{_number(nearest)}")
 
@@ -134,18 +124,18 @@ class _Call:
         return ask_nvcc([*self._command, f"-arch={arch}"], self._scratch)
 
 
-class _View:
+class _SourceView:
     """One source as one architecture sees it."""
 
     def __init__(
-        self, preprocess: Step, cicc: Step, parent: Path, toolkit: tuple[str, ...], settings: Settings
+        self, preprocess: Step, cicc: Step, parent: Path, toolkit: tuple[str, ...], settings: LauncherSettings
     ) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=parent))
         self._settings = settings.with_folder(parent, "/scratch")
         self._preprocess = preprocess
         self._cicc = _without_files(cicc)
         self._toolkit = toolkit
-        self.source = journal.stable_path(settings, option_value(cicc, "--orig_src_path_name") or "")
+        self.source = settings.stable_path(option_value(cicc, "--orig_src_path_name") or "")
 
     def is_toolkit(self, file: str) -> bool:
         return file.startswith(self._toolkit)
@@ -155,21 +145,22 @@ class _View:
 
     @cached_property
     def digest(self) -> str:
-        """Of the preprocessed text outside the toolkit's headers."""
-        parts = MARKER.split(b"\n" + self._text)
+        """A hash of the preprocessed text outside the toolkit's headers."""
+        pieces = MARKER.split(b"\n" + self._text)
         is_toolkit = {
-            file: self.is_toolkit(self._stable_path(os.fsdecode(file))) for file in set(parts[2::4])
+            file: self.is_toolkit(self._stable_path(os.fsdecode(file))) for file in set(pieces[2::4])
         }
-        kept = [text for file, text in zip(parts[2::4], parts[4::4], strict=True) if not is_toolkit[file]]
+        kept = [text for file, text in zip(pieces[2::4], pieces[4::4], strict=True) if not is_toolkit[file]]
         return make_key([b" ".join(b" ".join(kept).split())])
 
     @cached_property
     def optimised(self) -> Program:
+        """The source's PTX, optimised as in the wheel."""
         return self._compile(self._text, _OPTIMISED)
 
     @cached_property
     def debug(self) -> Program:
-        """With code for each statement, and with no function inlined."""
+        """The source's PTX with code for each statement, and with no function inlined."""
         return self._compile(_ALWAYS_INLINE.sub(b"unused", self._text), _DEBUG)
 
     @cached_property
@@ -187,7 +178,7 @@ class _View:
         module_id.write_text("_compared")
         files = ["--module_id_file_name", str(module_id), *host_outputs(self._folder), str(source)]
         outputs = ["-o", "--stub_file_name"]
-        cicc = Tool([*self._cicc, *options, *files, "-o", str(ptx)], outputs, self._folder, self._settings)
+        cicc = Stage([*self._cicc, *options, *files, "-o", str(ptx)], outputs, self._folder, self._settings)
         if reads_other_file(self._cicc):
             cicc.run()
         else:
@@ -195,11 +186,11 @@ class _View:
         return Program(os.fsdecode(ptx.read_bytes()), self._stable_path)
 
     def _stable_path(self, file: str) -> str:
-        return journal.stable_path(self._settings, file.removeprefix("/proc/self/cwd/"))
+        return self._settings.stable_path(file.removeprefix("/proc/self/cwd/"))
 
 
-def _compare(own: _View, forced: _View, known: dict[tuple[str, str], Report]) -> Report:
-    """Compile both only if their texts differ, and once for all targets with one text."""
+def _compare(own: _SourceView, forced: _SourceView, known: dict[tuple[str, str], Report]) -> Report:
+    """Find what the forced view loses. Each pair of different texts is compiled and judged only once."""
     found: Report = {}
     try:
         texts = (own.digest, forced.digest)

@@ -10,40 +10,108 @@
 | `device-code` | The size and hash of a fatbin, cubin or PTX file that was made |
 | `step` | With `--profile`: what one step took and made, as JSON |
 | `unused-bindings` | With `--profile`: a source that needs no `torch/extension.h`, as JSON |
-| `cuda-file` | In a part: a CUDA file that can be dealt out, as JSON |
+| `cuda-file` | In a part: a CUDA file that any part could compile, as JSON |
 | `share-compiled` | In a part: the names of CUDA files that it compiled |
 | `placeholder-linked`, `-loaded`, `-run` | In a part: the CUDA files whose placeholders were so used |
 """
 
 import json
-import os
-from collections.abc import Sequence
+import re
+import resource
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .options import option_value, source_files
-from .settings import Settings
+from .settings import PROJECT, SITE_PACKAGES, LauncherSettings
+
+_NVIDIA_PROGRAMS = ("cudafe++", "cicc", "ptxas", "fatbinary", "nvlink", "nvcc")
+_TORCH_EXTENSION_HEADER = f"{SITE_PACKAGES}/torch/include/torch/extension.h"
+_NAMES_PYTHON = re.compile(rb"PYBIND11_|pybind11|\bpy::|\b_?Py[A-Z_]\w|THP[A-Z]|torch::python")
 
 
-def note(settings: Settings, event: str, *values: str) -> None:
+def note(settings: LauncherSettings, event: str, *values: str) -> None:
+    """Append a line to the journal for each value."""
     lines = "".join(f"{event} {value}\n" for value in values)
     # One write, so that the lines of calls that run side by side do not mix.
     with Path(settings.journal).open("ab", buffering=0) as journal:
         journal.write(lines.encode())
 
 
-def note_call(settings: Settings, words: Sequence[str], failed: bool) -> None:
-    """Calls that only preprocess or check syntax make nothing that a wheel could lack."""
+def note_call(settings: LauncherSettings, words: Sequence[str], failed: bool) -> None:
+    """Note that a call succeeded or failed, unless it only preprocesses or checks syntax."""
     if not {"-E", "-M", "-MM", "-fsyntax-only"}.isdisjoint(words):
         return
     output = option_value(words, "-o", "--output-file")
     call = {
-        "sources": [stable_path(settings, source) for source in source_files(words)],
-        "output": output and stable_path(settings, output),
+        "sources": [settings.stable_path(source) for source in source_files(words)],
+        "output": output and settings.stable_path(output),
         "folder": settings.stable(str(Path.cwd())),
     }
     note(settings, "failed" if failed else "succeeded", json.dumps(call))
 
 
-def stable_path(settings: Settings, path: str) -> str:
-    """Return the absolute path, with its folder called by its stable name."""
-    return settings.stable(os.path.abspath(path))  # noqa: PTH100 (Path.resolve would follow links into our folders)
+def note_step(
+    settings: LauncherSettings,
+    command: Sequence[str],
+    cwd: Path | None,
+    started: float | None = None,
+    usage: resource.struct_rusage | None = None,
+) -> None:
+    """Note a step's time, memory and output size for `--profile`. A cached step has no start and no usage."""
+    step = _step_name(command)
+    if step is None:
+        return
+    output = option_value(command, "-o", "--output-file", "--create", "--gen_c_file_name") or ""
+    path = Path(cwd or "", output)
+    now = time.time()
+    fields = {
+        "file": settings.source or path.name,
+        "target": _target(step, command),
+        "step": step,
+        "cached": usage is None,
+        "start": started or now,
+        "seconds": now - (started or now),
+        "cpu_seconds": usage.ru_utime + usage.ru_stime if usage else 0.0,
+        "peak_memory": usage.ru_maxrss * 1024 if usage else 0,
+        "bytes": path.stat().st_size if path.is_file() else 0,
+    }
+    note(settings, "step", json.dumps(fields))
+
+
+def _step_name(command: Sequence[str]) -> str | None:
+    """Name the kind of step, such as `cicc` or `link`. None for a query, such as `gcc --version`."""
+    program = Path(command[0]).name
+    if program in _NVIDIA_PROGRAMS:
+        return program if len(command) > 2 else None
+    if "-E" in command:
+        return "preprocess"
+    if "-c" in command or "-S" in command:
+        return "gcc"
+    return "link" if "-o" in command else None
+
+
+def _target(step: str, command: Sequence[str]) -> str | None:
+    """Return the step's architecture, such as `90a`. None for the host side, or a step for all targets."""
+    if step in ("cicc", "ptxas"):
+        return (option_value(command, "-arch") or "").partition("_")[2] or None
+    if step == "preprocess":
+        # nvcc names the text after its target, where it has several.
+        if named := re.search(r"\.compute_(\w+)\.cpp1\.ii$", option_value(command, "-o") or ""):
+            return named[1]
+        if number := option_value(command, "-D__CUDA_ARCH__"):
+            suffix = "a" if option_value(command, "-D__CUDA_ARCH_SPECIFIC__") else ""
+            is_family = option_value(command, "-D__CUDA_ARCH_FAMILY_SPECIFIC__")
+            return number[:-1] + (suffix or ("f" if is_family else ""))
+    return None
+
+
+def note_unused_bindings(settings: LauncherSettings, files: Iterable[str]) -> None:
+    """Note the present source if its `files` include torch's Python bindings but use nothing of them."""
+    names = {settings.stable_path(file): file for file in files}
+    if _TORCH_EXTENSION_HEADER not in names:
+        return
+    for name, file in names.items():
+        if name.startswith(f"{PROJECT}/") and _NAMES_PYTHON.search(Path(file).read_bytes()):
+            return
+    note(settings, "unused-bindings", json.dumps(settings.source))

@@ -31,7 +31,7 @@ _WRITES_REPORT = re.compile(r"-fdiagnostics-(format|add-output|set-output)")
 
 
 def option_value(words: Sequence[str], *names: str) -> str | None:
-    """The value of an option, given as the next word or after `=`."""
+    """Return the value of the first of these options, given as the next word or after `=`."""
     for word, following in zip(words, [*words[1:], None], strict=False):
         name, equals, value = word.partition("=")
         if name in names:
@@ -40,7 +40,7 @@ def option_value(words: Sequence[str], *names: str) -> str | None:
 
 
 def parse(words: Sequence[str]) -> list[tuple[str, str]]:
-    """gcc's options and their values. A file has no option, and most options have no value."""
+    """Split gcc's words into pairs of option and value. A file has no option, and most options no value."""
     parsed = []
     remaining = iter(words)
     for word in remaining:
@@ -61,7 +61,7 @@ def source_files(words: Sequence[str]) -> list[str]:
 
 
 def precompiles_header(words: Sequence[str]) -> bool:
-    """gcc then links nothing, though the call has no `-c`."""
+    """Whether all the call's inputs are headers. gcc then links nothing, though the call has no `-c`."""
     language = ""
     for option, value in parse(words):
         if option.startswith("-x"):
@@ -80,7 +80,7 @@ def macro_flags(words: Sequence[str]) -> list[str]:
 
 
 def after_preprocessing(words: Sequence[str]) -> list[str]:
-    """The words that still matter to the object once the preprocessor's output is known."""
+    """Return the words that still matter to the object once the preprocessor's output is known."""
     kept: list[str] = []
     for option, value in parse(words):
         if option not in (*_PREPROCESSOR_OPTIONS, "-o", "-MD", "-MMD", "-MP"):

@@ -4,14 +4,16 @@ import os
 import re
 from functools import cache
 
-from .settings import Settings
+from .settings import LauncherSettings
 
 MARKER = re.compile(rb'\n# (\d+) "([^"\\\n]*(?:\\.[^"\\\n]*)*)"([ \d]*)(?=\n)')
-"""The line, the file, and flags: 1 where a file is entered, 2 where the text returns to one."""
+"""A line marker: the line, the file, and flags (1 where a file is entered, 2 on return to one)."""
 
 
 class Preprocessed:
-    def __init__(self, output: bytes, settings: Settings) -> None:
+    """The text of one preprocessed source, and the files that it was made from."""
+
+    def __init__(self, output: bytes, settings: LauncherSettings) -> None:
         self.real_names: dict[bytes, str] = {}
         """For the stable name of each file that the preprocessor opened, its real one."""
 
@@ -28,14 +30,14 @@ class Preprocessed:
             return b'\n# %b "%b"%b' % (line, stable(file), flags)
 
         self.text = MARKER.sub(rename, b"\n" + output)[1:]
-        """With stable folder names in its line markers."""
+        """The output, with stable folder names in its line markers."""
 
     @property
     def files(self) -> list[str]:
         return list(self.real_names.values())
 
     def real_name_at(self, position: int) -> str:
-        """The file that the text at this position comes from."""
+        """Return the real name of the file that the text at this position comes from."""
         start = self.text.rfind(b"\n# ", 0, position)
         marker = MARKER.match(self.text, max(start, 0))
         name = marker[2] if marker else b""

@@ -8,8 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 VARIABLE = "WHEELFORGE_LAUNCHER"
+"""Holds the settings, as JSON."""
 NESTED = "WHEELFORGE_NESTED"
+"""Where this is set, the wrapper scripts run the real compiler, and not the launcher."""
 
+# The stable names of CUDA_HOME, the copy of the source, and the build environment's packages.
 KIT = "/toolchain/0"
 PROJECT = "/project"
 SITE_PACKAGES = "/site-packages"
@@ -18,8 +21,11 @@ Module = dict[str, list[str]]
 """The `files`, `kernels` and `targets` of a module of the matrix."""
 
 
-class Settings:
-    """Not a dataclass: importing that module would add a third to the start of every compiler call."""
+class LauncherSettings:
+    """The settings of one build, and the source of the present call.
+
+    This is not a dataclass: importing that module would add a third to the start of every compiler call.
+    """
 
     def __init__(
         self,
@@ -42,6 +48,7 @@ class Settings:
         """The compiler cache; None to compile everything."""
         self.journal = journal
         self.slots = slots
+        """The folder of the job slots."""
         self.jobs = jobs
         self.toolchain = toolchain
         """A hash that changes with any compiler."""
@@ -63,46 +70,53 @@ class Settings:
         """The stable name of the source that this call is compiling."""
 
     @classmethod
-    def load(cls) -> "Settings | None":
+    def load(cls) -> "LauncherSettings | None":
+        """Read the settings from the environment. None if no build is running."""
         if VARIABLE not in os.environ:
             _restore_variables()
         if VARIABLE not in os.environ:
             return None
         return cls(**json.loads(os.environ[VARIABLE]))
 
-    def with_folder(self, real: Path, name: str) -> "Settings":
+    def with_folder(self, real: Path, name: str) -> "LauncherSettings":
+        """Return a copy in which one more folder has a stable name."""
         fields = {field: value for field, value in vars(self).items() if not field.startswith("_")}
         fields["folders"] = {**self.folders, str(real): name}
-        return Settings(**fields)
+        return LauncherSettings(**fields)
 
     def real_folder(self, name: str) -> Path | None:
+        """Return the folder that has this stable name, if there is one."""
         for real, stable_name in self.folders.items():
             if stable_name == name:
                 return Path(real)
         return None
 
     def stable(self, text: str) -> str:
-        """The text with each real folder called by its stable name."""
+        """Replace each real folder in the text with its stable name."""
         return self._pattern.sub(lambda found: self._names[found[0]], text)
 
+    def stable_path(self, path: str) -> str:
+        """Return the absolute path, with its folder called by its stable name."""
+        return self.stable(os.path.abspath(path))  # noqa: PTH100 (resolve would follow links into our folders)
+
     def installed_name(self, file: str) -> str | None:
-        """The stable name of a file in one of our folders. A file elsewhere has none, whatever its path."""
+        """Return the stable name of a file in one of the known folders, and None for any other file."""
         path = os.path.normpath(file)
         if self._pattern.match(path):
             return self.stable(path)
         return None
 
     def in_toolchain(self, file: str) -> bool:
-        """Whether the lock fixes the file's content."""
+        """Whether the file is the toolchain's, so that the lock fixes its content."""
         return (self.installed_name(file) or "").startswith("/toolchain/")
 
     def prefix_maps(self) -> list[str]:
-        """Flags that keep the real folders out of `__FILE__` and debug data. gcc tries the last one first."""
+        """Return gcc's flags that keep the real folders out of `__FILE__` and debug data."""
         return [f"-ffile-prefix-map={real}={name}" for real, name in self._names.items()]
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """The shortest folder first."""
+        """The stable name of each folder. The longest is last, since gcc tries the last prefix map first."""
         folders = dict(self.folders)
         # Build backends compile in a temporary folder with a random name.
         temporary = Path(os.environ.get("TMPDIR", "/tmp"))
@@ -117,13 +131,17 @@ class Settings:
 
 
 def environment_with(name: str) -> dict[str, str]:
-    """This process's variables, or the nearest caller's that has this one: `env -i` and SCons clear them."""
+    """Return this process's variables, or those of the nearest caller that has the variable `name`.
+
+    A caller such as `env -i` or SCons may have cleared it.
+    """
     if name in os.environ:
         return dict(os.environ)
     return next((variables for variables in _callers_variables() if name in variables), {})
 
 
 def _callers_variables() -> Iterator[dict[str, str]]:
+    """Yield the variables of the parent process, then those of its parent, and so on."""
     process = Path("/proc", str(os.getppid()))
     try:
         while True:

@@ -1,10 +1,12 @@
 """Reading and writing the options that tell nvcc its targets. A target is a name such as `sm_90a`."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+DEVICE_LTO = {"-dlto", "--dlink-time-opt"}
 _GENCODE = ("-gencode", "--generate-code")
 _ARCH = ("-arch", "--gpu-architecture")
 _CODE = ("-code", "--gpu-code")
@@ -29,7 +31,7 @@ class TargetFlags:
 
     @property
     def targets(self) -> list[str]:
-        """Those that are named one by one."""
+        """The targets that the flags name one by one, so none for `-arch=all`."""
         found = []
         for gencode in self._gencodes:
             found += _TARGET.findall(re.sub(r"arch=\w+", "", gencode))
@@ -43,7 +45,7 @@ class TargetFlags:
 
     @property
     def architectures(self) -> list[str]:
-        """Those that the source is compiled for: `80` for `arch=compute_80,code=sm_86`."""
+        """The architectures that the source is compiled for: `80` for `arch=compute_80,code=sm_86`."""
         named = [self.arch or "", *re.findall(r"arch=(\w+)", " ".join(self._gencodes))]
         return list(dict.fromkeys(arch_of(name) for name in named if _TARGET.fullmatch(name)))
 
@@ -69,6 +71,7 @@ class TargetFlags:
                 self._read_options_files(value)
 
     def _read_options_files(self, names: str) -> None:
+        """Read the words of each options file that names targets. Any other file stays an option."""
         for name in names.split(","):
             try:
                 words = shlex.split(Path(name).read_text())
@@ -78,6 +81,11 @@ class TargetFlags:
                 self._read(words)
             else:
                 self.other_words += ["--options-file", name]
+
+
+def cell_targets() -> list[str]:
+    """Return the targets that the matrix asks for in this run of the build."""
+    return os.environ.get("WHEELFORGE_TARGETS", "").split()
 
 
 def takes_foreign_option(word: str) -> bool:
@@ -90,15 +98,15 @@ def gencode_flags(targets: Iterable[str]) -> list[str]:
 
 
 def arch_of(target: str) -> str:
-    """`90a` for `sm_90a`."""
+    """Return a target's architecture: `90a` for `sm_90a`."""
     return target.partition("_")[2]
 
 
 def number_of(target: str) -> int:
-    """90 for `sm_90a`."""
+    """Return a target's number: 90 for `sm_90a`."""
     return int(arch_of(target).rstrip("af"))
 
 
 def is_specific(target: str) -> bool:
-    """Whether its code may use instructions of one GPU or family alone."""
+    """Whether the target's code may use instructions of one GPU or family alone."""
     return target.endswith(("a", "f"))

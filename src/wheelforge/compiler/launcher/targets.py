@@ -1,22 +1,44 @@
-"""Which targets an nvcc call gets: the project's own, or else the cell's."""
+"""Choosing the targets of an nvcc call: the project's own, or the cell's.
+
+A call that names none, or `native`, gets the cell's. With `force-targets`, nearly every call does.
+"""
 
 import json
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
 
-from .forcing import WRITES_CUBIN, WRITES_PORTABLE_CODE, forced, portable_target, with_targets
-from .settings import Settings
-from .target_flags import TargetFlags, gencode_flags
+from . import journal
+from .options import source_files
+from .settings import LauncherSettings, Module
+from .target_flags import (
+    DEVICE_LTO,
+    TargetFlags,
+    arch_of,
+    cell_targets,
+    gencode_flags,
+    is_specific,
+    number_of,
+)
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-_ONE_TARGET_ONLY = frozenset({*WRITES_PORTABLE_CODE, *WRITES_CUBIN, "--version", "-V"})
+
+# These write text or intermediate code, for one target.
+_WRITES_PORTABLE_CODE = {
+    *("-ptx", "--ptx", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir", "-E", "--preprocess"),
+    *("-M", "--generate-dependencies", "-MM", "--generate-nonsystem-dependencies"),
+}
+_WRITES_CUBIN = {"-cubin", "--cubin"}
+_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
+_ONE_TARGET_ONLY = frozenset({*_WRITES_PORTABLE_CODE, *_WRITES_CUBIN, "--version", "-V"})
 _TORCH_FLAG = re.compile(r"-gencode=arch=compute_\w+,code=(\w+)")
-
-
-def cell_targets() -> list[str]:
-    return os.environ.get("WHEELFORGE_TARGETS", "").split()
+_TORCH_EXTENSION = re.compile(r"-DTORCH_EXTENSION_NAME=(\w+)")
+# Where CMake and Meson put the objects of one library.
+_OBJECT_FOLDER = re.compile(r"CMakeFiles/([^/]+)\.dir/|([^/.]+)[^/]*\.so\.p/")
+_KERNEL = re.compile(r"__global__[^;{]*?\b(?!__)(\w+)\s*\([^;{]*\{")
 
 
 def with_own_targets(words: Sequence[str]) -> list[str]:
@@ -24,8 +46,8 @@ def with_own_targets(words: Sequence[str]) -> list[str]:
     return [*_take_targets_from(FLAG_VARIABLES[0]), *words, *_take_targets_from(FLAG_VARIABLES[1])]
 
 
-def with_cell_targets(words: Sequence[str], settings: Settings) -> list[str]:
-    """The call's new words."""
+def with_cell_targets(words: Sequence[str], settings: LauncherSettings) -> list[str]:
+    """Return the call's words with the targets that it is to be compiled for."""
     words = with_own_targets(words)
     flags = TargetFlags(words)
     wanted = cell_targets()
@@ -37,18 +59,19 @@ def with_cell_targets(words: Sequence[str], settings: Settings) -> list[str]:
     identifies_compiler = any("CompilerId" in word for word in words)
     takes_one_target = identifies_compiler or not _ONE_TARGET_ONLY.isdisjoint(words)
     if not flags.are_given:
-        return words if takes_one_target else with_targets(words, [], wanted)
-    if flags.arch == "native" and not WRITES_PORTABLE_CODE.isdisjoint(words):
-        return [*flags.other_words, f"-arch={portable_target([], wanted)}"]
+        return words if takes_one_target else _with_targets(words, [], wanted)
+    if flags.arch == "native" and not _WRITES_PORTABLE_CODE.isdisjoint(words):
+        return [*flags.other_words, f"-arch={_portable_target([], wanted)}"]
     if flags.arch == "native" or (identifies_compiler and settings.force_targets):
-        return with_targets(flags.other_words, [], wanted[:1] if takes_one_target else wanted)
+        return _with_targets(flags.other_words, [], wanted[:1] if takes_one_target else wanted)
     words = _respelt(words, json.loads(os.environ.get("WHEELFORGE_TORCH_GENCODE_FIX", "{}")))
     if settings.force_targets:
-        return forced(TargetFlags(words), wanted, settings) or words
+        return _forced(TargetFlags(words), wanted, settings) or words
     return words
 
 
 def _take_targets_from(variable: str) -> list[str]:
+    """Empty one of nvcc's variables and return its words, if they name targets."""
     value = os.environ.get(variable, "")
     if not TargetFlags(value.split()).are_given:
         return []
@@ -57,7 +80,10 @@ def _take_targets_from(variable: str) -> list[str]:
 
 
 def _respelt(words: Sequence[str], exact: Mapping[str, str]) -> list[str]:
-    """torch's variable has no spelling for `f` targets or PTX alone, so it was given the nearest one."""
+    """Replace torch's flags with the targets that the cell means.
+
+    torch's variable has no spelling for `f` targets or PTX alone, so it was given the nearest one.
+    """
     emitted = set()
     other_words = []
     for word in words:
@@ -69,3 +95,139 @@ def _respelt(words: Sequence[str], exact: Mapping[str, str]) -> list[str]:
     if meant is None:
         return list(words)
     return [*other_words, *gencode_flags(meant.split())]
+
+
+def _forced(flags: TargetFlags, wanted: Sequence[str], settings: LauncherSettings) -> list[str] | None:
+    """Apply `force-targets`: return the call's new words, or None if it stays as it is."""
+    words, own = flags.other_words, flags.targets
+    # A cubin holds one target, and the project names the file after it.
+    if set(own) == set(wanted) or not _WRITES_CUBIN.isdisjoint(words):
+        return None
+    if own and (module := _claiming_module(settings.modules, words, own)):
+        _note_forcing(settings, flags, own, f"module {module} claims it")
+        return None
+    targets = _replacement(own, wanted)
+    if targets is None:
+        _note_forcing(settings, flags, own, "its code is for those GPUs alone")
+        return None
+    if _WRITES_PORTABLE_CODE.isdisjoint(words):
+        _note_forcing(settings, flags, targets)
+        return _with_targets(words, own, targets)
+    target = _portable_target(own, targets)
+    _note_forcing(settings, flags, [target])
+    if any(each.startswith("lto_") for each in own) and DEVICE_LTO.isdisjoint(words):
+        words = [*words, "-dlto"]
+    return [*words, f"-arch={target}"]
+
+
+def _portable_target(own: Sequence[str], targets: Sequence[str]) -> str:
+    """Choose the one target whose intermediate code runs on the GPUs of all: the oldest, without a suffix.
+
+    Only a call that asked for `90a` itself keeps that suffix.
+    """
+    oldest = min(targets, key=number_of)
+    is_own = arch_of(oldest) in map(arch_of, own)
+    return f"compute_{arch_of(oldest) if is_own else number_of(oldest)}"
+
+
+def _replacement(own: Sequence[str], wanted: Sequence[str]) -> list[str] | None:
+    """Choose the targets that replace the call's own. None if its code is for other GPUs alone.
+
+    Code for `90a` is never compiled for another target in its place: it would fail, or become a stub.
+    """
+    wanted_numbers = set(map(number_of, wanted))
+    specific = [target for target in own if is_specific(target)]
+    kept = [target for target in specific if number_of(target) in wanted_numbers]
+    specific_numbers = set(map(number_of, specific))
+    if own and all(number_of(target) in specific_numbers for target in own):
+        plain_machine_code = [t for t in own if t.startswith("sm_") and not is_specific(t)]
+        if not plain_machine_code:
+            return [target for target in kept if target in wanted] or kept or None
+    # nvcc refuses the plain and the `f` form of one SM together.
+    others = [target for target in wanted if f"{target}f" not in kept]
+    return list(dict.fromkeys([*others, *(t for t in kept if not t.startswith("compute_"))]))
+
+
+def _with_targets(words: Sequence[str], own: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """Add the flags for these targets. A compile for link-time optimisation stays one."""
+    asks_by_option = not DEVICE_LTO.isdisjoint(words) and not _COMPILES.isdisjoint(words)
+    kinds = {target.partition("_")[0] for target in own}
+    if not asks_by_option and "lto" not in kinds:
+        return [*words, *gencode_flags(targets)]
+    machine_code = [target for target in targets if target.startswith("sm_")]
+    result = [f"lto_{arch_of(target)}" for target in machine_code]
+    result += [target for target in targets if target not in machine_code]
+    if "sm" in kinds and not asks_by_option:
+        result += machine_code
+    # nvcc refuses -dlto beside -gencode in a compile.
+    kept_words = [word for word in words if not (asks_by_option and word in DEVICE_LTO)]
+    return [*kept_words, *gencode_flags(result)]
+
+
+def _note_forcing(
+    settings: LauncherSettings, flags: TargetFlags, targets: Sequence[str], why_left: str | None = None
+) -> None:
+    change = {
+        "sources": [settings.stable_path(source) for source in source_files(flags.other_words)],
+        "before": flags.targets or [str(flags.arch)],
+        "after": targets,
+        "why_left": why_left,
+    }
+    journal.note(settings, "forced", json.dumps(change))
+
+
+def _claiming_module(
+    modules: Mapping[str, Module], words: Sequence[str], targets: Sequence[str]
+) -> str | None:
+    """Name the module with targets of its own that this compile belongs to, if there is one.
+
+    A module names files of the wheel or kernels, and neither exists yet, so this is judged from the call. A
+    wrong guess cannot pass: the check holds the finished wheel to each module's targets.
+    """
+    for name, module in modules.items():
+        if _claims(module, words, targets):
+            return name
+    return None
+
+
+def _claims(module: Module, words: Sequence[str], targets: Sequence[str]) -> bool:
+    if module["kernels"]:
+        if kernels := _kernels_in_sources(words):
+            return any(_matches_kernel(kernel, module) for kernel in kernels)
+    else:
+        for word in words:
+            if extension := _TORCH_EXTENSION.fullmatch(word):
+                return _matches_file(extension[1], module)
+        for word in words:
+            # A mismatch tells nothing: the objects may be a static library that the module links.
+            folder = _OBJECT_FOLDER.search(word)
+            if folder and _matches_file(folder[1] or folder[2], module):
+                return True
+    machine_code = [target for target in targets if target.startswith("sm_")]
+    return set(map(arch_of, machine_code or targets)) <= set(map(arch_of, module["targets"]))
+
+
+def _kernels_in_sources(words: Sequence[str]) -> list[str]:
+    kernels = []
+    for source in map(Path, source_files(words)):
+        if source.is_file():
+            kernels += _KERNEL.findall(source.read_text(errors="replace"))
+    return kernels
+
+
+def _matches_kernel(kernel: str, module: Module) -> bool:
+    for pattern in module["kernels"]:
+        # The source shows neither a kernel's namespace nor its template arguments.
+        bare_pattern = pattern.partition("<")[0].rpartition("::")[2]
+        if fnmatchcase(kernel, bare_pattern):
+            return True
+    return False
+
+
+def _matches_file(library: str, module: Module) -> bool:
+    for pattern in module["files"]:
+        stem_pattern = pattern.rpartition("/")[2].partition(".")[0]
+        # `hopper/*` tells files apart by their folder, which the call does not show.
+        if stem_pattern.strip("*") and any(fnmatchcase(n, stem_pattern) for n in (library, f"lib{library}")):
+            return True
+    return False

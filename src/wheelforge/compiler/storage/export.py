@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import IO, Annotated
 import pydantic
 import zstandard
 
-from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.launcher.cache import entry_path
 from wheelforge.compiler.storage import local
 from wheelforge.support import files
 from wheelforge.support.errors import InputError
@@ -102,7 +101,7 @@ def _is_whole(entry: Path) -> bool:
     try:
         with zipfile.ZipFile(entry) as archive:
             return archive.comment == entry.name.encode() and archive.testzip() is None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+    except Exception:  # zipfile and its decompressors have no one error for a damaged file.
         return False
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.compiler.journal import Journal
-from wheelforge.compiler.launcher.store import entry_path
+from wheelforge.compiler.launcher.cache import entry_path
 from wheelforge.compiler.parts import Part
 from wheelforge.compiler.storage.local import store_folder
 from wheelforge.compiler.storage.sccache import Sccache, serving

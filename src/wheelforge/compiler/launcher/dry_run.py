@@ -1,15 +1,17 @@
 """The steps that nvcc would take for one call, read from its dry run."""
 
+import contextlib
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .options import option_value
 
 Step = list[str]
+"""The words of one command."""
 
 KEEP_FOLDER_OPTIONS = ("-keep-dir", "--keep-dir")
 _VARIABLE_LINE = re.compile(r"#\$ (\w+)=(.*)")
@@ -17,7 +19,7 @@ _DEPENDENCIES_LINE = re.compile(r"#\$ -- Filter Dependencies --(?: > (.*))?")
 _NAMES_NO_INPUT = ("-o", "--orig_src_file_name", "--orig_src_path_name")
 
 
-class Target:
+class TargetSteps:
     """The steps for one virtual architecture."""
 
     def __init__(self, preprocess: Step, cicc: Step) -> None:
@@ -26,18 +28,18 @@ class Target:
         self.ptxas: list[Step] = []
 
 
-class Unit:
+class SourceSteps:
     """The steps that take one CUDA source to its PTX, its cubins and the C++ text of its host side."""
 
     def __init__(self) -> None:
         self.host_preprocess: Step | None = None
         self.cudafe: Step | None = None
         """None where nvcc makes device code alone, as with `-cubin`."""
-        self.targets: list[Target] = []
+        self.targets: list[TargetSteps] = []
 
 
 class DryRun:
-    """What nvcc says that it would do."""
+    """The parsed output of `nvcc --dryrun`: its variables, steps and warnings."""
 
     def __init__(self, listing: bytes) -> None:
         self.listing = listing
@@ -62,9 +64,10 @@ class Recipe:
 
     def __init__(self, dry_run: DryRun) -> None:
         self.dry_run = dry_run
-        self.units: dict[str, Unit] = {}
+        self.sources: dict[str, SourceSteps] = {}
+        """By the path of each CUDA source."""
         self.later_steps: list[Step] = []
-        """What follows the units, in order: fatbinary, the host compiler and the linkers."""
+        """What follows the sources' steps, in order: fatbinary, the host compiler and the linkers."""
 
 
 def ask_nvcc(command: Sequence[str], scratch: Path) -> DryRun | None:
@@ -74,12 +77,26 @@ def ask_nvcc(command: Sequence[str], scratch: Path) -> DryRun | None:
     return None if done.returncode or done.stdout else DryRun(done.stderr)
 
 
+@contextlib.contextmanager
+def restoring_variables() -> Iterator[None]:
+    """Restore the environment after the block.
+
+    nvcc appends to its variables, so a later call must not find those that an earlier dry run set.
+    """
+    variables = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(variables)
+
+
 def read_recipe(dry_run: DryRun, scratch: Path) -> Recipe | None:
-    """Sort the steps. None unless each is understood, with all that it reads: nvcc must then take them."""
+    """Sort the dry run's steps. None unless each is understood, with all that it reads."""
     recipe = Recipe(dry_run)
     if not all(dry_run.steps) or not _sort_steps(dry_run.steps, recipe, scratch):
         return None
-    if not recipe.units and not recipe.later_steps:
+    if not recipe.sources and not recipe.later_steps:
         return None
     # With -M, or -MD on several sources, the list of dependencies is left to nvcc.
     if len(dry_run.dependency_files) > 1 or not all(dry_run.dependency_files):
@@ -103,7 +120,7 @@ def program_name(step: Step) -> str:
 
 
 def _split(line: str, env: dict[str, str]) -> Step:
-    """nvcc hands each line to a shell. Empty if the shell would refuse it."""
+    """Split a line into words as the shell does, to which nvcc hands it. Empty if the shell refuses it."""
     line = line.replace("$CICC_PATH", env.get("CICC_PATH", ""))
     if "$" not in line and "`" not in line:
         try:
@@ -116,7 +133,7 @@ def _split(line: str, env: dict[str, str]) -> Step:
 
 
 def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
-    """Give each step to its unit, or leave it for later. False if they do not fit that pattern."""
+    """Give each step to its source, or leave it for later. False if they do not fit that pattern."""
     writer = {}
     for step in steps:
         if output := option_value(step, "-o"):
@@ -125,7 +142,7 @@ def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
             if output in writer or output == "-":
                 return False
             writer[output] = step
-    in_units: list[Step] = []
+    taken: list[Step] = []
     for step in steps:
         if program_name(step) not in ("cudafe++", "cicc"):
             continue
@@ -133,22 +150,22 @@ def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
         # Keys hold the files in the scratch folder alone, and `-objtemp` puts them elsewhere.
         if preprocess is None or Path(option_value(preprocess, "-o") or "").parent != scratch:
             return False
-        unit = recipe.units.setdefault(option_value(step, "--orig_src_path_name") or "", Unit())
-        tools = [step]
+        source = recipe.sources.setdefault(option_value(step, "--orig_src_path_name") or "", SourceSteps())
+        stages = [step]
         if program_name(step) == "cudafe++":
-            unit.host_preprocess, unit.cudafe = preprocess, step
+            source.host_preprocess, source.cudafe = preprocess, step
         else:
-            target = Target(preprocess, step)
+            target = TargetSteps(preprocess, step)
             ptx = option_value(step, "-o") or ""
             # After `-ptx`, ptxas may check the caller's file. That is a later step, and is not cached.
             if Path(ptx).parent == scratch:
                 target.ptxas = [other for other in steps if program_name(other) == "ptxas" and ptx in other]
-            unit.targets.append(target)
-            tools += target.ptxas
-        if any(map(reads_other_file, tools)):
+            source.targets.append(target)
+            stages += target.ptxas
+        if any(map(reads_other_file, stages)):
             return False
-        in_units += [preprocess, *tools]
-    recipe.later_steps = [step for step in steps if step not in in_units and program_name(step) != "rm"]
+        taken += [preprocess, *stages]
+    recipe.later_steps = [step for step in steps if step not in taken and program_name(step) != "rm"]
     return True
 
 

@@ -8,12 +8,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import journal, options, store
+from . import cache, journal, options
 from .device_code import note_toolkit_archives
-from .keys import is_our_compiler, make_key, step_environment, step_key
-from .measuring import note_step
 from .preprocessed import Preprocessed
-from .settings import Settings
+from .settings import LauncherSettings
 from .steps import StepFailed, run, run_directly, run_without_slot
 
 # These reach an object only by way of the preprocessed text, which is in the key.
@@ -30,7 +28,8 @@ _STOPS_BEFORE_LINKING = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only")
 _SETS_TARGET_MACROS = re.compile(rb"#pragma GCC (target|optimize)")
 
 
-def run_gcc(command: Sequence[str], settings: Settings) -> None:
+def run_gcc(command: Sequence[str], settings: LauncherSettings) -> None:
+    """Run a call of gcc: through the cache if it is a plain compile, and otherwise as it is."""
     command = [*command, *_fixed_seed(command, settings)]
     words = _with_response_files(command[1:])
     refuse_native(words)
@@ -44,10 +43,11 @@ def run_gcc(command: Sequence[str], settings: Settings) -> None:
         run_without_slot(mapped, settings)  # Links are short.
         note_toolkit_archives(words, settings)
     else:
-        run_without_slot(command, settings)  # A question, such as `--version`.
+        run_without_slot(command, settings)  # A query, such as `--version`.
 
 
 def refuse_native(words: Sequence[str]) -> None:
+    """Raise StepFailed if the flags ask for code that is tied to this machine's CPU."""
     for option in ("-march=", "-mcpu="):
         given = [word for word in words if word.startswith(option)]
         if given and given[-1].startswith(f"{option}native"):
@@ -73,18 +73,18 @@ def _uses_lto(command: Sequence[str]) -> bool:
     return any(word.startswith("-flto") for word in command)
 
 
-def _fixed_seed(command: Sequence[str], settings: Settings) -> list[str]:
-    """With link-time optimisation gcc puts a random number into names, so no two builds would be alike."""
+def _fixed_seed(command: Sequence[str], settings: LauncherSettings) -> list[str]:
+    """Return a `-frandom-seed` flag for link-time optimisation, which puts a random number into names."""
     if not _uses_lto(command):
         return []
     if any(word.startswith("-frandom-seed") for word in command):
         return []
     output = options.option_value(command, "-o") or ""
-    return [f"-frandom-seed={make_key([settings.stable(output)])[:16]}"]
+    return [f"-frandom-seed={cache.make_key([settings.stable(output)])[:16]}"]
 
 
-def _may_be_cached(command: Sequence[str], settings: Settings) -> bool:
-    if not options.is_plain_compile(command[1:]) or not is_our_compiler(command[0], settings):
+def _may_be_cached(command: Sequence[str], settings: LauncherSettings) -> bool:
+    if not options.is_plain_compile(command[1:]) or not cache.is_our_compiler(command[0], settings):
         return False
     if any(name in os.environ for name in _UNCOVERED_VARIABLES):
         return False
@@ -97,27 +97,27 @@ def _output(command: Sequence[str]) -> Path:
     return Path(dict(options.parse(command[1:]))["-o"])
 
 
-def _compile_through_cache(command: Sequence[str], settings: Settings) -> None:
+def _compile_through_cache(command: Sequence[str], settings: LauncherSettings) -> None:
     outputs = {"object": _output(command)}
     preprocessed = _preprocess(command, settings) if settings.store else None
     key = _key(command, preprocessed, settings) if preprocessed else None
-    printed = store.fetch(settings, key, outputs) if key else None
+    printed = cache.fetch(settings, key, outputs) if key else None
     if key and printed is not None:
         journal.note(settings, "reused", key)
         if settings.profile:
-            note_step(settings, command, None)
+            journal.note_step(settings, command, None)
     else:
         printed, embeds_files = _compile(command, settings)
         # A header that was edited meanwhile may or may not be in the object.
         if key and preprocessed and not embeds_files and key == _key(command, preprocessed, settings):
-            store.keep(settings, key, outputs, printed)
+            cache.keep(settings, key, outputs, printed)
             journal.note(settings, "compiled", key)
     sys.stderr.buffer.write(printed)
 
 
-def _compile(command: Sequence[str], settings: Settings) -> tuple[bytes, bool]:
+def _compile(command: Sequence[str], settings: LauncherSettings) -> tuple[bytes, bool]:
     """Run gcc. Return what it printed, and whether the assembler read a further file, as for `.incbin`."""
-    env = step_environment(*_PREPROCESSOR_VARIABLES)
+    env = cache.step_environment(*_PREPROCESSOR_VARIABLES)
     with tempfile.NamedTemporaryFile() as listing:
         # With -pipe the assembler's own input is no file, so it is not among those that it lists.
         asks_assembler = ["-pipe", "-Xassembler", f"--MD={listing.name}"]
@@ -129,8 +129,8 @@ def _compile(command: Sequence[str], settings: Settings) -> tuple[bytes, bool]:
     return printed, any(name != source_name for name in listed)
 
 
-def _preprocess(command: Sequence[str], settings: Settings) -> Preprocessed | None:
-    """This also writes the dependency file, where the command asks for one. None if gcc finds an error."""
+def _preprocess(command: Sequence[str], settings: LauncherSettings) -> Preprocessed | None:
+    """Preprocess the call's source, and write its dependency file if it asks for one. None on an error."""
     at = command.index("-o")
     words = [*command[:at], *command[at + 2 :], *settings.prefix_maps()]
     if "-MF" in command and "-MT" not in command and "-MQ" not in command:
@@ -144,8 +144,8 @@ def _preprocess(command: Sequence[str], settings: Settings) -> Preprocessed | No
         return Preprocessed(Path(file.name).read_bytes(), settings)
 
 
-def _key(command: Sequence[str], preprocessed: Preprocessed, settings: Settings) -> str | None:
-    """None if the compile may read what the preprocessor did not."""
+def _key(command: Sequence[str], preprocessed: Preprocessed, settings: LauncherSettings) -> str | None:
+    """Make the compile's key. None if the compile may read something that the preprocessor did not."""
     text = preprocessed.text
     if b"#pragma GCC pch_preprocess" in text:
         return None
@@ -153,10 +153,8 @@ def _key(command: Sequence[str], preprocessed: Preprocessed, settings: Settings)
     for pragma in _SETS_TARGET_MACROS.finditer(text):
         if not settings.in_toolchain(preprocessed.real_name_at(pragma.start())):
             return None
-    inputs: list[str | bytes] = [
-        make_key(map(settings.stable, options.after_preprocessing(command[1:]))),
-        text,
-    ]
+    flags = map(settings.stable, options.after_preprocessing(command[1:]))
+    inputs: list[str | bytes] = [cache.make_key(flags), text]
     # An LTO object holds the real working folder, which no prefix map reaches, and the link reads it.
     if _uses_lto(command):
         inputs.append(str(Path.cwd()))
@@ -167,4 +165,4 @@ def _key(command: Sequence[str], preprocessed: Preprocessed, settings: Settings)
                 inputs.append(Path(file).read_bytes())
             except OSError:
                 return None
-    return step_key(command[0], inputs, settings)
+    return cache.step_key(command[0], inputs, settings)
