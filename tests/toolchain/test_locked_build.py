@@ -1,4 +1,6 @@
-"""A real build whose requirements are a path, and a URL with a token."""
+"""Real builds with `--locked`."""
+
+import json
 
 import pytest
 from projects import MATRIX, member, tiny_project
@@ -32,3 +34,20 @@ def test_a_locked_build_with_a_token_and_an_edited_path_requirement(tmp_path):
         assert "stale" in project.run("verify", "wheelhouse").out
         assert project.build("--locked").passed().cell["status"] == "built"
     assert member(project.wheels[0], "tiny/word") == b"new"
+
+
+def test_an_old_lock_builds_as_it_is_and_gets_its_extras_without_the_flag(tmp_path):
+    project = tiny_project(tmp_path)
+    path = project.folder / "matrix.lock"
+    project.run("lock", "--engine", "local").passed()
+    lock = json.loads(path.read_bytes())
+    (extras,) = [key for key in lock["conda"] if "/extras-" in key]
+    del lock["conda"][extras]
+    path.write_text(json.dumps(lock))
+
+    project.build("--locked").passed()
+    project.run("verify", "wheelhouse").passed()
+    assert json.loads(path.read_bytes()) == lock
+
+    assert project.build().passed().cell["status"] == "built"
+    assert json.loads(path.read_bytes())["conda"][extras]["pins"]

@@ -170,20 +170,21 @@ class Provision:
             entry = self._repair_entry(cell)
             repair = pypi.shared_venv(tools / "bin" / "python", entry.requires, entry.pins)
         compilers = self._install_compilers()
-        prefixes = compilers.prefixes if isinstance(compilers, CondaCompilers) else ()
         excluded = never_vendored(with_torch=cell.torch is not None)
         launcher_code = Path(launcher.__file__).parent
         cuda_home = ensure_cuda_home(compilers, cell.platform, tools, repair, launcher_code, excluded)
+        simulated_gpus = None
+        if cell.cuda:
+            # An image's gcc does not run on this machine.
+            simulated_gpus = ensure_simulated_gpus(tools, None if cell.image_cuda else cuda_home)
         return Toolchain(
             cuda_home=cuda_home,
             python=self._install(self._native.python),
-            compilers=prefixes,
+            compilers=compilers.prefixes if isinstance(compilers, CondaCompilers) else (),
             tools=tools,
             repair=repair,
             packages=self._install(self._native.packages) if self._native.packages else None,
-            simulated_gpus=ensure_simulated_gpus(tools, cuda_home if prefixes else None)
-            if cell.cuda
-            else None,
+            simulated_gpus=simulated_gpus,
         )
 
     def _install_compilers(self) -> Compilers:
