@@ -35,7 +35,7 @@ _IGNORED_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class CibuildwheelSettings:
     """The project's cibuildwheel settings. A command that it does not set is empty."""
 
     environment: tuple[str, ...]
@@ -65,18 +65,20 @@ class Settings:
 
 @dataclass(frozen=True)
 class Project:
+    """What a project's pyproject.toml says, for one cell."""
+
     name: str
     """From pyproject.toml; the folder's name where only setup.py knows it."""
     build_requires: tuple[str, ...]
     dependencies: tuple[str, ...] | None
     """With those of cibuildwheel's `test-extras`; None where only the build backend knows them."""
-    settings: Settings
+    settings: CibuildwheelSettings
     image: str | None
     """The project's own choice of image, unless that is a stock one, which ours replaces."""
 
 
 def abi_tag(cell: Cell) -> str:
-    """The Python and ABI tags of the cell's wheel, such as `cp314-cp314t`."""
+    """Return the Python and ABI tags of the cell's wheel, such as `cp314-cp314t`."""
     return f"{cell.python_version.interpreter_tag}-{cell.python_version.abi_tag}"
 
 
@@ -85,11 +87,15 @@ def cibuildwheel_identifier(cell: Cell) -> str:
 
 
 def python_home(cell: Cell) -> Path:
-    """Where cibuildwheel expects the cell's Python in a container."""
+    """Return where cibuildwheel expects the cell's Python in a container."""
     return Path("/opt/python", abi_tag(cell))
 
 
 def read_project(folder: Path, cell: Cell) -> Project:
+    """Read the project's pyproject.toml.
+
+    Raises InputError if it is malformed or excludes the cell's Python.
+    """
     file = folder / "pyproject.toml"
     arguments = dataclasses.replace(CommandLineArguments.defaults(), package_dir=folder, archs=cell.platform)
     try:
@@ -121,7 +127,7 @@ def read_project(folder: Path, cell: Cell) -> Project:
 def evaluate_environment(
     assignments: Sequence[str], env: Mapping[str, str], run: Callable[[list[str], Mapping[str, str]], str]
 ) -> dict[str, str]:
-    """`env` after the assignments. `run` gives the output of each `$(command)` in them."""
+    """Return `env` after the assignments. `run` gives the output of each `$(command)` in them."""
     try:
         return parse_environment(" ".join(assignments)).as_dictionary(env, run)
     except ValueError as error:
@@ -129,7 +135,7 @@ def evaluate_environment(
 
 
 def config_arguments(spec: BuildSpec) -> list[str]:
-    """The arguments for `python -m build` that pass on the matrix's `config-settings`."""
+    """Return the arguments for `python -m build` that pass on the matrix's `config-settings`."""
     return [f"--config-setting={setting}" for setting in spec.config_settings]
 
 
@@ -139,7 +145,7 @@ def fill_argument(argument: str, **places: Path) -> str:
 
 
 def cibuildwheel_command(cell: Cell) -> list[str]:
-    """The command that builds the cell, also for a Python that cibuildwheel has dropped or has yet to add."""
+    """Return the command that builds the cell, also for a Python that cibuildwheel does not list."""
     identifier = cibuildwheel_identifier(cell)
     if any(config["identifier"] == identifier for config in read_python_configs("linux")):
         return [sys.executable, "-P", "-m", "cibuildwheel", f"--only={identifier}"]
@@ -170,7 +176,7 @@ def _dependencies(pyproject: dict[str, Any], extras: list[str]) -> tuple[str, ..
 
 
 def _options_set_by_project(options: Options, cell: Cell) -> set[str]:
-    """The settings that the project itself makes for the cell."""
+    """Return the names of the options that the project itself sets for the cell."""
     reader = options.reader
     names = {*reader.config_options, *reader.config_platform_options}
     with reader.identifier(cibuildwheel_identifier(cell)):
@@ -184,7 +190,7 @@ def _own_image(build_options: BuildOptions, cell: Cell) -> str | None:
     return None if image.startswith("quay.io/pypa/") else image
 
 
-def _settings(build_options: BuildOptions, set_by_project: set[str], cell: Cell) -> Settings:
+def _settings(build_options: BuildOptions, set_by_project: set[str], cell: Cell) -> CibuildwheelSettings:
     # Always `build`, without isolation: the requirements are installed beforehand, from the lock.
     own_arguments = (
         build_options.build_frontend.args if build_options.build_frontend.name.startswith("build") else ()
@@ -201,7 +207,7 @@ def _settings(build_options: BuildOptions, set_by_project: set[str], cell: Cell)
     needs_requires = "audit-requires" in set_by_project or "abi3audit" in " ".join(audit_commands)
     is_tested = build_options.test_selector(cibuildwheel_identifier(cell))
     test_command = build_options.test_command if is_tested else None
-    return Settings(
+    return CibuildwheelSettings(
         environment=tuple(map(str, build_options.environment.assignments)),
         container_engine=build_options.container_engine.name,
         container_arguments=tuple(build_options.container_engine.create_args),
@@ -223,6 +229,7 @@ def _settings(build_options: BuildOptions, set_by_project: set[str], cell: Cell)
 
 
 def _unused(build_options: BuildOptions, set_by_project: set[str], cell: Cell) -> dict[str, str]:
+    """Return the options that the project sets and wheelforge does not follow, each with the reason."""
     reasons = dict(_IGNORED_OPTIONS)
     if build_options.build_frontend.name != "build":
         reasons["build-frontend"] = "wheels are built by `python -m build`, with the lock's requirements"

@@ -4,7 +4,6 @@ import json
 
 from wheelforge.plan.cell import Cell
 from wheelforge.project.init import switches
-from wheelforge.project.init.backend_options import config_settings
 from wheelforge.project.init.files import read_tree
 from wheelforge.project.sources.source_tree import SourceTree
 from wheelforge.support.errors import BuildError
@@ -27,7 +26,7 @@ def switch_advice(source: SourceTree, cell: Cell) -> str:
             entries.setdefault(setting.key, []).append(f"{setting.name}: {json.dumps(setting.value)}")
     lines = [f"{key}: {{{', '.join(values)}}}" for key, values in entries.items()]
     if not spec.config_settings:
-        lines += [f"{setting.key}: {json.dumps(setting.value)}" for setting in config_settings(tree)]
+        lines += [f"{setting.key}: {json.dumps(setting.value)}" for setting in switches.config_settings(tree)]
     if not lines:
         return ""
     return "\n    ".join(["\n  The project has switches that the matrix does not set. Add:", *lines])

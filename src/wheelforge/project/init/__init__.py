@@ -1,1 +1,1 @@
-"""A first matrix, from what a project's files say."""
+"""Writing a first matrix from what a project's files say."""

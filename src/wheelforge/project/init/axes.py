@@ -1,4 +1,4 @@
-"""Versions of CUDA, Python and torch that go together and that the usual index has, and the targets."""
+"""Choosing the targets, and versions of CUDA, Python and torch that go together and that PyPI has."""
 
 import re
 import sys
@@ -21,6 +21,8 @@ _TARGETS = "80 86 89 90 100 120+ptx"
 
 @dataclass(frozen=True)
 class Axes:
+    """The axes and targets of a first matrix."""
+
     cudas: tuple[str, ...]
     python: str
     torch: str | None
@@ -32,7 +34,10 @@ class Axes:
 
 
 def choose_axes(metadata: Metadata, uses_torch: bool, fixed: Sequence[Target]) -> Axes:
-    """`fixed` are the targets that the project's build files name."""
+    """Choose versions and targets that suit the project.
+
+    `fixed` are the targets that its build files name.
+    """
     if not uses_torch:
         python = _python(metadata.python, _PYTHONS)
         cudas = _cudas(metadata)
@@ -54,7 +59,7 @@ def choose_axes(metadata: Metadata, uses_torch: bool, fixed: Sequence[Target]) -
 
 
 def _torch_releases(wanted: Sequence[Requirement]) -> dict[str, Published]:
-    """The project's pin first, then the default, then the releases nearest to that."""
+    """Return torch's releases, the preferred first: the project's pin, the default, then its neighbours."""
     minors = [version for version in PUBLISHED if version.count(".") == 1]
     default = minors.index(_TORCH)
     versions = [*_pins(wanted), *minors[default:], *reversed(minors[:default])]
@@ -75,7 +80,10 @@ def _accepts(wanted: Sequence[Requirement], version: str) -> bool:
 
 
 def _cudas(metadata: Metadata) -> tuple[str, ...]:
-    """A project that requires packages such as nvidia-cublas-cu12 is for that CUDA alone."""
+    """Return the default CUDA releases.
+
+    A requirement such as nvidia-cublas-cu12 rules out other major ones.
+    """
     names = " ".join(each.name for each in (*metadata.build_requires, *metadata.requires))
     majors = set(re.findall(r"-cu(?:da)?(1[23])x?\b", names))
     return tuple(cuda for cuda in _CUDAS if not majors or cuda[:2] in majors)
@@ -90,7 +98,10 @@ def _python(wanted: SpecifierSet, offered: Sequence[str]) -> str:
 
 
 def _pythons(wanted: SpecifierSet, offered: Sequence[str]) -> list[str]:
-    """This interpreter's version comes first, so that the first wheel can be tried at once."""
+    """Return the offered Pythons that suit.
+
+    This interpreter's comes first, so that the first wheel can be tried at once.
+    """
     versions = (f"3.{sys.version_info.minor}", *_PYTHONS)
     return [version for version in versions if version in offered and _admits(wanted, version)]
 
@@ -101,7 +112,10 @@ def _admits(wanted: SpecifierSet, version: str) -> bool:
 
 
 def _compilable(fixed: Sequence[Target], cudas: Sequence[str]) -> tuple[Target, ...]:
-    """The project's own targets that each CUDA compiles. None is added: its code may do less on others."""
+    """Return the project's own targets that each CUDA compiles.
+
+    None is added: its code may do less on others.
+    """
     toolkits = [Toolkit.parse(cuda) for cuda in cudas]
     usable = {target for target in fixed if all(toolkit.compiles(target) for toolkit in toolkits)}
     # nvcc refuses the plain and the `f` form of one SM together.

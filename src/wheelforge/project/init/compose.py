@@ -1,4 +1,4 @@
-"""The text of a first matrix."""
+"""Writing the text of a first matrix."""
 
 import json
 import re
@@ -7,13 +7,13 @@ from itertools import groupby
 
 from wheelforge.cuda import Target
 from wheelforge.project.init.axes import Axes
-from wheelforge.project.init.settings import Setting
+from wheelforge.project.init.notes import Setting
 from wheelforge.project.init.survey import Survey
 from wheelforge.support.text import printable
 
 
 def compose(survey: Survey, project: Mapping[str, str]) -> str:
-    """`project` holds the entries of that key."""
+    """Return the matrix as YAML with comments. `project` holds the entries of the key `project`."""
     lines = [
         "# `wheelforge plan` lists the wheels that this file describes, and `wheelforge build` makes them.",
         *_project(project),
@@ -74,7 +74,7 @@ def _key(key: str, settings: Sequence[Setting]) -> Iterator[str]:
 
 
 def _comment(setting: Setting) -> str:
-    """A reason may hold a file's name, which must not end the line."""
+    """Return the setting's reason as a comment. It may hold a file's name, which must not end the line."""
     return "# " + printable(" ".join(setting.why.split()))
 
 

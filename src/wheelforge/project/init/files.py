@@ -1,9 +1,11 @@
-"""The build files and sources of a project, as text. Nothing of the project is run."""
+"""Reading a project's build files, sources and Python modules. Nothing of the project is run."""
 
+import ast
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -30,10 +32,14 @@ _UNBUILT_FOLDERS = frozenset(
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _RUNS_CMAKE = re.compile(r"cmake|skbuild|scikit.build", re.IGNORECASE)
 _SUBDIRECTORY = re.compile(r"""add_subdirectory\s*\(\s*"?(?:\$\{\w+_DIR\}/)?([\w./+-]+)""", re.IGNORECASE)
+_PACKAGE_FOLDERS = (".", "src", "python")
+_MAX_MODULES = 500
 
 
 @dataclass(frozen=True)
 class File:
+    """A text file of the project."""
+
     path: PurePosixPath
     """From the folder where the build starts."""
     kind: Kind
@@ -51,6 +57,8 @@ class File:
 
 @dataclass(frozen=True)
 class Tree:
+    """A project's folder, whose files are read when they are first needed."""
+
     root: Path
     folder: Path
     """Where the build starts: the root, or a folder in it."""
@@ -59,7 +67,7 @@ class Tree:
 
     @cached_property
     def build_files(self) -> list[File]:
-        """The project's own, the topmost first."""
+        """The project's own build files, the topmost first."""
         paths = [path for path in self._own_paths if _kind(path) != "source" and path.parts[0] != ".."]
         files = self._read_all(sorted(paths, key=lambda path: (len(path.parts), path)))
         others = [file for file in files if file.kind != "cmake"]
@@ -75,11 +83,12 @@ class Tree:
 
     @cached_property
     def sources(self) -> list[File]:
+        """The project's own C, C++ and CUDA files."""
         return self._read_all([path for path in self._own_paths if _kind(path) == "source"])
 
     @cached_property
     def added_cmake_files(self) -> list[File]:
-        """Those of vendored projects, or of the tree above, that the project's own CMake files add."""
+        """The CMake files of vendored projects, or of the tree above, that the project's own ones add."""
         added = []
         for file in self.build_files:
             for name in _SUBDIRECTORY.findall(file.code):
@@ -95,7 +104,7 @@ class Tree:
         return self._read_all(paths)
 
     def read(self, path: str | PurePosixPath, kind: Kind = "python") -> File | None:
-        """None unless it is a file in the tree: a stranger's link may lead anywhere."""
+        """Read a file; None unless it lies in the tree, since a stranger's link may lead anywhere."""
         real = Path(os.path.realpath(self.folder / path))
         if not (real.is_relative_to(self.root) and os.path.isfile(real)):  # noqa: PTH113 (long names)
             return None
@@ -114,13 +123,14 @@ class Tree:
 
 
 def read_tree(root: Path, subdirectory: str = "") -> Tree:
+    """List the files below `root`, for a build that starts in the subdirectory."""
     root = root.resolve()
     folder = root / subdirectory
     return Tree(root, folder, tuple(islice(_walk(root, folder), _MAX_PATHS)))
 
 
 def project_folders(root: Path) -> list[str]:
-    """The topmost folders below the root that hold a Python project of its own."""
+    """Return the topmost folders below the root that hold a Python project."""
     found: list[PurePosixPath] = []
     for path in sorted(read_tree(root).paths, key=lambda path: len(path.parts)):
         is_project = path.name in PACKAGING_FILES and not _is_in(path, _VENDORED_FOLDERS | _UNBUILT_FOLDERS)
@@ -159,3 +169,95 @@ def _walk(root: Path, start: Path) -> Iterator[PurePosixPath]:
         relative = PurePosixPath(os.path.relpath(folder, start))
         for name in sorted([*names, *links]):
             yield relative / name
+
+
+def parse(file: File) -> ast.Module:
+    """Parse a Python file.
+
+    One that this Python cannot parse counts as empty: the build will say what is wrong with it.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(file.text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def dotted_name(node: ast.AST) -> str:
+    """Return an expression such as `os.environ.get` as text; empty for anything but names and attributes."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+
+
+def string(node: ast.AST | None) -> str | None:
+    """Return the value of a string literal, and None for any other node."""
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def strings(root: ast.AST) -> list[str]:
+    """Return all string literals below a node."""
+    return [text for node in ast.walk(root) if (text := string(node)) is not None]
+
+
+def unconditional(module: ast.Module) -> Iterator[ast.stmt]:
+    """Yield the statements that every import of the module runs, but for those in classes."""
+    for statement in module.body:
+        if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Try):
+            yield statement
+
+
+def imported_names(file: File, nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Yield the absolute names that these nodes import. `from a import b` gives `a` and `a.b`."""
+    package = [part for part in file.path.parent.parts if part not in _PACKAGE_FOLDERS]
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package[: len(package) - node.level + 1] if node.level else []
+            module = ".".join(filter(None, [*parents, node.module]))
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def own_module(tree: Tree, name: str) -> File | None:
+    """Find the project's file for a module's dotted name."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return None
+    for folder in _PACKAGE_FOLDERS:
+        stem = PurePosixPath(folder, *name.split("."))
+        if file := tree.read(stem / "__init__.py") or tree.read(f"{stem}.py"):
+            return file
+    return None
+
+
+def follow_imports(
+    tree: Tree, first: Iterable[File], nodes_of: Callable[[File], Iterable[ast.AST]]
+) -> tuple[list[File], set[str]]:
+    """Return these files with the project's modules that they import, and the other imported names."""
+    files = {file.path: file for file in first}
+    waiting = list(files.values())
+    foreign = set()
+    while waiting and len(files) < _MAX_MODULES:
+        file = waiting.pop()
+        for name in imported_names(file, nodes_of(file)):
+            top_level = own_module(tree, name.partition(".")[0])
+            if top_level is None:
+                foreign.add(name.partition(".")[0])
+            for module in (top_level, own_module(tree, name)):
+                if module and module.path not in files:
+                    files[module.path] = module
+                    waiting.append(module)
+    return list(files.values()), foreign
+
+
+def top_level_packages(tree: Tree) -> list[File]:
+    """Return the `__init__.py` of each top-level package, but for tests."""
+    files = []
+    for path in tree.paths:
+        is_package = path.name == "__init__.py" and path.parent.name not in ("test", "tests", "")
+        if is_package and str(path.parent.parent) in _PACKAGE_FOLDERS and (file := tree.read(path)):
+            files.append(file)
+    return files

@@ -1,26 +1,31 @@
-"""From `init`'s argument to a project's files, and to the `project` key that names them."""
+"""Finding the project that `init`'s argument names, and the tree around it that its build reads."""
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import parse_qs
 
 from wheelforge.matrix.syntax.sources import git_source, pypi_source, subdirectory
 from wheelforge.plan.source import GitSource, PypiSource
-from wheelforge.project.init.files import PACKAGING_FILES, project_folders
-from wheelforge.project.init.surroundings import needed_root
+from wheelforge.project.init.files import PACKAGING_FILES, project_folders, read_tree
 from wheelforge.project.sources import sdist
 from wheelforge.project.sources.fetch import fetch_unpinned
+from wheelforge.project.sources.git import find_root
 from wheelforge.support.errors import InputError
 
 _REMOTE = re.compile(r"git\+|[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")
 # An @ before the path belongs to the login.
 _WITH_REF = re.compile(r"(?P<url>(?:[^/]*://[^/]*/|[^/:]*:(?!//)|(?![^/]*:))[^@]*)@(?P<ref>.*)")
+_UPWARDS = re.compile(r"(?<![\w.])\.\.(?:/[\w.+-]+)*(?![\w.])")
+_COMPUTED_PARENT = re.compile(r"\.parent\.parent|\.parents\[[1-9]|dirname\((?:[\w.]+\()?[\w.]*dirname\(")
 
 
 @dataclass(frozen=True)
 class Location:
+    """Where a project comes from, and where its files are on this machine."""
+
     origin: GitSource | PypiSource | Path
     """A path is that of a folder or an sdist."""
     root: Path
@@ -37,7 +42,7 @@ class Location:
         return self.origin == self.root
 
     def project_key(self, matrix_folder: Path) -> dict[str, str]:
-        """The entries of `project`, for a matrix in this folder."""
+        """Return the entries of the key `project`, for a matrix in this folder."""
         origin = self.origin
         if isinstance(origin, Path):
             entries = {"path": os.path.relpath(origin.resolve(), matrix_folder.resolve())}
@@ -51,7 +56,7 @@ class Location:
 
 
 def locate(argument: str) -> Location:
-    """Fetches a git repository or an sdist from the index, where the argument names one."""
+    """Find the project that the argument names. A git repository, or an sdist on an index, is fetched."""
     name, inner = _split_fragment(argument)
     origin = _origin(name)
     location = Location(origin, _root(origin), inner)
@@ -61,14 +66,14 @@ def locate(argument: str) -> Location:
         location = replace(location, subdirectory=_only_project(location))
     if location.is_local_folder:
         folder = location.folder.resolve()
-        root = needed_root(folder)
+        root = _needed_root(folder)
         if not root.is_relative_to(location.root.resolve()):
             return Location(root, root, folder.relative_to(root).as_posix())
     return location
 
 
 def _split_fragment(argument: str) -> tuple[str, str]:
-    """The part before `#`, and the folder that pip's `#subdirectory=` names."""
+    """Split the argument into what comes before `#`, and the folder that pip's `#subdirectory=` names."""
     if os.path.lexists(argument):
         return argument, ""
     name, _, fragment = argument.strip().partition("#")
@@ -99,7 +104,7 @@ def _root(origin: GitSource | PypiSource | Path) -> Path:
 
 
 def _only_project(location: Location) -> str:
-    """The folder with the Python package, in a tree whose root has none."""
+    """Return the one folder with a Python project, in a tree whose root has none."""
     if any((location.root / name).exists() for name in PACKAGING_FILES):
         return ""
     folders = project_folders(location.root)
@@ -113,3 +118,33 @@ def _only_project(location: Location) -> str:
             f"{location.origin} has no pyproject.toml, setup.py or CMakeLists.txt: name the project's folder"
         )
     return folders[0] if folders else ""
+
+
+def _needed_root(folder: Path) -> Path:
+    """Return the folder to stage: this one, unless its build files or links lead out of it.
+
+    A repository bounds the search and is then taken whole, since what they lead to may lead further.
+    """
+    tree = read_tree(folder)
+    repository = find_root(folder)
+    reached = [(folder / name).resolve() for name in tree.paths if (folder / name).is_symlink()]
+    for file in tree.build_files:
+        reached += _named_above(folder / file.path.parent, file.code)
+        if repository and len(file.path.parts) == 1 and _COMPUTED_PARENT.search(file.code):
+            reached.append(repository)
+    outside = [path for path in reached if not path.is_relative_to(folder) and os.path.lexists(path)]
+    if repository:
+        return repository if any(path.is_relative_to(repository) for path in outside) else folder
+    # Without a repository, a bare `..` is no evidence: it often starts at a build folder.
+    named = [path for path in outside if not folder.is_relative_to(path)]
+    root = Path(os.path.commonpath([folder, *named]))
+    return folder if Path.home().is_relative_to(root) else root
+
+
+def _named_above(start: Path, code: str) -> Iterator[Path]:
+    """Yield the paths with `..` that a build file names."""
+    joined = re.sub(r"""(?<=\.\.)["']\s*[,/]\s*["']""", "/", code)  # As in join("..", "src").
+    for line in joined.split("\n"):
+        if not re.search(r"""\bcmake\b.*\.\.["'\s\]]""", line + " "):
+            for path in _UPWARDS.findall(line):
+                yield Path(os.path.normpath(start / path))

@@ -1,4 +1,4 @@
-"""What a project declares: its backend, its Python and its requirements."""
+"""Reading what a project declares: its backend, its Python and its requirements."""
 
 import ast
 import re
@@ -11,8 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelforge.project.init.files import Tree
-from wheelforge.project.init.python_code import parse, string, strings
+from wheelforge.project.init.files import Tree, parse, string, strings
 from wheelforge.support.errors import InputError
 
 _PYTHON_REQUIRES = re.compile(r"""python_requires["']? *[=:] *["']?([<>=!~][<>=!~0-9.*, ]+)""")
@@ -30,6 +29,7 @@ class Metadata:
     """At run time, as far as that can be told without running setup.py."""
 
     def named(self, name: str) -> list[Requirement]:
+        """Return the build and run-time requirements on one distribution."""
         return [each for each in (*self.build_requires, *self.requires) if each.name == name]
 
     def builds_with(self, name: str) -> bool:
@@ -37,6 +37,7 @@ class Metadata:
 
 
 def read_metadata(tree: Tree) -> Metadata:
+    """Read pyproject.toml, and setuptools' files for what that leaves open."""
     pyproject = _pyproject(tree)
     build_system = _table(pyproject, "build-system")
     project = _table(pyproject, "project")
@@ -75,7 +76,7 @@ def _python(project: dict[str, Any], code: str) -> SpecifierSet:
 
 
 def _requirements(items: object) -> tuple[Requirement, ...]:
-    """Those that apply on this machine, with their names in normal form."""
+    """Parse the requirements that apply on this machine, with their names in normal form."""
     found = []
     for item in items if isinstance(items, list) else ():
         try:
@@ -104,7 +105,7 @@ def _setuptools_requirements(tree: Tree) -> Iterator[str]:
 
 
 def _listed_requirements(node: ast.AST) -> list[str]:
-    """Those of `install_requires=[...]`, `REQUIREMENTS = [...]` and the like."""
+    """Return the requirements in `install_requires=[...]`, `REQUIREMENTS = [...]` and the like."""
     labelled: list[tuple[str | None, ast.AST]] = []
     if isinstance(node, ast.keyword):
         labelled = [(node.arg, node.value)]

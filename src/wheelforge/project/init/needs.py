@@ -1,4 +1,4 @@
-"""What a build needs and the project does not declare: NVIDIA's libraries, other headers, Python packages."""
+"""Finding what a project needs and does not declare: libraries, Python packages, a GPU at import."""
 
 import ast
 import re
@@ -7,10 +7,18 @@ from collections.abc import Iterable, Iterator
 from packaging.utils import canonicalize_name
 
 from wheelforge.cuda.libraries import OPTIONAL_LIBRARIES
-from wheelforge.project.init.files import File, Tree
+from wheelforge.project.init.files import (
+    File,
+    Tree,
+    dotted_name,
+    follow_imports,
+    imported_names,
+    parse,
+    top_level_packages,
+    unconditional,
+)
 from wheelforge.project.init.metadata import Metadata
-from wheelforge.project.init.python_code import follow_imports, parse, unconditional
-from wheelforge.project.init.settings import Setting
+from wheelforge.project.init.notes import Setting
 
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(if\w*|endif|define|include)\b[ \t]*[<"]?([\w/.+-]*)', re.MULTILINE)
 _LINKED = re.compile(r"""(?:CUDA::|-l|["'])(cu\w+|nv\w+|npp\w*|nccl)\b(?![-.])""")
@@ -52,9 +60,14 @@ BUILD_TOOLS = {
         *("pybind11", "requests", "scipy", "setuptools_scm", "toml", "tomli", "tqdm", "versioneer", "wheel"),
     )
 }
+_USES_GPU = re.compile(
+    r".*cuda\.(get_device_(capability|properties|name)|current_(device|stream)|set_device|init|Stream)"
+    r"|.*nvmlInit"
+)
 
 
 def libraries(tree: Tree) -> Iterator[Setting]:
+    """Yield the setting for NVIDIA's libraries that the project includes or links."""
     names = _LINKED.findall(tree.code)
     for file in tree.added_cmake_files:
         names += re.findall(r"CUDA::(\w+)", file.code)
@@ -73,6 +86,7 @@ def libraries(tree: Tree) -> Iterator[Setting]:
 
 
 def conda_packages(tree: Tree, uses_torch: bool) -> Iterator[Setting]:
+    """Yield the setting for other C++ libraries that the project needs and neither ships nor fetches."""
     included = {header for file in tree.sources for header in _always_included(file)}
     required = {name.lower() for name in _REQUIRED.findall(tree.code)}
     shipped = "\n".join(f"/{path}" for path in tree.paths)
@@ -94,6 +108,7 @@ def conda_packages(tree: Tree, uses_torch: bool) -> Iterator[Setting]:
 
 
 def build_requires(tree: Tree, metadata: Metadata) -> Iterator[Setting]:
+    """Yield the setting for Python packages that the build imports and does not declare."""
     setup_py = tree.read("setup.py")
     _, modules = follow_imports(tree, [setup_py] if setup_py else [], _imports_of_build)
     required = {name.lower() for name in _REQUIRED.findall(tree.code)}
@@ -113,7 +128,10 @@ def build_requires(tree: Tree, metadata: Metadata) -> Iterator[Setting]:
 
 
 def _imports_of_build(file: File) -> Iterable[ast.AST]:
-    """A build calls the functions of its own files. Of a package, it only runs what an import runs."""
+    """Return the nodes of a file whose imports the build needs.
+
+    A build calls the functions of its own files. Of a package, it only runs what an import runs.
+    """
     module = parse(file)
     if len(file.path.parts) > 1 and not re.search("setup|build", str(file.path)):
         return unconditional(module)
@@ -125,7 +143,7 @@ def _imports_of_build(file: File) -> Iterable[ast.AST]:
 
 
 def _always_included(file: File) -> Iterator[str]:
-    """The headers that no `#if` makes optional."""
+    """Yield the included headers that no `#if` makes optional."""
     directives = _DIRECTIVE.findall(file.text)
     first_words = [word for word, _ in directives[:2]]
     depth = -1 if first_words == ["ifndef", "define"] else 0  # An include guard is no condition.
@@ -136,3 +154,39 @@ def _always_included(file: File) -> Iterator[str]:
             depth -= 1
         elif word == "include" and depth <= 0:
             yield argument
+
+
+def import_test(tree: Tree) -> Iterator[Setting]:
+    """Yield the setting that turns the import test off, if importing the package needs a GPU."""
+    modules, _ = follow_imports(tree, top_level_packages(tree), lambda file: unconditional(parse(file)))
+    for file in modules:
+        for statement in unconditional(parse(file)):
+            imported = imported_names(file, [statement])
+            if _needs_gpu(statement) or any(name.endswith(".autoinit") for name in imported):
+                why = f"No import test: {file.path}:{statement.lineno} needs a GPU at import."
+                yield Setting("imports", (), why)
+                return
+
+
+def _needs_gpu(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assert):
+        return _asks_if_available(statement.test)
+    if isinstance(statement, ast.If):
+        is_negated = isinstance(statement.test, ast.UnaryOp)
+        if is_negated and _asks_if_available(statement.test):
+            return any(isinstance(each, ast.Raise) for each in statement.body)
+        return _uses_gpu(statement.test)
+    return _uses_gpu(statement)
+
+
+def _uses_gpu(root: ast.AST) -> bool:
+    is_deferred = any(isinstance(node, ast.Lambda | ast.FunctionDef) for node in ast.walk(root))
+    return not is_deferred and not _asks_if_available(root) and any(map(_USES_GPU.fullmatch, _calls(root)))
+
+
+def _asks_if_available(root: ast.AST) -> bool:
+    return any(name.endswith("cuda.is_available") for name in _calls(root))
+
+
+def _calls(root: ast.AST) -> list[str]:
+    return [dotted_name(node.func) for node in ast.walk(root) if isinstance(node, ast.Call)]

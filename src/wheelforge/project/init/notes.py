@@ -1,4 +1,4 @@
-"""Lines of a project's build files that conflict with the matrix."""
+"""What `init` finds: settings for the matrix, and notes on build files' lines that conflict with it."""
 
 import re
 from collections.abc import Iterator
@@ -42,6 +42,8 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Note:
+    """A line of a build file that conflicts with the matrix."""
+
     code: str
     """A key of ADVICE."""
     path: str
@@ -51,7 +53,21 @@ class Note:
     """The targets that the line fixes, where they can be read."""
 
 
+@dataclass(frozen=True)
+class Setting:
+    """One value of a first matrix, and the reason for it."""
+
+    key: str
+    value: str | bool | tuple[str, ...]
+    why: str
+    name: str = ""
+    """The entry's name, where the key takes a mapping."""
+    cures: str = ""
+    """The code of the notes whose lines it switches off."""
+
+
 def notes_on(file: File) -> Iterator[Note]:
+    """Yield a note for each line of the file that conflicts with the matrix."""
     for index, line in enumerate(file.lines):
         if found := _classify(file, index):
             code, targets = found
@@ -59,7 +75,7 @@ def notes_on(file: File) -> Iterator[Note]:
 
 
 def _classify(file: File, index: int) -> tuple[str, tuple[Target, ...]] | None:
-    """The code of a line's note, and the targets that it fixes; None for a harmless line."""
+    """Return the code of a line's note, and the targets that it fixes; None for a harmless line."""
     line = file.lines[index]
     if line.lstrip().startswith(("message(", "print(")) or len(line) > 2000 or _PROSE.match(line):
         return None
@@ -86,7 +102,7 @@ def _classify(file: File, index: int) -> tuple[str, tuple[Target, ...]] | None:
 
 
 def _assigned_targets(file: File, index: int) -> str | None:
-    """The list that this line assigns to a variable such as CUDAARCHS."""
+    """Return the list that this line assigns to a variable such as CUDAARCHS."""
     line = file.lines[index]
     if not re.search(_VARIABLE, line):
         return None
@@ -110,7 +126,10 @@ def _is_guarded(file: File, index: int) -> bool:
 
 
 def _cmake_list(text: str) -> str:
-    """To CMake, a bare number means machine code and PTX."""
+    """Respell CMake's list of architectures as targets.
+
+    To CMake, a bare number means machine code and PTX.
+    """
     words = []
     for word in re.findall(r'[^;\s"]+', text):
         is_bare = re.fullmatch("[0-9]+[af]?", word)

@@ -1,4 +1,4 @@
-"""What a project needs from its matrix."""
+"""Working out what a project needs from its matrix."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from wheelforge.cuda import Target
 from wheelforge.project.init import needs, switches
 from wheelforge.project.init.axes import Axes, choose_axes
-from wheelforge.project.init.backend_options import config_settings
 from wheelforge.project.init.files import Tree
-from wheelforge.project.init.gpu_at_import import import_test
 from wheelforge.project.init.metadata import Metadata, read_metadata
-from wheelforge.project.init.notes import Note, notes_on
-from wheelforge.project.init.settings import Setting
+from wheelforge.project.init.notes import Note, Setting, notes_on
 from wheelforge.support.text import listed
 
 _TORCH = re.compile(
@@ -30,6 +27,8 @@ _NAMED_KERNEL_FILE = re.compile(r"""["'](?:[\w.-]+/)*([\w-]+\.cu)["']""")
 
 @dataclass(frozen=True)
 class Survey:
+    """All that `init` has found out about a project."""
+
     system: str
     axes: Axes
     settings: tuple[Setting, ...]
@@ -40,6 +39,7 @@ class Survey:
 
 
 def survey(tree: Tree) -> Survey:
+    """Choose the axes and settings of a first matrix, and collect notes and warnings about the project."""
     metadata = read_metadata(tree)
     notes = [note for file in tree.build_files for note in notes_on(file)]
     with_added = [*notes, *(note for file in tree.added_cmake_files for note in notes_on(file))]
@@ -56,8 +56,8 @@ def survey(tree: Tree) -> Survey:
         *switches.environment(variables, uses_torch),
         *switches.cmake_options(tree),
         *_cmake_targets(tree, with_added),
-        *config_settings(tree),
-        *import_test(tree),
+        *switches.config_settings(tree),
+        *needs.import_test(tree),
     ]
     holds_no_kernels = _only_drives_the_gpu(tree)
     if holds_no_kernels:
@@ -84,7 +84,10 @@ def _has_cuda_file(tree: Tree) -> bool:
 
 
 def _only_drives_the_gpu(tree: Tree) -> bool:
-    """On any doubt it is not so: the check must not let a wheel through that lost its kernels."""
+    """Whether the project calls CUDA and has no kernels of its own.
+
+    On any doubt it is not so: the check must not let a wheel through that lost its kernels.
+    """
     if _has_cuda_file(tree) or _COMPILES_KERNELS.search(tree.code) or tree.read(".gitmodules"):
         return False
     has_kernel = any("__global__" in file.text and "<<<" in file.text for file in tree.sources)

@@ -1,13 +1,12 @@
-"""Environment variables and CMake options that decide whether, and for what, a project compiles CUDA code."""
+"""Finding the variables and options that decide whether, and for what, a project compiles CUDA code."""
 
 import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from wheelforge.project.init.files import File, Tree
-from wheelforge.project.init.python_code import dotted_name, parse, string, strings
-from wheelforge.project.init.settings import Setting
+from wheelforge.project.init.files import File, Tree, dotted_name, parse, string, strings
+from wheelforge.project.init.notes import Setting
 
 _VERBS = {"USE", "WITH", "ENABLE", "BUILD", "FORCE", "COMPILE", "INSTALL"}
 _NOUNS = {"EXT", "EXTENSION", "EXTENSIONS", "OPS", "KERNEL", "KERNELS"}
@@ -43,6 +42,9 @@ _OPTION = re.compile(
     r"""|\bset\s*\(\s*(\w+)\s+"?(\w+)"?\s+CACHE\s+BOOL\s+"[^"]*"\s*\)""",
     re.IGNORECASE,
 )
+_MESON_OPTION = re.compile(r"\boption\(\s*'([\w-]+)'(.*?)(?=\boption\(|\Z)", re.DOTALL)
+_MESON_OFF = re.compile(r"\bvalue\s*:\s*(false|'disabled')")
+_MESON_ON = {"false": "true", "'disabled'": "enabled"}
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Variable:
     """Every line that names it."""
 
     def spelling(self, words: tuple[str, ...], otherwise: str = "") -> str:
-        """The project's own word for true, or for false."""
+        """Return the project's own spelling of one of these words for true, or for false."""
         candidates = [*self.compared_with, _OPPOSITES.get(self.default, ""), otherwise or words[0]]
         return next(text for text in candidates if text.lower() in words)
 
@@ -66,6 +68,7 @@ class Variable:
 
 
 def variables_read(tree: Tree) -> list[Variable]:
+    """List the environment variables that the build files read, but for those that every build sets."""
     found: dict[str, Variable] = {}
     for file in tree.build_files:
         if file.kind == "python":
@@ -79,6 +82,7 @@ def variables_read(tree: Tree) -> list[Variable]:
 
 
 def environment(variables: list[Variable], uses_torch: bool) -> Iterator[Setting]:
+    """Yield the `env` settings that turn the CUDA code on and hand it the targets."""
     names = {variable.name for variable in variables}
     for variable in variables:
         name = variable.name
@@ -103,12 +107,13 @@ def environment(variables: list[Variable], uses_torch: bool) -> Iterator[Setting
 
 
 def unknown_target_variables(variables: list[Variable]) -> tuple[str, ...]:
-    """Those that seem to take targets, in a spelling that cannot be told."""
+    """Return the variables that seem to take targets, in a spelling that cannot be told."""
     unknown = [each for each in variables if _TAKES_TARGETS.search(each.name) and not _target_spelling(each)]
     return tuple(variable.name for variable in unknown)
 
 
 def cmake_options(tree: Tree) -> Iterator[Setting]:
+    """Yield the `cmake-defines` that turn the CUDA code on, and turn tuning for the builder's CPU off."""
     has_own_kernels = any(file.path.suffix == ".cu" for file in tree.sources)
     own = _options([file for file in tree.build_files if file.kind == "cmake"])
     everyones = _options(tree.added_cmake_files) | own
@@ -139,7 +144,7 @@ def _any_cpu(key: str, name: str, value: str) -> Setting:
 
 
 def _options(files: list[File]) -> dict[str, str]:
-    """Each option's default, in lower case."""
+    """Return the default of each CMake option, in lower case."""
     found = {}
     for file in files:
         for option, default, cached, value in _OPTION.findall(file.code):
@@ -167,7 +172,7 @@ def _turns_cuda_off(name: str) -> bool:
 
 
 def _target_spelling(variable: Variable) -> str | None:
-    """The placeholder that spells targets as the variable's default, or the code that reads it, does."""
+    """Return the placeholder that spells targets as the variable's default or its reader does."""
     if variable.name in _KNOWN_SPELLINGS:
         return _KNOWN_SPELLINGS[variable.name]
     if not _TAKES_TARGETS.search(variable.name):
@@ -182,6 +187,7 @@ def _target_spelling(variable: Variable) -> str | None:
 
 
 def _add_python_reads(file: File, found: dict[str, Variable]) -> None:
+    """Add the variables that a Python file reads, with their defaults and what they are compared with."""
     nodes = list(ast.walk(parse(file)))
     by_node = {}
     reads_by_helper = False
@@ -208,7 +214,7 @@ def _add_python_reads(file: File, found: dict[str, Variable]) -> None:
 
 
 def _add_helper_call(call: ast.Call, found: dict[str, Variable]) -> None:
-    """A function of the project's own, such as `flag("USE_CUDA", default=False)`, reads the variable."""
+    """Add a variable that a function of the project reads, as in `flag("USE_CUDA", default=False)`."""
     arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
     for argument, following in zip(arguments, [*arguments[1:], None], strict=False):
         name = string(argument)
@@ -217,7 +223,7 @@ def _add_helper_call(call: ast.Call, found: dict[str, Variable]) -> None:
 
 
 def _read_arguments(node: ast.AST) -> list[ast.expr]:
-    """The name and the default, if this node reads the environment."""
+    """Return the variable's name and default, if this node reads the environment."""
     if isinstance(node, ast.Call) and dotted_name(node.func).endswith(("getenv", "environ.get")):
         return node.args
     if isinstance(node, ast.Subscript) and dotted_name(node.value).endswith("environ"):
@@ -232,3 +238,42 @@ def _default(node: ast.AST | None) -> str:
         return ""
     # Code with a default of False parses the text, and every such parser takes 1.
     return str(int(node.value) if isinstance(node.value, bool) else node.value)
+
+
+def config_settings(tree: Tree) -> Iterator[Setting]:
+    """Yield the `config-settings` that turn the CUDA code on: flags of setup.py, and options of Meson."""
+    entries = [f"--build-option={flag}" for flag in _setup_flags(tree)]
+    entries += [f"setup-args={option}" for option in _meson_options(tree)]
+    if entries:
+        yield Setting("config-settings", tuple(entries), "This turns the CUDA code on.")
+
+
+def _setup_flags(tree: Tree) -> Iterator[str]:
+    """Yield setup.py's flags for CUDA code.
+
+    Only one that it takes out of its arguments counts: setuptools would refuse any other.
+    """
+    setup_py = tree.read("setup.py")
+    flags = set()
+    for node in ast.walk(parse(setup_py)) if setup_py else ():
+        if isinstance(node, ast.Call) and dotted_name(node.func) == "sys.argv.remove" and node.args:
+            flags.add(string(node.args[0]) or "")
+    for flag in sorted(flags):
+        has_cuda_twin = flag.replace("cpp", "cuda") in flags
+        name = _as_variable(flag)
+        if turns_on(name, "CUDA") or (has_cuda_twin and turns_on(name, "CPP")):
+            yield flag
+
+
+def _meson_options(tree: Tree) -> Iterator[str]:
+    file = tree.read("meson.options", "script") or tree.read("meson_options.txt", "script")
+    if file is None or "mesonpy" not in tree.code:
+        return
+    for name, arguments in _MESON_OPTION.findall(file.code):
+        off = _MESON_OFF.search(arguments)
+        if off and turns_on(_as_variable(name), "CUDA"):
+            yield f"-D{name}={_MESON_ON[off[1]]}"
+
+
+def _as_variable(option: str) -> str:
+    return option.lstrip("-").replace("-", "_")

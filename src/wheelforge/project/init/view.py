@@ -8,8 +8,7 @@ from pathlib import Path
 
 from wheelforge.matrix.load import FILE_NAMES
 from wheelforge.project.init.location import Location
-from wheelforge.project.init.notes import ADVICE
-from wheelforge.project.init.settings import Setting
+from wheelforge.project.init.notes import ADVICE, Setting
 from wheelforge.project.init.survey import Survey
 from wheelforge.report.document import Document, plain
 from wheelforge.support.redaction import redact

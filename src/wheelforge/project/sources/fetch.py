@@ -9,10 +9,8 @@ from pathlib import Path
 
 from wheelforge.plan.source import GitSource, PypiSource, SdistSource
 from wheelforge.project.sources import lfs, pypi, sdist
-from wheelforge.project.sources.cached import cached_tree, read_tree
-from wheelforge.project.sources.git_mirror import open_mirror
-from wheelforge.project.sources.remote_git import RemoteGit
-from wheelforge.project.sources.source_tree import SourceTree
+from wheelforge.project.sources.remote_git import RemoteGit, open_mirror
+from wheelforge.project.sources.source_tree import SourceTree, cached_tree, describe_fetched
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.toolchain.source_pin import GitPin, SdistPin, SourcePin
@@ -78,7 +76,7 @@ def _pull_large_files(origin: GitSource, root: Path) -> None:
     """Replace the Git LFS pointers, also in submodules."""
 
     def unfetched() -> dict[Path, list[str]]:
-        tree = read_tree(root, is_checkout=True, use_cache=False)
+        tree = describe_fetched(root, is_checkout=True, use_cache=False)
         return lfs.unfetched(root, tree.lfs_pointers, tree.repository)
 
     missing = unfetched()

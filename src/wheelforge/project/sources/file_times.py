@@ -40,7 +40,7 @@ class TimeUse:
 
 
 def without_checkout_noise(times: Mapping[str, int], checkout: Checkout) -> dict[str, int]:
-    """New times for the files that git wrote in one go, which count as equally old.
+    """Return one time for all files that git wrote in one go, so that they count as equally old.
 
     git writes them in the order of their names, and where the clock ticks in between is chance.
     """
@@ -67,14 +67,17 @@ def without_checkout_noise(times: Mapping[str, int], checkout: Checkout) -> dict
 
 
 def ranks(times: Mapping[str, int]) -> dict[str, int]:
-    """0 for the oldest files, 1 for the next, and so on."""
+    """Rank the files by age: 0 for the oldest, 1 for the next, and so on."""
     distinct_times = sorted(set(times.values()))
     rank_of = {modified: rank for rank, modified in enumerate(distinct_times)}
     return {name: rank_of[modified] for name, modified in times.items()}
 
 
 def set_times(project: Path, order: Mapping[str, int], epoch: int) -> None:
-    """Ranks are one second apart, since the tar that fills a container keeps only whole seconds."""
+    """Set the times of files and folders by their ranks, the newest at the epoch.
+
+    Ranks are one second apart, since the tar that fills a container keeps only whole seconds.
+    """
     # All must be in the past, or what the build writes would look older than its source.
     newest = epoch if epoch <= time.time() else 0
     oldest = max(newest - max(order.values(), default=0), EARLIEST_ZIP_TIME)
@@ -89,7 +92,10 @@ def set_times(project: Path, order: Mapping[str, int], epoch: int) -> None:
 
 
 def find_time_use(project: Path, names: Iterable[str]) -> TimeUse:
-    """It errs towards `compares`, which costs no more than a build from the compiler cache."""
+    """Search the project's files for signs that its build uses their times.
+
+    It errs towards `compares`, which costs no more than a build from the compiler cache.
+    """
     paths = [PurePath(name) for name in names]
     generator_stems = {path.stem for path in paths if path.suffix in _GENERATOR_INPUTS}
     embeds = False

@@ -18,7 +18,7 @@ _SHAPING_FILES = ("shallow", "info/grafts", "info/exclude", "info/attributes")
 
 
 @dataclass(frozen=True)
-class State:
+class RepositoryState:
     """All that the build's git can see of one repository, besides its files and its objects."""
 
     commit: str
@@ -42,7 +42,7 @@ class Repository:
     """A checkout. Its repr, but for the root, is hashed to tell whether a wheel is up to date."""
 
     root: Path
-    states: dict[str, State] = field(default_factory=dict)
+    states: dict[str, RepositoryState] = field(default_factory=dict)
     """By folder: `.` for the root's own repository, and each submodule or clone that holds staged files."""
 
     @property
@@ -70,6 +70,7 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, *arguments: str, allowed_status: int = 0, stdin: str = "") -> str:
+        """Run a git command and return its output. Raises InputError if it fails."""
         env = {**user_environment(), "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **self.variables}
         if self.top and self.folder.is_relative_to(self.top) and (root := find_root(self.folder)):
             env |= {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(root)}
@@ -82,11 +83,14 @@ class Git:
         return result.stdout
 
     def entries(self, command: str, *arguments: str) -> list[str]:
-        """The list that a command prints under `-z`."""
+        """Run a command with `-z`, and return the entries that it prints."""
         return self.run(command, "-z", *arguments).split("\0")[:-1]
 
     def list_files(self) -> tuple[list[str], list[str]]:
-        """The tracked entries, and the untracked ones that are not ignored. A submodule is one entry."""
+        """Return the tracked entries, and the untracked ones that are not ignored.
+
+        A submodule is one entry.
+        """
         tracked: dict[str, None] = {}  # A file with a merge conflict is listed several times.
         untracked = []
         for entry in self.entries("ls-files", "-t", "--cached", "--others", "--exclude-standard"):
@@ -98,7 +102,7 @@ class Git:
         return list(tracked), untracked
 
     def paths(self, *names: str) -> list[Path]:
-        """Where these files of `.git` lie, also for a submodule or a further work tree."""
+        """Return where these files of `.git` lie, also for a submodule or a further work tree."""
         flags = [word for name in names for word in ("--git-path", name)]
         return [self.folder / line for line in self.run("rev-parse", *flags).splitlines()]
 
@@ -107,6 +111,7 @@ class Git:
 
 
 def user_environment() -> dict[str, str]:
+    """Return the user's variables, without those that would point git at another repository."""
     env = {}
     for name, value in os.environ.items():
         if not name.startswith("GIT_") or _PASSED_GIT_VARIABLES.fullmatch(name):
@@ -115,6 +120,7 @@ def user_environment() -> dict[str, str]:
 
 
 def find_root(folder: Path) -> Path | None:
+    """Return the nearest folder at or above this one that has a `.git`."""
     for candidate in (folder, *folder.parents):
         if (candidate / ".git").exists():
             return candidate
@@ -122,7 +128,7 @@ def find_root(folder: Path) -> Path | None:
 
 
 def find_top(project: Path) -> Path | None:
-    """The root of the project's checkout; None if that has no commits, or ignores the project's folder."""
+    """Return the root of the project's checkout; None if that has no commits, or ignores the project."""
     root = find_root(project)
     if root is None or not Git(root).has_commit():
         return None
@@ -141,7 +147,7 @@ def read_repository(
     checkouts = [folder for folder in sorted(candidates) if (folder / ".git").exists()]
     top = root if root in checkouts and Git(root).has_commit() else None
 
-    def read(folder: Path) -> State | None:
+    def read(folder: Path) -> RepositoryState | None:
         return _read_state(Git(folder, top), overlooked, is_pristine)
 
     states = {}
@@ -153,7 +159,10 @@ def read_repository(
 
 
 def read_checkout(git: Git, tracked: list[str], prefix: str) -> Checkout | None:
-    """None if commits were made here. `tracked` is relative to git's folder; the result adds `prefix`."""
+    """Find the files that git wrote and nobody has edited; None if commits were made here.
+
+    `tracked` is relative to git's folder. The names in the result start with `prefix`.
+    """
     index, log = git.paths("index", "logs/HEAD")
     if not (index.exists() and log.exists()) or b"\tcommit" in log.read_bytes():
         return None
@@ -164,7 +173,10 @@ def read_checkout(git: Git, tracked: list[str], prefix: str) -> Checkout | None:
 
 
 def submodules(root: Path) -> dict[str, str]:
-    """Paths by name, from .gitmodules, which an archive has too. Only a hint, so a broken file names none."""
+    """Read the submodules' paths by name from .gitmodules, which an archive has too.
+
+    They are only a hint, so a broken file names none.
+    """
     file = root / ".gitmodules"
     if not file.is_file():
         return {}
@@ -186,7 +198,7 @@ def _changed_files(git: Git, overlooked: Collection[Path]) -> list[str]:
     return [name for name in names if not f"{git.folder}/{name}/".startswith(prefixes)]
 
 
-def _read_state(git: Git, overlooked: Collection[Path], is_pristine: bool) -> State | None:
+def _read_state(git: Git, overlooked: Collection[Path], is_pristine: bool) -> RepositoryState | None:
     try:
         commit, short, time = git.run("log", "-1", "--no-show-signature", "--format=%H %h %ct").split()
     except WheelforgeError:
@@ -201,7 +213,7 @@ def _read_state(git: Git, overlooked: Collection[Path], is_pristine: bool) -> St
             shaping_files[name] = os.fsdecode(path.read_bytes())
     names = set(changed)
     index = git.entries("ls-files", "--stage") if changed else []
-    return State(
+    return RepositoryState(
         commit=commit,
         time=int(time),
         abbreviation=len(short),

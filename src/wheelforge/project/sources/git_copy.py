@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelforge.project.sources.git import Git, Repository, State, submodules
+from wheelforge.project.sources.git import Git, Repository, RepositoryState, submodules
 from wheelforge.support.errors import InputError
 
 _NO_SETTINGS = {
@@ -59,7 +59,8 @@ def hide_differences(repository: Repository, copy: Path) -> None:
             staged.run("update-index", "-z", "--skip-worktree", "--stdin", stdin=_join_nul(hidden))
 
 
-def _create(folder: Path, state: State) -> None:
+def _create(folder: Path, state: RepositoryState) -> None:
+    """Make an empty repository with the state's HEAD, tags and shaping files."""
     folder.mkdir(parents=True, exist_ok=True)
     formats = {
         "GIT_DEFAULT_HASH": "sha256" if len(state.commit) == _SHA256_DIGITS else "sha1",
@@ -79,7 +80,7 @@ def _create(folder: Path, state: State) -> None:
 
 
 def _link_objects(original: Git, target: Path) -> None:
-    """Also those that the repository borrows, as after `git clone --reference`."""
+    """Link or copy the repository's objects, also those that it borrows, as after `git clone --reference`."""
     stores = original.paths("objects")
     for line in original.run("count-objects", "--verbose").splitlines():
         if line.startswith("alternate: "):
@@ -111,13 +112,17 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 
 def _move_git_folder(folder: Path, target: Path) -> None:
-    """Leave a one-line `.git`, as git does in a submodule. Meson would pack a whole folder into the wheel."""
+    """Move a submodule's `.git` away and leave a one-line file, as git does.
+
+    Meson would pack a whole folder into the wheel.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     (folder / ".git").rename(target)
     (folder / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(target, folder)}\n"))
 
 
-def _write_index(staged: Git, state: State) -> None:
+def _write_index(staged: Git, state: RepositoryState) -> None:
+    """Write the index of HEAD, with the changes that the user has staged."""
     staged.run("read-tree", "HEAD")
     if state.changed:
         staged.run("update-index", "-z", "--force-remove", "--stdin", stdin=_join_nul(state.changed))
@@ -125,7 +130,7 @@ def _write_index(staged: Git, state: State) -> None:
 
 
 def _keep_submodules(repository: Repository, original: Git, staged: Git) -> None:
-    """Many a setup.py runs `git submodule update --init`, which must leave the staged files alone."""
+    """Make `git submodule update --init`, which many a setup.py runs, leave the staged files alone."""
     for name, path in submodules(original.folder).items():
         if os.path.relpath(original.folder / path, repository.root) in repository.states:
             staged.run("config", f"submodule.{name}.active", "true")

@@ -16,7 +16,7 @@ _MOST_NAMED = 3
 
 
 def find_pointers(root: Path, files: Mapping[str, os.stat_result]) -> dict[str, bytes]:
-    """For each file that is a pointer, its `oid` line."""
+    """Return the `oid` line of each file that is a pointer."""
     pointers = {}
     for name, status in files.items():
         if status.st_size in _POINTER_SIZES:
@@ -28,7 +28,7 @@ def find_pointers(root: Path, files: Mapping[str, os.stat_result]) -> dict[str, 
 
 
 def unfetched(root: Path, pointers: Collection[str], repository: Repository | None) -> dict[Path, list[str]]:
-    """The pointers that `git lfs pull` would replace, by the repository in which to run it."""
+    """Return the pointers that `git lfs pull` would replace, by the repository in which to run it."""
     if repository is None:
         return {}
     by_repository: dict[Path, set[str]] = {}
@@ -45,12 +45,14 @@ def unfetched(root: Path, pointers: Collection[str], repository: Repository | No
 
 
 def describe_unfetched(missing: Mapping[Path, list[str]], root: Path) -> str:
+    """Put the result of `unfetched` into a sentence."""
     names = [os.path.relpath(folder / name, root) for folder in missing for name in missing[folder]]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return f"Git LFS has not fetched {', '.join(names[:_MOST_NAMED])}{more}, so the build would get a pointer"
 
 
 def require_content(root: Path, pointers: Collection[str], repository: Repository | None) -> None:
+    """Refuse a checkout whose large files have not been fetched."""
     if missing := unfetched(root, pointers, repository):
         raise InputError(
             f"{describe_unfetched(missing, root)}\n"
@@ -84,7 +86,7 @@ def uses_lfs(root: Path) -> bool:
 
 
 def _wanted_files(git: Git) -> set[str]:
-    """The files in LFS, but for those that the user or the project has told git-lfs not to fetch."""
+    """Return the files in LFS, but for those that the user or the project has told git-lfs not to fetch."""
     files = set(git.entries("ls-files", "--", ":(attr:filter=lfs)"))
     setting = git.run("config", "lfs.fetchexclude", allowed_status=1)
     if not setting:

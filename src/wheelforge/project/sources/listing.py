@@ -1,4 +1,4 @@
-"""Which files belong to a project. Names are plain strings here, since Path is slow on a large tree."""
+"""Listing the files that belong to a project. Names are plain strings, since Path is slow on a large tree."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _COMPILED_MODULE = re.compile(r"\.(pyc|(abi3|cpython-[\w-]+)\.so)$")
 _GENERATED_FOLDER_MARKERS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG")
 
 
-class Listing:
+class FileListing:
     """Collects files by their names relative to the project, leaving out the paths in `excluded`."""
 
     def __init__(
@@ -56,6 +56,7 @@ class Listing:
                 self._excluded.add(str(path.relative_to(project)))
 
     def git(self, prefix: str) -> Git:
+        """Return git for a folder of the project."""
         return Git((self._project / prefix).resolve(), self._top)
 
     def add_checkout(self) -> None:
@@ -90,7 +91,10 @@ class Listing:
                 self._walk(f"{name}/", in_sdist)
 
     def _drop_compiled_objects(self, prefix: str) -> None:
-        """An object file that is named after another file is an earlier build's, perhaps for another GPU."""
+        """Drop each object file that is named after another file.
+
+        It is an earlier build's, perhaps for another GPU.
+        """
         objects = [name for name in self.files if name.endswith(".o") and name.startswith(prefix)]
         if not objects:
             return
@@ -125,7 +129,10 @@ class Listing:
             self.add_folder(f"{name}/")
 
     def _is_generated(self, name: str, in_sdist: bool) -> bool:
-        """What looks like a leftover is source in an sdist: setuptools finds its data by the egg-info."""
+        """Whether it is a leftover of a build or a tool.
+
+        In an sdist, output folders and the egg-info are source: setuptools finds its data by the egg-info.
+        """
         entry = name.rpartition("/")[2]
         if _CACHE_NAME.fullmatch(entry) or _COMPILED_MODULE.search(entry):
             return True
@@ -133,7 +140,7 @@ class Listing:
         return not in_sdist and (is_output or entry.endswith(".egg-info"))
 
     def _add_unless_folder(self, name: str) -> bool:
-        """Returns whether it is a folder, which the caller has to enter."""
+        """Add a file or link. Return whether it is a folder instead, which the caller has to enter."""
         path = f"{self._project}/{name}"
         try:
             status = os.lstat(path)
@@ -153,7 +160,7 @@ class Listing:
         return stat.S_ISDIR(status.st_mode)
 
     def _add_link(self, name: str) -> bool:
-        """Returns whether it is to be followed, so that the hash covers what it leads to."""
+        """Add a link. Return whether it is to be followed, so that the hash covers what it leads to."""
         link = self._project / name
         target = link.readlink()
         end = Path(os.path.realpath(link))
@@ -206,5 +213,5 @@ def _looks_generated(name: str) -> bool:
 
 
 def _is_built_wheel(path: str) -> bool:
-    """A wheel that wheelforge made, or its manifest, in an output folder of another run."""
+    """Whether it is a wheel that wheelforge made, or its manifest, in an output folder of another run."""
     return path.endswith(SUFFIX) or (path.endswith(".whl") and Path(path + SUFFIX).exists())

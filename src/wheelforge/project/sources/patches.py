@@ -21,7 +21,7 @@ class Patch:
 
 
 def read_patch(path: Path) -> Patch:
-    """Undoes what an editor, a shell or git's autocrlf did to the file, so that each gives the same bytes."""
+    """Read a patch, and undo what an editor, a shell or git's autocrlf did to its encoding and line ends."""
     try:
         text = path.read_bytes()
     except OSError as error:
@@ -35,7 +35,7 @@ def read_patch(path: Path) -> Patch:
 
 
 def apply_patch(patch: Patch, root: Path) -> None:
-    """Every line of context must match, wherever in the file it has moved to."""
+    """Apply a patch to the tree. Every line of context must match, wherever in the file it has moved to."""
     pairs = [(os.fsdecode(old), os.fsdecode(new)) for old, new in _FILE_HEADER.findall(patch.text)]
     for pair in pairs:
         for name in pair:
@@ -68,7 +68,7 @@ def _lacks_prefixes(pairs: list[tuple[str, str]], root: Path) -> bool:
 
 
 def _apply_whatever_the_line_ends(root: Path, text: bytes, level: str) -> bool:
-    """For files whose line ends differ from the patch's. They keep their own."""
+    """Try the patch on files whose line ends differ from its own. They keep theirs."""
     text = text.replace(b"\r\n", b"\n")
     with_crlf = []
     for entry in _git_apply(root, text, level, "--numstat", "-z").stdout.split("\0"):

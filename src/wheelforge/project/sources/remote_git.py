@@ -1,15 +1,24 @@
-"""Running git against a remote: with the user's logins and proxies, no prompt, and no token on show."""
+"""Fetching from a remote git repository, through a mirror of it in the cache."""
 
+import contextlib
+import difflib
 import os
 import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from wheelforge.plan.source import GitSource
 from wheelforge.project.sources.git import user_environment
 from wheelforge.support import process, waiting
+from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
+from wheelforge.support.folders import cache_folder
+from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
+from wheelforge.toolchain.source_pin import GitPin, Tag
 
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -42,9 +51,19 @@ _SETTINGS = {
 _LOGIN_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$WHEELFORGE_USER" "$WHEELFORGE_PASSWORD"; }; f'
 _NEEDS_LOGIN = re.compile(r"could not read (Username|Password)|Authentication failed|Permission denied \(")
 _NO_REPOSITORY = re.compile(r"not appear to be a git repository|repository .*not found", re.IGNORECASE)
+_FETCH = ("fetch", "--quiet", "--force", "--no-tags", "--update-shallow")
+_TAGS = "refs/tags/*:refs/tags/*"
+_BRANCHES = "refs/heads/*:refs/heads/*"
+_TAG_FIELDS = (
+    "%(refname:strip=2) %(objectname) %(*objectname) %(committerdate:unix)%(*committerdate:unix) "
+    "%(taggerdate:unix)"
+)
+_DESCRIBE_CANDIDATES = 10  # As many as `git describe` considers.
 
 
 class RemoteGit:
+    """Runs git against a remote: with the user's logins and proxies, no prompt, and no token on show."""
+
     def __init__(self, source: GitSource) -> None:
         self._source = source
         user, _, password = source.login.partition(":")
@@ -53,11 +72,13 @@ class RemoteGit:
         self._secrets = (password or user, self._password or self._user)
 
     def attempt(self, folder: Path, *arguments: str, **variables: str) -> process.Finished:
+        """Run a git command that may fail. The login is masked in its error output."""
         env = self._environment() | variables
         done = waiting.capture(["git", *arguments], env=env, cwd=folder)
         return process.Finished(done.returncode, done.stdout, redact(done.stderr, self._secrets))
 
     def run(self, folder: Path, *arguments: str, **variables: str) -> str:
+        """Run a git command and return its output. Raises if it fails."""
         done = self.attempt(folder, *arguments, **variables)
         if done.returncode:
             raise self._failure(arguments[0], done.stderr)
@@ -103,3 +124,131 @@ class RemoteGit:
                 settings.append((f"{section}.helper", ""))  # So that none of the user's helpers stores it.
             settings += [(f"{section}.username", self._user), (f"{section}.helper", _LOGIN_HELPER)]
         return settings
+
+
+class GitMirror:
+    """The cache's bare copy of a remote repository, which turns refs into pins and pins into work trees."""
+
+    def __init__(self, source: GitSource, folder: Path) -> None:
+        self._source = source
+        self._folder = folder
+        self._git = RemoteGit(source)
+
+    def pin(self) -> GitPin:
+        """Pin the commit that the ref means on the remote now, with its tags."""
+        ref = self._source.ref or "HEAD"
+        listing = self._run("ls-remote", "--", self._source.address)
+        names = [line.partition("\t")[2] for line in listing.splitlines()]
+        # In git's own order, so a tag wins over a branch.
+        spellings = (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+        name = next((spelling for spelling in spellings if spelling in names), None)
+        if name:
+            self._fetch(f"{name}:refs/wanted", _TAGS)
+            commit = self._commit_of("refs/wanted")
+        elif re.fullmatch(r"[0-9a-fA-F]{7,40}", ref):
+            self._fetch(_TAGS)
+            commit = self._fetch_commit(ref.lower())
+        else:
+            commit = None
+        if commit is None:
+            raise self._missing_ref(names)
+        self._run("update-ref", f"refs/pinned/{commit}", commit)
+        return GitPin(git=self._source.url, ref=self._source.ref, commit=commit, tags=self._tags(commit))
+
+    def check_out(self, pin: GitPin, tree: Path) -> None:
+        """Check out the pinned commit with its history, tags and submodules, wherever refs have moved."""
+        pinned = f"refs/pinned/{pin.commit}"
+        if not self._commit_of(pinned):
+            if not self._fetch_commit(pin.commit):
+                raise InputError(
+                    f"{self._source.url} no longer has the commit {pin.commit}, which the lock pins: "
+                    "run `wheelforge lock` to move on to what it has"
+                )
+            self._run("update-ref", pinned, pin.commit)
+        tree.mkdir(parents=True)
+        self._git.run(tree, "init", "--quiet", "--template=")
+        self._git.run(tree, *_FETCH, str(self._folder), pinned, GIT_ALLOW_PROTOCOL="file")
+        # Relative URLs of submodules start here.
+        self._git.run(tree, "config", "remote.origin.url", self._source.address)
+        self._git.run(tree, "checkout", "--quiet", "--detach", pin.commit)
+        for name, tag in pin.tags.items():
+            self._write_tag(tree, name, tag)
+        if (tree / ".gitmodules").is_file():
+            self._check_out_submodules(tree)
+
+    def _check_out_submodules(self, tree: Path) -> None:
+        update = ("submodule", "update", "--quiet", "--init", "--recursive")
+        # The commits and tags, which a version may come from, but the files of one commit alone.
+        if self._git.attempt(tree, *update, "--filter=tree:0").returncode == 0:
+            return
+        # git before 2.36 lacks that option.
+        self._git.attempt(tree, "submodule", "deinit", "--quiet", "--force", "--all")
+        shutil.rmtree(tree / ".git" / "modules", ignore_errors=True)
+        self._git.run(tree, *update, "--no-recommend-shallow")
+
+    def _write_tag(self, tree: Path, name: str, tag: Tag) -> None:
+        annotation = [] if tag.annotated is None else [f"--message={name}"]
+        tagger = {
+            "GIT_COMMITTER_NAME": "wheelforge",
+            "GIT_COMMITTER_EMAIL": "",
+            "GIT_COMMITTER_DATE": f"@{tag.annotated or 0} +0000",
+        }
+        self._git.run(tree, "tag", *annotation, "--", name, tag.commit, **tagger)
+
+    def _tags(self, commit: str) -> dict[str, Tag]:
+        """Return the tags that a version tool may pick: the newest of each form, such as `v0.0.0`."""
+        listing = self._run("for-each-ref", f"--merged={commit}", f"--format={_TAG_FIELDS}", "refs/tags")
+        found = []
+        for line in listing.splitlines():
+            name, target, peeled, committed, tagged = line.split(" ")
+            tag = Tag(commit=peeled, annotated=int(tagged or 0)) if peeled else Tag(commit=target)
+            if not name.startswith("-"):
+                found.append((tag.commit == commit, int(committed or 0), _numbers(name), name, tag))
+        counts: Counter[tuple[str, bool]] = Counter()
+        tags = {}
+        for *_, name, tag in sorted(found, reverse=True):
+            form = (re.sub(r"[0-9]+", "0", name), tag.annotated is None)
+            counts[form] += 1
+            if counts[form] <= _DESCRIBE_CANDIDATES:
+                tags[name] = tag
+        return tags
+
+    def _fetch_commit(self, commit: str) -> str | None:
+        """Fetch a commit by its full or short name, and return the full one; None if the remote lacks it."""
+        by_name = (*_FETCH, "--", self._source.address, commit)
+        if len(commit) < 40 or self._git.attempt(self._folder, *by_name, GIT_DIR=".").returncode:
+            self._fetch(_BRANCHES, _TAGS)
+        return self._commit_of(commit)
+
+    def _fetch(self, *refspecs: str) -> None:
+        self._run(*_FETCH, "--prune", "--", self._source.address, *refspecs)
+
+    def _commit_of(self, name: str) -> str | None:
+        done = self._git.attempt(self._folder, "rev-parse", "--verify", f"{name}^{{commit}}", GIT_DIR=".")
+        return None if done.returncode else done.stdout.strip()
+
+    def _run(self, *arguments: str) -> str:
+        return self._git.run(self._folder, *arguments, GIT_DIR=".")
+
+    def _missing_ref(self, names: list[str]) -> InputError:
+        if self._source.ref is None:
+            return InputError(f"{self._source.url} has no default branch: set `ref` under `project`")
+        short_names = [name.split("/", 2)[-1] for name in names if not name.endswith("^{}")]
+        close = difflib.get_close_matches(self._source.ref, short_names)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "Correct `ref` under `project`"
+        return InputError(f"{self._source.url} has no branch, tag or commit {self._source.ref!r}. {hint}")
+
+
+@contextlib.contextmanager
+def open_mirror(source: GitSource) -> Iterator[GitMirror]:
+    """Lock the repository's mirror for this run, and create it if needed."""
+    folder = cache_folder() / "environments" / f"git-mirror-{digest(source.address)[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with file_lock(folder):
+        # Also for one that exists: this completes it after a crash, and marks it as used.
+        RemoteGit(source).run(folder, "init", "--quiet", "--bare", "--template=")
+        yield GitMirror(source, folder)
+
+
+def _numbers(name: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", name)]

@@ -20,14 +20,14 @@ MAX_UNPACKED_SIZE = 16 * 2**30
 
 
 def unpack(sdist: Path) -> Path:
-    """The project's folder, unpacked into the cache unless it is there already."""
+    """Unpack an sdist into the cache, unless it is there already, and return its top folder."""
     location = cache_folder() / "environments" / f"sdist-{file_digest(sdist)[:16]}"
     files = ensure_folder(location, lambda folder: _extract(sdist, folder / "files")) / "files"
     return _top_folder(sdist, files)
 
 
 def unpack_as(sdist: Path, root: Path) -> None:
-    """Unpack it, with its top folder at `root`."""
+    """Unpack an sdist so that its top folder becomes `root`."""
     files = root.parent.with_name("unpacking")
     _extract(sdist, files)
     root.parent.mkdir(exist_ok=True)
@@ -55,7 +55,7 @@ def _build_files_below(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def _open(sdist: Path) -> Iterator[zipfile.ZipFile | tarfile.TarFile]:
-    """Damage that shows only while the archive is read becomes an InputError too."""
+    """Open the archive. Damage that shows only while it is read becomes an InputError too."""
     try:
         # tar goes first: an uncompressed tar that ends in a zip file would pass for a zip archive.
         if tarfile.is_tarfile(sdist):

@@ -1,21 +1,27 @@
-"""A project's files at one moment: their hashes, their order by age, and their repository."""
+"""A project's files at one moment: how they are described, kept in the cache, and copied."""
 
 import functools
 import os
 import shutil
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from wheelforge.project.sources import file_times, git, lfs
-from wheelforge.project.sources.listing import Listing
+from wheelforge.project.sources.listing import FileListing
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
-from wheelforge.support.errors import InputError
+from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.file_digests import FileDigests
+from wheelforge.support.folders import cache_folder
+from wheelforge.support.locks import file_lock
+from wheelforge.support.store import ensure_folder
 
 
 @dataclass(frozen=True)
 class SourceTree:
+    """A project's files with their hashes, their order by age, and their repository."""
+
     root: Path
     """The whole tree that is staged. It holds the patched files, if there are patches."""
     files: dict[str, str]
@@ -41,6 +47,7 @@ class SourceTree:
 
     @functools.cached_property
     def digest(self) -> str:
+        """The hash of the files, or of a fetched tree's pin. Manifests store it, so it must not change."""
         if self.pinned_digest:
             return self.pinned_digest
         further = (self.subdirectory, self.empty_folders, self.linked_places)
@@ -74,11 +81,11 @@ class SourceTree:
         return self.prefix / self.subdirectory
 
     def root_around(self, folder: Path) -> Path:
-        """The tree's root in a copy whose build starts in `folder`."""
+        """Return the tree's root in a copy whose build starts in `folder`."""
         return folder.parents[self.subdirectory.count("/")] if self.subdirectory else folder
 
     def empty_submodules(self) -> list[str]:
-        """The submodules that were never checked out, named from the tree's root."""
+        """List the submodules that were never checked out, named from the tree's root."""
         if self.unpatched:
             return self.unpatched.empty_submodules()
         roots = [self.repository.root if self.repository else self.root]
@@ -93,7 +100,8 @@ class SourceTree:
         return sorted(empty)
 
 
-def describe(root: Path, listing: Listing, use_cache: bool) -> SourceTree:
+def describe(root: Path, listing: FileListing, use_cache: bool) -> SourceTree:
+    """Hash the listed files, and rank them by age."""
     return SourceTree(
         root=root,
         files=_describe_all(root, listing, use_cache),
@@ -103,6 +111,38 @@ def describe(root: Path, listing: Listing, use_cache: bool) -> SourceTree:
         empty_folders=sorted(listing.empty_folders),
         lfs_pointers=lfs.find_pointers(root, listing.files),
     )
+
+
+def cached_tree(
+    key: str, name: str, fill: Callable[[Path], None], *, use_cache: bool, is_checkout: bool = False
+) -> SourceTree:
+    """Return a source tree from the cache. `fill` first makes it, at a path whose last component is `name`.
+
+    Manifests name such a tree by its pin, so one that was edited in the cache is made anew.
+    """
+
+    def fill_and_record(folder: Path) -> None:
+        fill(folder / "files" / name)
+        (folder / "digest").write_text(describe_fetched(folder / "files" / name, is_checkout, False).digest)
+
+    for _ in range(2):
+        folder = ensure_folder(cache_folder() / "environments" / key, fill_and_record)
+        tree = describe_fetched(folder / "files" / name, is_checkout, use_cache)
+        lacks_content = lfs.unfetched(tree.root, tree.lfs_pointers, tree.repository)
+        if tree.digest == (folder / "digest").read_text() and not lacks_content:
+            return tree
+        with file_lock(folder):
+            shutil.rmtree(folder)
+    raise UnavailableError(f"the files in {folder} keep changing: find what writes there")
+
+
+def describe_fetched(root: Path, is_checkout: bool, use_cache: bool) -> SourceTree:
+    """Describe a tree in the cache. All its files count, and no link is followed out of it."""
+    listing = FileListing(root, skip_generated=False, follow_links=False, is_checkout=is_checkout)
+    listing.add_folder()
+    # git would take a file that git-lfs fetched for an edited one, if the user has not enabled git-lfs.
+    repository = git.read_repository(root, listing.repositories, is_pristine=True)
+    return replace(describe(root, listing, use_cache), repository=repository)
 
 
 def copy_files(source: SourceTree, root: Path) -> None:
@@ -125,7 +165,45 @@ def copy_files(source: SourceTree, root: Path) -> None:
             raise InputError(f"{source.root / name} changed while the build was starting: run it again")
 
 
-def _describe_all(project: Path, listing: Listing, use_cache: bool) -> dict[str, str]:
+def link_places(followed: Mapping[str, Path], root: Path, *, is_checkout: bool) -> dict[str, str]:
+    """Return where the target of each link that leaves the project lies in a copy of `root`.
+
+    Such links stay links in the copy, since build tools treat links in their own ways. So their targets are
+    staged too: those in the checkout at their own place, and the others in a hidden folder, where they keep
+    their places among each other.
+    """
+    hidden = Path(".git/linked" if is_checkout else ".wheelforge-linked")
+    outside = [target.parent for target in followed.values() if not target.is_relative_to(root)]
+    shared_parent = os.path.commonpath(outside) if outside else ""
+    found = {}
+    for name, target in followed.items():
+        if target.is_relative_to(root):
+            found[name] = str(target.relative_to(root))
+        else:
+            found[name] = str(hidden / target.relative_to(shared_parent))
+    return found
+
+
+def create_links(source: SourceTree, copy: Path) -> None:
+    """Make the links that leave the project.
+
+    This runs first, so that files reach their places through them.
+    """
+    copy.mkdir(parents=True, exist_ok=True)
+    for name in sorted(source.linked_places):
+        place = copy.resolve() / source.linked_places[name]
+        is_file = name in source.files
+        if not is_file and name in (source.unpatched or source).files:
+            continue  # A patch has deleted it.
+        (place.parent if is_file else place).mkdir(parents=True, exist_ok=True)
+        link = copy / source.prefix / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():  # Two links may lead to the folder that holds this one.
+            link.symlink_to(os.path.relpath(place, link.parent.resolve()))
+
+
+def _describe_all(project: Path, listing: FileListing, use_cache: bool) -> dict[str, str]:
+    """Return the value of `SourceTree.files`."""
     digests = FileDigests(str(project), trust=use_cache)
     files = {name: f"link {target}" for name, target in listing.links.items()}
     for name, status in listing.files.items():
@@ -136,7 +214,7 @@ def _describe_all(project: Path, listing: Listing, use_cache: bool) -> dict[str,
     return files
 
 
-def _order_by_age(listing: Listing) -> dict[str, int]:
+def _order_by_age(listing: FileListing) -> dict[str, int]:
     times = {name: status.st_mtime_ns for name, status in listing.files.items()}
     for prefix, tracked in listing.tracked.items():
         if checkout := git.read_checkout(listing.git(prefix), tracked, prefix):

@@ -9,12 +9,17 @@ from pathlib import Path
 
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.source import SdistSource
-from wheelforge.project.sources import file_times, git, git_copy, lfs, links, sdist
-from wheelforge.project.sources.cached import cached_tree
-from wheelforge.project.sources.listing import Listing
+from wheelforge.project.sources import file_times, git, git_copy, lfs, sdist
+from wheelforge.project.sources.listing import FileListing
 from wheelforge.project.sources.patches import Patch, apply_patch, read_patch
 from wheelforge.project.sources.source_tree import SourceTree as SourceTree
-from wheelforge.project.sources.source_tree import copy_files, describe
+from wheelforge.project.sources.source_tree import (
+    cached_tree,
+    copy_files,
+    create_links,
+    describe,
+    link_places,
+)
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
@@ -25,7 +30,10 @@ _BUILD_FILES = ("pyproject.toml", "setup.py")
 
 
 def source_digest(plan: Plan, output: Path) -> str:
-    """For `verify`. It reads every file of a local project, and for a fetched one the lock and patches."""
+    """Return the hash of the plan's sources, as manifests store it.
+
+    It reads every file of a local project, and of a fetched one only the lock and the patches.
+    """
     if not plan.source.is_fetched:
         return read_source(plan, output, use_cache=False).digest
     pin = Lock(lock_path(plan.path), "frozen").source_pin(plan.source.origin)
@@ -40,7 +48,10 @@ def read_source(
     lock: Lock | None = None,
     note: Callable[[str], None] = lambda _: None,
 ) -> SourceTree:
-    """Fetches and patches as needed. Without `lock`, a pin must be in the lock file already."""
+    """List and hash the plan's sources, after fetching and patching them as needed.
+
+    Without `lock`, a fetched project's pin must be in the lock file already.
+    """
     patches = [read_patch(path) for path in plan.source.patches]
     origin = plan.source.origin
     pinned_digest = None
@@ -69,10 +80,10 @@ def read_source(
 
 
 def copy_source(source: SourceTree, copy: Path) -> file_times.TimeUse:
-    """Write exactly the files that were hashed, in their order of age, with git's metadata if any."""
+    """Stage the sources: exactly the files that were hashed, in their order of age, with git's metadata."""
     copy = copy.absolute()
     root = copy / source.prefix
-    links.create(source, copy)
+    create_links(source, copy)
     copy_files(source, root)
     if source.repository:
         git_copy.copy_repository(source.repository, copy)
@@ -86,7 +97,10 @@ def copy_source(source: SourceTree, copy: Path) -> file_times.TimeUse:
 
 
 def _pinned_digest(plan: Plan, pin: SourcePin | None, patches: Sequence[Patch]) -> str:
-    """These decide every staged byte, so another machine can compare sources without fetching them."""
+    """Hash the pin, the patches and the subdirectory.
+
+    These decide every staged byte, so another machine can compare sources without fetching them.
+    """
     return digest(pin and pin.content, _hashes(patches), plan.source.subdirectory)
 
 
@@ -96,12 +110,13 @@ def _hashes(patches: Sequence[Patch]) -> list[str]:
 
 def _read_sdist(archive: Path, use_cache: bool) -> SourceTree:
     folder = sdist.unpack(archive)
-    listing = Listing(folder, skip_generated=False, follow_links=False)
+    listing = FileListing(folder, skip_generated=False, follow_links=False)
     listing.add_folder()
     return describe(folder, listing, use_cache)
 
 
 def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) -> SourceTree:
+    """Describe a project on this machine, without the matrix, the lock, the output folder and the cache."""
     project = plan.project.resolve()
     if project.is_file():
         return _read_sdist(project, use_cache)
@@ -115,7 +130,7 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     own_paths = {cache_folder(), *(path.resolve() for path in own_files)} - {project, folder}
     top = git.find_top(project)
     excluded = [*own_paths, *_farm_files_in(project, plan)]
-    listing = Listing(project, excluded, subdirectory=plan.source.subdirectory, top=top)
+    listing = FileListing(project, excluded, subdirectory=plan.source.subdirectory, top=top)
     if top:
         listing.add_checkout()
     else:
@@ -127,12 +142,12 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     overlooked += _farm_files_in(top or project, plan)
     repository = git.read_repository(top or project, folders, overlooked)
     lfs.require_content(project, tree.lfs_pointers, repository)
-    places = links.places(listing.followed, top or project, is_checkout=top is not None)
+    places = link_places(listing.followed, top or project, is_checkout=top is not None)
     return dataclasses.replace(tree, repository=repository, linked_places=places)
 
 
 def _farm_files_in(root: Path, plan: Plan) -> list[Path]:
-    """The matrices of the plan's farm and their locks, as far as they lie in `root`."""
+    """List the matrices of the plan's farm and their locks, as far as they lie in `root`."""
     found = []
     for folder, files in _farm_files(Path.cwd(), plan.farm).items():
         if folder.is_relative_to(root):
@@ -142,7 +157,10 @@ def _farm_files_in(root: Path, plan: Plan) -> list[Path]:
 
 @functools.lru_cache(maxsize=1)
 def _farm_files(start: Path, matrices: tuple[Path, ...]) -> dict[Path, list[Path]]:
-    """By folder, with links resolved. It is remembered, since each matrix of the farm asks."""
+    """Group the matrices and their locks by folder, with links resolved.
+
+    The result is remembered, since each matrix of the farm asks.
+    """
     by_folder: dict[Path, list[Path]] = {}
     for matrix in matrices:
         for file in (matrix, lock_path(matrix)):
@@ -152,7 +170,7 @@ def _farm_files(start: Path, matrices: tuple[Path, ...]) -> dict[Path, list[Path
 
 
 def _real_subdirectory(plan: Plan, root: Path) -> str:
-    """With its links resolved, as the compilers will name it."""
+    """Return the subdirectory with its links resolved, as the compilers will name it."""
     folder = Path(os.path.realpath(root / plan.source.subdirectory))
     if not folder.is_relative_to(root):
         raise InputError(
@@ -179,14 +197,17 @@ def _require_build_file(plan: Plan, tree: SourceTree) -> None:
 
 
 def _patched(tree: SourceTree, patches: Sequence[Patch], use_cache: bool) -> SourceTree:
-    """A patched copy in the cache, since a patch may change what the build requires."""
+    """Return a patched copy in the cache.
+
+    Patches come before staging, since they may change what the build requires.
+    """
 
     def fill(root: Path) -> None:
         root.mkdir(parents=True)
         copy_files(tree, root)
         for patch in patches:
             apply_patch(patch, root)
-            listing = Listing(root, skip_generated=False, follow_links=False)
+            listing = FileListing(root, skip_generated=False, follow_links=False)
             listing.add_folder()
             if listing.outside_links:
                 link = listing.outside_links[0]
