@@ -33,6 +33,8 @@ class Server:
     """Many mirrors send no header by which a client could tell that its copy still holds."""
     asked: list = field(default_factory=list)
     """Each request's path and time."""
+    logins: set = field(default_factory=set)
+    """The Authorization header of each request; None for one without."""
     closing: threading.Event = field(default_factory=threading.Event)
 
     def wheel(self, name, version, requires=(), files=None):
@@ -98,6 +100,7 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         state = self.state
         path, _, query = self.path.partition("?")
         state.asked.append((path, time.monotonic()))
+        state.logins.add(self.headers["Authorization"])
         time.sleep(state.delay)
         for part, faults in state.faults.items():
             if part in path and faults:
@@ -130,11 +133,14 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve(folder):
+def serve(folder, tls=None):
+    """`tls` is an SSLContext, for HTTPS."""
     folder.mkdir(parents=True)
     state = Server(folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, state)) as server:
-        state.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        state.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield state

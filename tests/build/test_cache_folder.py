@@ -10,7 +10,7 @@ from wheelforge.build.cache import SECTIONS
 from wheelforge.build.runs import new_run
 from wheelforge.cli import main
 from wheelforge.support.folders import cache_folder
-from wheelforge.toolchain.run_uv import run_uv
+from wheelforge.toolchain.pypi import create_venv
 
 OWN = [
     f"compiler/ab/{'ab' * 32}",
@@ -83,7 +83,7 @@ def test_pruning_counts_and_removes_only_its_own(folder, capsys):
 def test_uv_stays_out_of_the_users_wheels(folder):
     """Its .gitignore would hide them from git."""
     write(folder, ["wheels/a-1.0-py3-none-any.whl"])
-    assert run_uv(["venv", "--no-project", "--python", sys.executable, str(folder / "venv")]).returncode == 0
+    create_venv(folder / "venv", sys.executable)
     assert [path.name for path in (folder / "wheels").iterdir()] == ["a-1.0-py3-none-any.whl"]
 
 

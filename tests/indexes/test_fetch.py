@@ -1,8 +1,9 @@
-"""Inputs on the command line. The real pip talks to an index that the test serves."""
+"""Inputs on the command line. Requirements come from an index that the test serves."""
 
 import base64
 import functools
 import http.server
+import json
 import os
 import socket
 import threading
@@ -10,6 +11,7 @@ import threading
 import pytest
 import toolkit
 from binary_samples import cubin, zipped
+from servers import write_wheel
 
 from wheelforge.cuda import Toolkit
 from wheelforge.indexes.fetch import resolve_inputs
@@ -109,6 +111,36 @@ def test_an_index_that_refuses_or_is_down(index, tmp_path):
             with pytest.raises(UnavailableError, match=cause) as raised:
                 resolve_inputs(["demo==1.0"])
             assert PASSWORD not in str(raised.value)
+
+
+@pytest.mark.parametrize("form", ["html", "json"])
+@pytest.mark.parametrize(
+    ("word", "version"),
+    [("demo>=1", "2"), ("demo==3.*", None), ("demo==3", "3"), ("demo>=4a1", "4a1")],
+)
+def test_yanked_files_prereleases_and_requires_python(usual_index, form, word, version):
+    """Nothing is installed, so requires-python rules nothing out."""
+    files = []
+    for each in ("1", "2", "3", "4a1"):
+        name = write_wheel(usual_index.folder / "demo", "demo", each).name
+        files.append(
+            {"filename": name, "url": name, "hashes": {}, "requires-python": ">=4", "yanked": each == "3"}
+        )
+    if form == "json":
+        page = {"meta": {"api-version": "1.0"}, "name": "demo", "files": files}
+        (usual_index.folder / "demo" / "page.json").write_text(json.dumps(page))
+        usual_index.faults["demo/"] = [(302, {"Location": "page.json"})]
+    else:
+        links = [
+            f'<a href="{file["url"]}" data-requires-python="&gt;=4" {"data-yanked" * file["yanked"]}>link</a>'
+            for file in files
+        ]
+        (usual_index.folder / "demo" / "index.html").write_text("".join(links))
+    if version:
+        assert [path.name for path in resolve_inputs([word])] == [f"demo-{version}-py3-none-any.whl"]
+    else:
+        with pytest.raises(InputError, match="no wheel that matches"):
+            resolve_inputs([word])
 
 
 def test_a_folder(tmp_path):

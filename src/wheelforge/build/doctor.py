@@ -14,7 +14,7 @@ import requests
 
 from wheelforge.cuda import Gpu, driver
 from wheelforge.platform import build_platform
-from wheelforge.support.errors import UnavailableError
+from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import format_size
@@ -137,4 +137,6 @@ def _index() -> _Answer:
         pypi.resolve(["pip"], Path(sys.executable), build_platform())
     except UnavailableError as error:
         return "problem", f"the package index does not answer; UV_DEFAULT_INDEX names another\n  {error}"
+    except InputError as error:
+        return "problem", f"the settings of pip or uv cannot be read\n  {error}"
     return "ok", "the package index answers"

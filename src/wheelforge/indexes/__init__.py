@@ -1,1 +1,1 @@
-"""From the arguments of a command to the files that it reads."""
+"""Package indexes: the user's settings, the client, and the wheels and sdists that requirements mean."""

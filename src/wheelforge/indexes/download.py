@@ -1,144 +1,187 @@
-"""A requirement's wheel, fetched by pip, so that the user's index, certificates and credentials apply."""
+"""Choosing and downloading the wheel of a requirement, or the sdist of a release. None of its code runs."""
 
-import os
-import re
-import sys
+import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import (
+    BuildTag,
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    canonicalize_name,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
 from packaging.version import Version
 
-from wheelforge.indexes import machine
-from wheelforge.indexes.wanted import THIS_MACHINE, WantedWheels
-from wheelforge.support import process
+from wheelforge.indexes import client, machine
+from wheelforge.indexes.client import ListedFile
+from wheelforge.indexes.settings import (
+    BEST_MATCH,
+    FIRST_INDEX,
+    IndexSettings,
+    PackageIndex,
+    read_index_settings,
+)
+from wheelforge.indexes.wanted import WantedWheels
+from wheelforge.plan.source import PypiSource
 from wheelforge.support.digest import file_digest
-from wheelforge.support.errors import InputError, UnavailableError
+from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
 
-_WHEEL_NAME = re.compile(r"[\w.+!%-]+\.whl")
-_UNREACHABLE = re.compile(r"Could not fetch URL \S+: (?!404 )(.*?)(?: - skipping)?$", re.MULTILINE)
-_NOT_FOUND = "No matching distribution found"
+_VERSIONS_SHOWN = 5
 
 
-def download_wheel(argument: str, wanted: WantedWheels = THIS_MACHINE) -> Path:
-    """The wanted wheel, or else the closest other one. Nothing is built or installed."""
+@dataclass(frozen=True)
+class _Candidate:
+    """A wheel, under one of its tags."""
+
+    file: ListedFile
+    version: Version
+    build: BuildTag
+    tag: Tag
+
+
+def download_wheel(argument: str, wanted: WantedWheels) -> Path:
+    """Download the wanted wheel of a requirement into the cache, or else the closest other one."""
     try:
         requirement = Requirement(argument)
     except InvalidRequirement:
         raise InputError(
             redact(f"{argument}: neither a file nor a requirement such as torchvision==0.24.0")
         ) from None
-    with _fresh_folder() as folder:
-        options = machine.pip_options(wanted)
-        done = _pip_download(folder, [*options, f"{requirement.name}{requirement.specifier}"])
-        if _NOT_FOUND in done.stderr and (other := _other_wheel(requirement, wanted, done.stdout)):
-            done = _pip_download(folder, other)
-        return _keep(folder, done, f"{argument} for {wanted}" if str(wanted) else argument)
+    settings = read_index_settings()
+    for offer in client.offers(settings, requirement.name):
+        candidates = _candidates(offer.files, requirement)
+        if file := _best_wheel(candidates, requirement, wanted, settings.prereleases):
+            return cached_download(settings, file)
+    what = f"{argument} for {wanted}" if str(wanted) else argument
+    advice = _unasked_indexes(settings, offer.index)
+    raise InputError(redact(f"{what}: no such file, and the package index has no wheel that matches{advice}"))
 
 
-def download_url(url: str, file_name: str, pip_lines: Sequence[str], wanted: WantedWheels) -> Path:
-    """One wheel that a resolver chose. `pip_lines` name the indexes, whose passwords the URL may need."""
-    with _fresh_folder() as folder:
-        # In a file and not on the command line, where others could read a password.
-        listing = Path(folder, "requirements.txt")
-        listing.write_text("\n".join([*pip_lines, url]), encoding="utf-8")
-        options = machine.pip_options(wanted)
-        done = _pip_download(folder, [*options, "--requirement", str(listing)])
-        return _keep(folder, done, file_name)
+def cached_download(settings: IndexSettings, file: ListedFile) -> Path:
+    """Return the file's path in the cache. It is downloaded unless the cache has one with its SHA-256."""
+    if earlier := downloaded(file.name, file.hashes.get("sha256", "")):
+        return earlier
+    _downloads().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=_downloads(), prefix="wheelforge-part-") as folder:
+        draft = Path(folder, file.name)
+        client.download(settings, file, draft)
+        destination = _downloads() / file_digest(draft)[:16]
+        destination.mkdir(exist_ok=True)
+        return draft.replace(destination / file.name)
 
 
 def downloaded(file_name: str, sha256: str) -> Path | None:
-    """The wheel, if an earlier run has fetched it."""
+    """Return the file with this name and hash, if an earlier run has downloaded it."""
     path = _downloads() / sha256[:16] / file_name
-    return path if path.is_file() and file_digest(path) == sha256 else None
+    return path if sha256.isalnum() and path.is_file() and file_digest(path) == sha256 else None
+
+
+def find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
+    """Find a release's sdist, also a yanked one. If the find-links have it, no index is asked."""
+    version = Version(release.version)
+    if file := _sdists(client.linked_files(settings, release.name), release.name).get(version):
+        return file
+    known: client.Offer | None = None
+    for offer in client.offers(settings, release.name):
+        if file := _sdists(offer.files, release.name).get(version):
+            return file
+        if known is None and (offer.index or offer.files):
+            known = offer
+    if known is None:
+        asked = " or ".join(index.url for index in settings.indexes)
+        asked = asked or "your find-links, and indexes are turned off"
+        raise InputError(redact(f"there is no project {release.name} in {asked}"))
+    versions = sorted(_sdists(known.files, release.name))
+    newest = ", ".join(map(str, versions[-_VERSIONS_SHOWN:]))
+    others = f"The newest that have one: {newest}" if versions else "No release has one"
+    place = known.index.url if known.index else "the package index"
+    advice = _unasked_indexes(settings, known.index)
+    raise InputError(redact(f"{place} has no sdist of {release}. {others}. Or build it from git{advice}"))
 
 
 def _downloads() -> Path:
     return cache_folder() / "downloads"
 
 
-def _fresh_folder() -> tempfile.TemporaryDirectory[str]:
-    """pip would take any file of the right name for the wheel. It has a cache of its own."""
-    _downloads().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=_downloads(), prefix="wheelforge-part-")
+def _unasked_indexes(settings: IndexSettings, deciding: PackageIndex | None) -> str:
+    """Return a further line for an error, if an index has kept later ones from being asked."""
+    if settings.strategy != FIRST_INDEX or deciding is None or deciding is settings.indexes[-1]:
+        return ""
+    return (
+        f"\n  {deciding.url} knows the name, so no later index was asked. "
+        f"If you trust them all alike, set UV_INDEX_STRATEGY={BEST_MATCH}"
+    )
 
 
-def _keep(folder: str, done: process.Finished, what: str) -> Path:
-    wheel = next(Path(folder).glob("*.whl"), None)
-    if done.returncode != 0 or wheel is None:
-        raise _failure(what, done)
-    destination = _downloads() / file_digest(wheel)[:16]
-    destination.mkdir(exist_ok=True)
-    return wheel.replace(destination / wheel.name)
-
-
-def _pip_download(folder: str, arguments: Sequence[str]) -> process.Finished:
-    options = ["--no-deps", "--only-binary=:all:", "--ignore-requires-python", "--no-input", "--dest", folder]
-    # At this verbosity pip names the wheels that it skipped, and why it could not reach an index.
-    command = [sys.executable, "-P", "-m", "pip", "download", "-vv", "--disable-pip-version-check", *options]
-    return process.capture([*command, *arguments], env=os.environ)
-
-
-def _other_wheel(requirement: Requirement, wanted: WantedWheels, log: str) -> list[str] | None:
-    """pip's arguments for the newest wheel that it skipped as built for another Python or platform."""
-    skipped = []
-    for version, tag in _wheels_in_log(log, canonicalize_name(requirement.name)):
-        if machine.admits(wanted, tag):
-            skipped.append((version, tag))
-    versions = {version for version, _ in skipped}
-    allowed = set(requirement.specifier.filter(versions))
-    choices = []
-    for version, tag in skipped:
-        if version in allowed:
-            choices.append((version, _preference(tag), str(tag)))
-    if not choices:
-        return None
-    version, _, best_tag = max(choices)
-    python, abi, platform = best_tag.split("-")
-    return [
-        f"--implementation={python[:2]}",
-        f"--python-version={python[2:]}",
-        f"--abi={abi}",
-        f"--platform={platform}",
-        f"{requirement.name}=={version}",
-    ]
-
-
-def _wheels_in_log(log: str, project: str) -> Iterator[tuple[Version, Tag]]:
-    for file in set(_WHEEL_NAME.findall(log)):
-        try:
-            name, version, _, tags = parse_wheel_filename(unquote(file))
-        except InvalidWheelFilename:
+def _candidates(files: Sequence[ListedFile], requirement: Requirement) -> list[_Candidate]:
+    """List the project's wheels. A yanked one counts only if the requirement pins a version."""
+    candidates = []
+    for file in files:
+        if file.is_yanked and not _pins_a_version(requirement.specifier):
             continue
-        if name == project:
-            for tag in tags:
-                yield version, tag
+        with contextlib.suppress(InvalidWheelFilename):
+            name, version, build, tags = parse_wheel_filename(file.name)
+            if name == canonicalize_name(requirement.name):
+                candidates += [_Candidate(file, version, build, tag) for tag in tags]
+    return candidates
 
 
-def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str]:
-    """Platforms that have CUDA first, then the newest Python."""
+def _pins_a_version(specifiers: SpecifierSet) -> bool:
+    return any(each.operator in ("==", "===") and not each.version.endswith(".*") for each in specifiers)
+
+
+def _best_wheel(
+    candidates: Sequence[_Candidate], requirement: Requirement, wanted: WantedWheels, prereleases: bool
+) -> ListedFile | None:
+    """Choose as pip does, but without regard to requires-python, since nothing is installed.
+
+    If no wheel suits this machine, choose among those for any other that `wanted` admits.
+    """
+    ranks = {tag: rank for rank, tag in enumerate(reversed(machine.wheel_tags(wanted)))}
+
+    def matching(pool: Sequence[_Candidate]) -> list[_Candidate]:
+        versions = {each.version for each in pool}
+        allowed = set(requirement.specifier.filter(versions, prereleases=prereleases or None))
+        return [each for each in pool if each.version in allowed]
+
+    def merit(each: _Candidate) -> tuple[object, ...]:
+        fit = ranks[each.tag] if each.tag in ranks else _preference(each.tag)
+        return not each.file.is_yanked, each.version, fit, each.build
+
+    pool = matching([each for each in candidates if each.tag in ranks])
+    if not pool:
+        admitted = {tag for tag in {each.tag for each in candidates} if machine.admits(wanted, tag)}
+        pool = matching([each for each in candidates if each.tag in admitted])
+    return max(pool, key=merit).file if pool else None
+
+
+def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str, str]:
+    """Rank the wheels for other machines: platforms that have CUDA first, then the newest Python."""
     return (
         "linux" in tag.platform,
         "macos" not in tag.platform,
         tag.platform.endswith("x86_64"),
         len(tag.interpreter),  # So that cp310 comes after cp39.
         tag.interpreter,
+        str(tag),
     )
 
 
-def _failure(argument: str, done: process.Finished) -> InputError | UnavailableError:
-    if unreachable := _UNREACHABLE.search(done.stdout):
-        return UnavailableError(redact(f"{argument}: cannot read the package index: {unreachable[1]}"))
-    if _NOT_FOUND in done.stderr:
-        return InputError(
-            redact(f"{argument}: no such file, and pip's package index has no wheel that matches")
-        )
-    error_line = re.search(r"^ERROR: (?!Exception)(.*)", done.stderr, re.MULTILINE)
-    cause = error_line[1] if error_line else done.stderr.strip().rpartition("\n")[2]
-    return UnavailableError(redact(f"{argument}: pip could not download it: {cause}"))
+def _sdists(files: Sequence[ListedFile], project: str) -> dict[Version, ListedFile]:
+    """Return the project's sdists by version. Of a release's .tar.gz and .zip, the former counts."""
+    found: dict[Version, ListedFile] = {}
+    for file in sorted(files, key=lambda file: file.name.endswith(".zip")):
+        with contextlib.suppress(InvalidSdistFilename):
+            name, version = parse_sdist_filename(file.name)
+            if name == project:
+                found.setdefault(version, file)
+    return found

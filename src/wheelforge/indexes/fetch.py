@@ -16,7 +16,10 @@ _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w.,\s-]*\])?\s*(===?|[~!]=
 
 
 def resolve_inputs(arguments: Sequence[str], wanted: WantedWheels = THIS_MACHINE) -> list[Path]:
-    """Files as they are, the wheels and binaries below each folder, and the wheel of each requirement."""
+    """Return the files that the arguments mean.
+
+    A folder means the wheels and binaries below it, and a requirement its wheel, which is downloaded.
+    """
     for argument in arguments:
         if not (_exists(argument) or _REQUIREMENT.fullmatch(argument)):
             raise InputError(_missing_message(argument))
@@ -39,7 +42,7 @@ def _missing_message(argument: str) -> str:
 
 def _resolve(argument: str, wanted: WantedWheels) -> list[Path]:
     if not _exists(argument):
-        from wheelforge.indexes.download import download_wheel  # Slow to import.
+        from wheelforge.indexes.download import download_wheel  # It imports the network libraries.
 
         return [download_wheel(argument, wanted)]
     path = Path(argument)

@@ -1,13 +1,13 @@
-"""The wheels that requirements files or a pylock.toml would install, fetched and held to their hashes."""
+"""Downloading the wheels that requirements files or a pylock.toml would install, and verifying them."""
 
-import hashlib
+import re
+import tempfile
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
+from urllib.parse import parse_qsl, urldefrag
 
 from packaging.markers import Marker
 from packaging.pylock import (
@@ -20,17 +20,18 @@ from packaging.pylock import (
 )
 from packaging.utils import canonicalize_name, is_normalized_name
 
-from wheelforge.indexes import download, machine
-from wheelforge.indexes.indexes import Indexes
-from wheelforge.indexes.requirements_file import Requirements, read_text
-from wheelforge.indexes.resolve import resolve
+from wheelforge.indexes import client, download, machine
+from wheelforge.indexes.requirements_file import RequirementsFiles, read_text
+from wheelforge.indexes.run_uv import describe_failure, found_no_solution, run_uv
+from wheelforge.indexes.settings import IndexSettings, local_path, read_index_settings
 from wheelforge.indexes.wanted import WantedWheels
-from wheelforge.support import waiting
-from wheelforge.support.errors import InputError
+from wheelforge.support import process, waiting
+from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
 
 _PARALLEL_DOWNLOADS = 4
+_NEEDS_A_BUILD = re.compile(r"Wheels are required for `([\w.-]+)`")
 
 
 @dataclass
@@ -41,25 +42,26 @@ class LockedWheels:
 
 
 @dataclass(frozen=True)
-class _Choice:
-    url: str
-    hashes: tuple[str, ...]
-    """The file must have one of them."""
-
-    @property
-    def file_name(self) -> str:
-        return Path(unquote(urlsplit(self.url).path)).name
+class _LockedFile:
+    file: client.ListedFile
+    allowed_hashes: tuple[str, ...]
+    """Each as `ALGORITHM:DIGEST`. The file must have one of them."""
 
 
 def locked_wheels(files: Sequence[Path], wanted: WantedWheels) -> LockedWheels:
+    """Download the wheels that requirements files, or one pylock.toml, would install on the machine."""
     wanted = machine.with_cuda(wanted)
     source = listed(files)
-    requirements = Requirements(Indexes.of_pip())
+    requirements = RequirementsFiles(read_index_settings())
     found = LockedWheels()
     if not any(file.suffix == ".toml" for file in files):
-        lock = _resolve_files(files, requirements, wanted, found)
+        for file in files:
+            requirements.read(file)
+        lock, found.unbuilt = _resolve(requirements, wanted, source)
+        lock_folder = Path("/")  # Where uv ran.
     elif len(files) == 1:
         lock = _read_lock(files[0])
+        lock_folder = files[0].parent
     else:
         raise InputError(f"{source}: a pylock.toml is a whole environment. Check it on its own")
 
@@ -71,46 +73,68 @@ def locked_wheels(files: Sequence[Path], wanted: WantedWheels) -> LockedWheels:
         selected = list(replace(lock, packages=packages).select(environment=environment, tags=tags))
     except PylockSelectError as error:
         raise InputError(f"{source}: {error}. See --platform and --python-version") from None
-    choices = []
-    for package, file in selected:
-        choice = None
-        if isinstance(file, PackageWheel | PackageArchive):
-            url = file.url or (files[0].parent / str(file.path)).resolve().as_uri()
-            choice = _Choice(url, hashes.get(package.name) or _hashes_of(file))
-        if choice and choice.file_name.endswith(".whl"):
-            choices.append(choice)
-        else:
-            found.unbuilt[package.name] = "the lock has only its source"
+    wheels = []
+    for package, chosen in selected:
+        if isinstance(chosen, PackageWheel | PackageArchive):
+            url, fragment = urldefrag(chosen.url or (lock_folder / str(chosen.path)).resolve().as_uri())
+            wheel = client.ListedFile(url, dict(parse_qsl(fragment.lower())))
+            if wheel.name.endswith(".whl"):
+                wheels.append(_LockedFile(wheel, hashes.get(package.name) or _hashes_of(chosen)))
+                continue
+        found.unbuilt[package.name] = "the lock has only its source"
 
-    pip_lines = requirements.indexes.lines()
-    pip_lines += [f"--trusted-host {host}" for host in requirements.indexes.trusted_hosts]
-    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
-    try:
-        downloads = [pool.submit(_fetch, choice, pip_lines, wanted) for choice in choices]
-        found.wheels += map(waiting.result, downloads)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    found.wheels = _fetch_all(wheels, requirements.settings)
     if not found.wheels and not found.unbuilt:
         raise InputError(f"{source}: it requires nothing for {str(wanted) or 'this machine'}")
     return found
 
 
-def _resolve_files(
-    files: Sequence[Path], requirements: Requirements, wanted: WantedWheels, found: LockedWheels
-) -> Pylock:
-    for file in files:
-        requirements.read(file)
-    for source in requirements.sources:
-        if _applies(source.marker, wanted):
-            found.unbuilt[source.name] = redact(f"{source.place} is source code")
-    names = [canonicalize_name(name) for name in found.unbuilt]
-    lock, without_wheel = resolve(
-        requirements, wanted, list(filter(is_normalized_name, names)), listed(files)
-    )
-    for name in without_wheel:
-        found.unbuilt[name] = f"it has no wheel for {str(wanted) or 'this machine'}"
+def _resolve(
+    requirements: RequirementsFiles, wanted: WantedWheels, source: str
+) -> tuple[Pylock, dict[str, str]]:
+    """Return the lock, and the projects that it lacks since they need a build, each with the reason."""
+    unbuilt = {}
+    for requirement in requirements.sources:
+        if _applies(requirement.marker, wanted):
+            unbuilt[requirement.name] = redact(f"{requirement.place} is source code")
+    left_out: set[str] = set(filter(is_normalized_name, map(canonicalize_name, unbuilt)))
+    while (done := _compile(requirements, wanted, left_out)).returncode:
+        without_wheel = [name for name in _NEEDS_A_BUILD.findall(done.stderr) if name not in left_out]
+        if not without_wheel:
+            kind = InputError if found_no_solution(done) else UnavailableError
+            raise kind(describe_failure(f"{source}: cannot be resolved", done))
+        left_out.update(without_wheel)
+        unbuilt |= dict.fromkeys(without_wheel, f"it has no wheel for {str(wanted) or 'this machine'}")
+    lock = Pylock.from_dict(tomllib.loads(done.stdout))
     # uv writes the Python that it resolved for, and that needs no second look.
-    return replace(lock, requires_python=None)
+    return replace(lock, requires_python=None), unbuilt
+
+
+def _compile(
+    requirements: RequirementsFiles, wanted: WantedWheels, left_out: Collection[str]
+) -> process.Finished:
+    """Resolve with uv, since pip would judge markers by this machine, whatever the platform."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def written(name: str, lines: Iterable[object]) -> Path:
+            # In files and not on the command line, where others could read a password.
+            Path(folder, name).write_text("\n".join(map(str, lines)), encoding="utf-8")
+            return Path(folder, name)
+
+        wanted_file = written("requirements.txt", (line.requirement for line in requirements.lines))
+        constraints = written("constraints.txt", (line.requirement for line in requirements.constraints))
+        excludes = written("excludes.txt", sorted(left_out))
+        command = [
+            "pip",
+            "compile",
+            str(wanted_file),
+            f"--constraints={constraints}",
+            f"--excludes={excludes}",
+        ]
+        command += ["--format=pylock.toml", "--no-build", "--no-header", *machine.uv_options(wanted)]
+        if requirements.settings.prereleases:
+            command.append("--prerelease=allow")
+        return run_uv(command, requirements.settings, for_build=False)
 
 
 def _read_lock(path: Path) -> Pylock:
@@ -128,9 +152,9 @@ def _applies(marker: Marker | None, wanted: WantedWheels) -> bool:
 
 
 def _stated_hashes(
-    requirements: Requirements, lock: Pylock, wanted: WantedWheels, source: str
+    requirements: RequirementsFiles, lock: Pylock, wanted: WantedWheels, source: str
 ) -> dict[str, tuple[str, ...]]:
-    """By project. As with pip, one hash makes them a must for all."""
+    """Return the hashes that the files give, by project. As in pip, one hash makes them a must for all."""
     hashes: dict[str, tuple[str, ...]] = {}
     for line in (*requirements.constraints, *requirements.lines):
         if line.hashes and _applies(line.requirement.marker, wanted):
@@ -145,7 +169,7 @@ def _stated_hashes(
 
 
 def _with_hashes(package: Package, hashes: Sequence[str] | None) -> Package:
-    """Without the wheels that the hashes rule out, unless that is all of them."""
+    """Drop the package's wheels that the hashes rule out, unless that is all of them."""
     wheels = [wheel for wheel in package.wheels or () if set(_hashes_of(wheel)).intersection(hashes or ())]
     return replace(package, wheels=wheels) if wheels else package
 
@@ -154,34 +178,30 @@ def _hashes_of(file: PackageWheel | PackageArchive) -> tuple[str, ...]:
     return tuple(f"{algorithm}:{digest}".lower() for algorithm, digest in file.hashes.items())
 
 
-def _fetch(choice: _Choice, pip_lines: Sequence[str], wanted: WantedWheels) -> Path:
-    if choice.url.startswith("file:"):
-        path = Path(url2pathname(urlsplit(choice.url).path))
-    elif earlier := _downloaded(choice):
-        return earlier
-    else:
-        path = download.download_url(choice.url, choice.file_name, pip_lines, wanted)
+def _fetch_all(wheels: Sequence[_LockedFile], settings: IndexSettings) -> list[Path]:
+    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
+    try:
+        downloads = [pool.submit(_fetch, wheel, settings) for wheel in wheels]
+        return list(map(waiting.result, downloads))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetch(wheel: _LockedFile, settings: IndexSettings) -> Path:
+    """Return the wheel's path on this machine, once its hash is verified."""
+    allowed = wheel.allowed_hashes
+    path = local_path(wheel.file.url)
+    if path is None:
+        for each in allowed:
+            if earlier := download.downloaded(wheel.file.name, each.removeprefix("sha256:")):
+                return earlier
+        path = download.cached_download(settings, wheel.file)
     if not path.is_file():
         raise InputError(f"{path}: no such wheel")
-    if choice.hashes and set(choice.hashes).isdisjoint(_actual_hashes(path, choice.hashes)):
+    actual = client.hashes_of(path, (each.partition(":")[0] for each in allowed))
+    if allowed and not any(f"{algorithm}:{digest}" in allowed for algorithm, digest in actual.items()):
         raise InputError(
-            f"{choice.file_name}: its hash is none of those given, such as {choice.hashes[0]}. "
+            f"{wheel.file.name}: its hash is none of those given, such as {allowed[0]}. "
             "The file has changed, or the hashes are for another version or platform"
         )
     return path
-
-
-def _downloaded(choice: _Choice) -> Path | None:
-    for each in choice.hashes:
-        if each.startswith("sha256:") and (path := download.downloaded(choice.file_name, each[7:])):
-            return path
-    return None
-
-
-def _actual_hashes(path: Path, hashes: Iterable[str]) -> list[str]:
-    algorithms = {each.partition(":")[0] for each in hashes} & hashlib.algorithms_guaranteed
-    found = []
-    for algorithm in algorithms - {"shake_128", "shake_256"}:  # These two have no fixed length.
-        with path.open("rb") as file:
-            found.append(f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}")
-    return found

@@ -1,4 +1,4 @@
-"""The machine that wheels are picked for, as pip, uv and a lock file each want it described."""
+"""Describing the machine that wheels are chosen for: as wheel tags, as markers and as options of uv."""
 
 import dataclasses
 import sys
@@ -9,21 +9,22 @@ from packaging import markers, tags
 
 from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.plan.python import PythonVersion
+from wheelforge.platform import Platform
+from wheelforge.wheel.tags import linux_platforms
 
 # Ubuntu 24.04's. A machine with an older glibc may get an older wheel.
 _GLIBC_MINOR = 39
-_OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 def with_cuda(wanted: WantedWheels) -> WantedWheels:
-    """macOS has no CUDA, so a question that is asked there is about Linux."""
-    if wanted.cpu is None and sys.platform == "darwin":
-        return dataclasses.replace(wanted, cpu="x86_64")
+    """Replace macOS, which has no CUDA, with Linux on x86_64."""
+    if wanted.platform is None and sys.platform == "darwin":
+        return dataclasses.replace(wanted, platform=Platform.X86_64)
     return wanted
 
 
 def wheel_tags(wanted: WantedWheels) -> list[tags.Tag]:
-    """The best first."""
+    """List the tags of the wheels that install on the machine, the best first."""
     python = _python(wanted)
     version = (python.major, python.minor)
     platforms = _platforms(wanted)
@@ -35,7 +36,7 @@ def wheel_tags(wanted: WantedWheels) -> list[tags.Tag]:
 
 def admits(wanted: WantedWheels, tag: tags.Tag) -> bool:
     """Whether a wheel is for the CPU and the Python that were named. What was not named may be anything."""
-    if wanted.cpu and tag.platform not in ("any", *_platforms(wanted)):
+    if wanted.platform and tag.platform not in ("any", *_platforms(wanted)):
         return False
     if wanted.python is None:
         return True
@@ -43,10 +44,11 @@ def admits(wanted: WantedWheels, tag: tags.Tag) -> bool:
 
 
 def marker_environment(wanted: WantedWheels) -> markers.Environment:
+    """Return the values by which the machine's environment markers are evaluated."""
     values = dict(markers.default_environment())
-    if wanted.cpu:
+    if wanted.platform:
         values |= {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
-        values["platform_machine"] = wanted.cpu
+        values["platform_machine"] = wanted.platform.value
     if wanted.python:
         full = f"{wanted.python.number}.0"
         values |= {"python_full_version": full, "implementation_version": full}
@@ -54,19 +56,11 @@ def marker_environment(wanted: WantedWheels) -> markers.Environment:
     return cast(markers.Environment, values)
 
 
-def pip_options(wanted: WantedWheels) -> list[str]:
-    options = []
-    if wanted.cpu:
-        options += [f"--platform={platform}" for platform in _platforms(wanted)]
-    if wanted.python:
-        options += [f"--python-version={wanted.python.number}", f"--abi={_abi(wanted.python)}"]
-    return options
-
-
 def uv_options(wanted: WantedWheels) -> list[str]:
+    """Return the options that make uv resolve for the machine."""
     options = [f"--python={sys.executable}"]
-    if wanted.cpu:
-        options.append(f"--python-platform={wanted.cpu}-manylinux_2_{_GLIBC_MINOR}")
+    if wanted.platform:
+        options.append(f"--python-platform={wanted.platform}-manylinux_2_{_GLIBC_MINOR}")
     if wanted.python:
         options.append(f"--python-version={wanted.python.number}")
     return options
@@ -82,11 +76,6 @@ def _abi(python: PythonVersion) -> str:
 
 
 def _platforms(wanted: WantedWheels) -> list[str]:
-    if wanted.cpu is None:
+    if wanted.platform is None:
         return list(tags.platform_tags())
-    platforms = []
-    for minor in range(_GLIBC_MINOR, 4, -1):
-        platforms.append(f"manylinux_2_{minor}_{wanted.cpu}")
-        if minor in _OLD_MANYLINUX:
-            platforms.append(f"{_OLD_MANYLINUX[minor]}_{wanted.cpu}")
-    return [*platforms, f"linux_{wanted.cpu}"]
+    return linux_platforms((2, _GLIBC_MINOR), wanted.platform)

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import unquote, urlsplit
@@ -13,7 +13,13 @@ from urllib.parse import unquote, urlsplit
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
-from wheelforge.indexes.indexes import Indexes
+from wheelforge.indexes.settings import (
+    BEST_MATCH,
+    IndexSettings,
+    PackageIndex,
+    location_url,
+    usable_find_links,
+)
 from wheelforge.support.errors import InputError
 from wheelforge.support.redaction import redact
 
@@ -35,15 +41,17 @@ _IGNORED_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Line:
+class RequirementLine:
+    """A requirement that a wheel can meet."""
+
     requirement: Requirement
     hashes: tuple[str, ...] = ()
     """Such as `sha256:…`."""
 
 
 @dataclass(frozen=True)
-class Source:
-    """A folder, repository or sdist."""
+class SourceRequirement:
+    """A requirement that would have to be built: a folder, a repository or an sdist."""
 
     name: str
     """Its project's if the line gives that, or else the place."""
@@ -52,14 +60,18 @@ class Source:
 
 
 @dataclass
-class Requirements:
-    indexes: Indexes
-    lines: list[Line] = field(default_factory=list)
-    constraints: list[Line] = field(default_factory=list)
-    sources: list[Source] = field(default_factory=list)
+class RequirementsFiles:
+    """What one or more requirements files say."""
+
+    settings: IndexSettings
+    """The user's, with the files' index options on top."""
+    lines: list[RequirementLine] = field(default_factory=list)
+    constraints: list[RequirementLine] = field(default_factory=list)
+    sources: list[SourceRequirement] = field(default_factory=list)
     require_hashes: bool = False
 
     def read(self, path: Path, *, as_constraints: bool = False, within: tuple[Path, ...] = ()) -> None:
+        """Add a file and those that it includes. `within` are the files that include it."""
         if path.resolve() in within:
             raise InputError(f"{path}: it includes itself")
         for number, line in _logical_lines(read_text(path)):
@@ -71,19 +83,21 @@ class Requirements:
                 self.read(path.parent / name, as_constraints=constrains, within=(*within, path.resolve()))
 
     def _read_line(self, line: str, folder: Path, as_constraints: bool) -> list[tuple[str, bool]]:
-        """Returns the files that it includes, and whether each holds constraints."""
+        """Add a line. Return the files that it includes, and whether each holds constraints."""
         text, *rest = _OPTIONS_START.split(line, maxsplit=1)
         options = _parse_options("".join(rest))
         if options.editable:
             self.sources.append(_source(options.editable))
         if text.strip():
             found = _requirement(text.strip())
-            if isinstance(found, Source):
+            if isinstance(found, SourceRequirement):
                 self.sources.append(found)
             else:
-                (self.constraints if as_constraints else self.lines).append(Line(found, tuple(options.hash)))
+                (self.constraints if as_constraints else self.lines).append(
+                    RequirementLine(found, tuple(options.hash))
+                )
         self.require_hashes |= options.require_hashes
-        self.indexes.update(options, folder)
+        self.settings = _with_options(self.settings, options, folder)
         includes = [(name, as_constraints) for name in options.requirement]
         includes += [(name, True) for name in options.constraint]
         for name, _ in includes:
@@ -92,7 +106,29 @@ class Requirements:
         return includes
 
 
+def _with_options(settings: IndexSettings, options: argparse.Namespace, folder: Path) -> IndexSettings:
+    """Apply the index options of one line of a file in that folder, as pip would."""
+    if options.index_url:
+        # It replaces all indexes so far.
+        settings = replace(
+            settings, default_index=PackageIndex(location_url(options.index_url)), extra_indexes=()
+        )
+    if options.extra_index_url:
+        added = [PackageIndex(location_url(url)) for url in options.extra_index_url]
+        # Such a file counts on pip's strategy: PyTorch's index, for one, has old copies of common packages.
+        settings = replace(settings, extra_indexes=(*settings.extra_indexes, *added), strategy=BEST_MATCH)
+    trusted_hosts = (*settings.transport.trusted_hosts, *options.trusted_host)
+    return replace(
+        settings,
+        no_index=settings.no_index or options.no_index,
+        find_links=(*settings.find_links, *usable_find_links(options.find_links, folder)),
+        transport=replace(settings.transport, trusted_hosts=trusted_hosts),
+        prereleases=settings.prereleases or options.pre,
+    )
+
+
 def read_text(path: Path) -> str:
+    """Read a requirements or lock file, in UTF-8 or UTF-16."""
     try:
         data = path.read_bytes()
         # PowerShell's `pip freeze >` writes UTF-16. JSON tells that from UTF-8 by the same rules.
@@ -102,7 +138,7 @@ def read_text(path: Path) -> str:
 
 
 def _logical_lines(text: str) -> list[tuple[int, str]]:
-    """Continued lines joined, without comments, and with `${NAME}` filled in."""
+    """Return the numbered lines: continuations joined, comments removed, and `${NAME}` filled in."""
     lines = []
     start = 0
     joined = ""
@@ -148,7 +184,7 @@ def _option_parser() -> _Parser:
 _OPTIONS = _option_parser()
 
 
-def _requirement(text: str) -> Requirement | Source:
+def _requirement(text: str) -> Requirement | SourceRequirement:
     place, _, marker = text.partition("; " if _URL.match(text) else ";")
     place = place.strip()
     is_path = place.startswith(".") or "/" in place or os.sep in place or place.endswith(_ARCHIVES)
@@ -160,32 +196,33 @@ def _requirement(text: str) -> Requirement | Source:
     except (InvalidRequirement, InvalidMarker) as error:
         raise InputError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
     if requirement.url and not _is_wheel(requirement.url):
-        return Source(requirement.name, requirement.url, requirement.marker)
+        return SourceRequirement(requirement.name, requirement.url, requirement.marker)
     if requirement.url:
-        requirement.url = as_url(requirement.url)
+        requirement.url = _as_url(requirement.url)
     return requirement
 
 
-def _unnamed(text: str, marker: Marker | None) -> Requirement | Source:
+def _unnamed(text: str, marker: Marker | None) -> Requirement | SourceRequirement:
+    """Parse a requirement that is only a path or a URL."""
     place, bracket, extras = text.partition(".whl[")
     place += ".whl" if bracket else ""
     if not _is_wheel(place):
         return _source(text, marker)
     name = Path(unquote(urlsplit(place).path)).name.partition("-")[0]
-    requirement = Requirement(f"{name}[{extras or ']'} @ {as_url(place)}")
+    requirement = Requirement(f"{name}[{extras or ']'} @ {_as_url(place)}")
     requirement.marker = marker
     return requirement
 
 
-def _source(place: str, marker: Marker | None = None) -> Source:
+def _source(place: str, marker: Marker | None = None) -> SourceRequirement:
     named = _EGG_NAME.search(place)
-    return Source(named[1] if named else redact(place), place, marker)
+    return SourceRequirement(named[1] if named else redact(place), place, marker)
 
 
 def _is_wheel(place: str) -> bool:
     return urlsplit(place).path.endswith(".whl")
 
 
-def as_url(place: str) -> str:
-    """As with pip, a path starts from the working directory."""
+def _as_url(place: str) -> str:
+    """Turn a path into a URL. As in pip, it starts at the working directory."""
     return place if _URL.match(place) else Path(place).absolute().as_uri()

@@ -4,30 +4,39 @@ import re
 from dataclasses import dataclass
 
 from wheelforge.plan.python import PythonVersion
+from wheelforge.platform import Platform
 from wheelforge.support.errors import InputError
 
-_CPUS = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_PLATFORMS = {
+    "x86_64": Platform.X86_64,
+    "amd64": Platform.X86_64,
+    "aarch64": Platform.AARCH64,
+    "arm64": Platform.AARCH64,
+}
 _PYTHON = re.compile(r"(?:cp|py|python)?3\.?([0-9]{1,2})(?:\.[0-9]+)?(t?)")
 
 
 @dataclass(frozen=True)
 class WantedWheels:
-    cpu: str | None = None
-    """Linux on this CPU. None for this machine."""
+    """The machine for which wheels are chosen."""
+
+    platform: Platform | None = None
+    """None for this machine, whatever its system."""
     python: PythonVersion | None = None
     """None for the Python that runs wheelforge."""
 
     @classmethod
     def parse(cls, platform: str | None, python: str | None) -> "WantedWheels":
+        """Parse the values of --platform and --python-version."""
         return cls(
-            cpu=None if platform is None else _cpu(platform),
+            platform=None if platform is None else _platform(platform),
             python=None if python is None else _python(python),
         )
 
     def __str__(self) -> str:
         words = []
-        if self.cpu:
-            words.append(f"Linux {self.cpu}")
+        if self.platform:
+            words.append(f"Linux {self.platform}")
         if self.python:
             words.append(f"Python {self.python}")
         return " and ".join(words)
@@ -36,11 +45,11 @@ class WantedWheels:
 THIS_MACHINE = WantedWheels()
 
 
-def _cpu(text: str) -> str:
+def _platform(text: str) -> Platform:
     name = re.sub(r"[-/]", "_", text.strip().lower()).removeprefix("linux_")
-    if name not in _CPUS:
+    if name not in _PLATFORMS:
         raise InputError(f"{text!r} is not a platform: write x86_64 or aarch64")
-    return _CPUS[name]
+    return _PLATFORMS[name]
 
 
 def _python(text: str) -> PythonVersion:

@@ -1,21 +1,113 @@
-"""HTTP requests with retries and a timeout, which authenticate as pip does."""
+"""HTTP requests with retries, a timeout, logins, proxies and the user's certificate authorities."""
 
 import contextlib
+import os
+import re
 import ssl
+import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import requests
+import truststore
+import urllib3
 from requests.adapters import HTTPAdapter, Retry
-from requests.utils import get_auth_from_url
+from requests.utils import (
+    DEFAULT_CA_BUNDLE_PATH,
+    get_auth_from_url,
+    get_environ_proxies,
+    should_bypass_proxies,
+)
 
+from wheelforge.support import waiting
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import format_size
 
 MAX_DOCUMENT_SIZE = 64 * 2**20
 
-_TIMEOUT_SECONDS = 60
+_CHUNK_SIZE = 2**20
 _MAX_RETRY_AFTER_SECONDS = 300
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+@dataclass(frozen=True)
+class Transport:
+    """How to reach servers. Each value is on top of the standard variables, such as HTTPS_PROXY."""
+
+    certificates: tuple[Path, ...] = ()
+    """Files and folders of certificate authorities that are trusted beside the system's."""
+    client_certificate: Path | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    """The servers whose certificates are not verified, each as `HOST`, `HOST:PORT`, a URL or `*`."""
+    http_proxy: str | None = None
+    https_proxy: str | None = None
+    no_proxy: str | None = None
+    timeout: float = 60
+    retries: int = 4
+
+    def certificate_paths(self) -> list[Path]:
+        """Return the existing files and folders of authorities that it or a standard variable names."""
+        paths = list(self.certificates)
+        for variable in _CERTIFICATE_VARIABLES:
+            paths += [Path(name) for name in os.environ.get(variable, "").split(os.pathsep) if name]
+        return [path for path in dict.fromkeys(paths) if path.exists()]
+
+    def skips_verification(self, url: str) -> bool:
+        """Whether the URL's server is a trusted host."""
+        server = urlsplit(url)
+        for entry in self.trusted_hosts:
+            trusted = urlsplit(entry if "://" in entry else f"//{entry}")
+            is_same_port = trusted.port in (None, server.port or 443)
+            if entry == "*" or (trusted.hostname == server.hostname and is_same_port):
+                return True
+        return False
+
+    def proxies_for(self, url: str) -> dict[str, str]:
+        """Return the proxy for each scheme, or none if the URL's host is exempt."""
+        if should_bypass_proxies(url, self.no_proxy):
+            return {}
+        proxies: dict[str, str] = get_environ_proxies(url, self.no_proxy)
+        for scheme, proxy in (("http", self.http_proxy), ("https", self.https_proxy)):
+            if proxy:
+                proxies[scheme] = proxy
+        return proxies
+
+    def variables(self, scratch: Path) -> dict[str, str]:
+        """Return the variables that make uv or pip connect alike. They name a file in `scratch`."""
+        variables = {}
+        proxies = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": self.no_proxy}
+        for name, value in proxies.items():
+            if value:
+                variables[name] = variables[name.upper()] = value
+        named = self.certificate_paths()
+        # On other systems, the file would shut out the system's own store.
+        if named or sys.platform == "linux":
+            variables["SSL_CERT_FILE"] = str(_write_authorities(named, scratch / "authorities.pem"))
+        if self.client_certificate:
+            variables["SSL_CLIENT_CERT"] = str(self.client_certificate)
+        if netrc := os.environ.get("NETRC"):
+            variables["NETRC"] = str(Path(netrc).expanduser().absolute())
+        return variables
+
+
+STANDARD = Transport()
+
+
+def _write_authorities(named: list[Path], target: Path) -> Path:
+    """Write the named authorities, the system's and Mozilla's into one file, since programs take only one."""
+    usual = [ssl.get_default_verify_paths().openssl_cafile, "/etc/ssl/certs", DEFAULT_CA_BUNDLE_PATH]
+    certificates: dict[bytes, None] = {}
+    for path in dict.fromkeys([*named, *map(Path, usual)]):
+        for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+            with contextlib.suppress(OSError):
+                certificates |= dict.fromkeys(_CERTIFICATE.findall(file.read_bytes()))
+    target.write_bytes(b"\n".join([*certificates, b""]))
+    return target
 
 
 class _Retry(Retry):
@@ -23,44 +115,110 @@ class _Retry(Retry):
         return min(super().parse_retry_after(retry_after), _MAX_RETRY_AFTER_SECONDS)
 
 
-_RETRY = _Retry(
-    total=4,
-    connect=1,
-    read=1,
-    other=0,
-    status_forcelist=(408, 429, 500, 502, 503, 504),
-    backoff_factor=0.5,
-    respect_retry_after_header=True,
-    raise_on_status=False,
-)
+class _Adapter(HTTPAdapter):
+    """Applies a transport to each single request, since a redirect may lead to another host."""
+
+    def __init__(self, transport: Transport) -> None:
+        retry = _Retry(
+            total=transport.retries,
+            connect=1,
+            read=1,
+            other=0,
+            status_forcelist=(408, 429, 500, 502, 503, 504),
+            backoff_factor=0.5,
+            respect_retry_after_header=True,
+            raise_on_status=False,
+        )
+        super().__init__(max_retries=retry)
+        self._transport = transport
+
+    def send(self, request: requests.PreparedRequest, *unused: Any, **replaced: Any) -> requests.Response:
+        transport = self._transport
+        url = request.url or ""
+        verify = not transport.skips_verification(url)
+        if not verify:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+        # After a redirect it has the login of the environment's proxy, which may not be the one in use.
+        request.headers.pop("Proxy-Authorization", None)
+        return super().send(
+            request,
+            stream=True,
+            timeout=transport.timeout,
+            verify=verify,
+            cert=str(transport.client_certificate) if transport.client_certificate else None,
+            proxies=transport.proxies_for(url),
+        )
+
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> tuple[Any, Any]:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        if verify and host["scheme"] == "https":
+            return host, {**pool, "ssl_context": _tls_context(self._transport)}
+        return host, pool
+
+
+def _tls_context(transport: Transport) -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for path in transport.certificate_paths():
+        if path.is_dir():
+            context.load_verify_locations(capath=path)
+        else:
+            context.load_verify_locations(cafile=path)
+    return context
 
 
 @contextlib.contextmanager
-def get(url: str, headers: Mapping[str, str] | None = None) -> Iterator[requests.Response]:
-    """The response, with its body still to be read. Credentials in the URL override those in `.netrc`."""
-    credentials = get_auth_from_url(url)
+def get(
+    url: str, headers: Mapping[str, str] | None = None, transport: Transport = STANDARD
+) -> Iterator[requests.Response]:
+    """Send a GET request, and yield the response with its body still to be read.
+
+    A login in the URL wins over one in `.netrc`. Neither follows a redirect to another host.
+    """
+    login = get_auth_from_url(url)
     with requests.Session() as session:
         for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
-        # The system's certificates, or SSL_CERT_FILE's, include a company's own certificate authority.
-        session.verify = ssl.get_default_verify_paths().cafile or True
-        auth = credentials if any(credentials) else None
-        with session.get(url, headers=headers, auth=auth, timeout=_TIMEOUT_SECONDS, stream=True) as response:
+            session.mount(scheme, _Adapter(transport))
+        with session.get(url, headers=headers, auth=login if any(login) else None, stream=True) as response:
             yield response
 
 
 def fetch(url: str, accept: str = "application/json") -> bytes | None:
-    """A small document, whole. None for a 404."""
+    """Return a small document whole, or None for a 404."""
     data = bytearray()
     try:
         with get(url, {"Accept": accept}) as response:
             if response.status_code == 404:
                 return None
             response.raise_for_status()
-            for chunk in response.iter_content(2**20):
+            for chunk in response.iter_content(_CHUNK_SIZE):
                 data += chunk
                 if len(data) > MAX_DOCUMENT_SIZE:
                     raise InputError(f"{redact(url)}: over the limit of {format_size(MAX_DOCUMENT_SIZE)}")
     except requests.RequestException as error:
         raise UnavailableError(redact(f"cannot fetch {url}: {error}")) from None
     return bytes(data)
+
+
+def save(
+    url: str, target: Path, headers: Mapping[str, str] | None = None, transport: Transport = STANDARD
+) -> requests.Response:
+    """Download a URL into a file, and return the response. Raises one of requests' exceptions."""
+
+    def attempt() -> requests.Response:
+        with get(url, headers, transport) as response, target.open("wb") as file:
+            response.raise_for_status()
+            if urlsplit(url).path.endswith("gz"):
+                # Some servers call a .tar.gz gzip-encoded, and decoding that would change its hash.
+                response.raw.headers.discard("Content-Encoding")
+            for chunk in response.iter_content(_CHUNK_SIZE):
+                waiting.check()
+                file.write(chunk)
+            return response
+
+    try:
+        return attempt()
+    except requests.exceptions.ChunkedEncodingError:
+        # The connection broke within the body, which the adapter's own retries do not cover.
+        return attempt()

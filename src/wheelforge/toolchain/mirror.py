@@ -15,7 +15,6 @@ from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock
 
-_CHUNK_SIZE = 2**20
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _CURRENT_SECONDS = 300  # A matrix takes many solves, which need not each ask.
 _asked_at: dict[Path, float] = {}
@@ -26,7 +25,7 @@ def is_remote(channel: str) -> bool:
 
 
 def local_copy(channel: str, subdirs: Sequence[str]) -> str:
-    """The URL of a channel in the cache that has the remote one's current package lists. Raises OSError."""
+    """Bring the cache's copy of a channel's package lists up to date, and return its URL. Raises OSError."""
     copy = cache_folder() / "repodata" / digest(channel)[:16]
     for subdir in subdirs:
         folder = copy / subdir
@@ -49,6 +48,7 @@ def download(channel: str, pins: Mapping[str, str], folder: Path) -> None:
 
 
 def _update_list(url: str, folder: Path) -> None:
+    """Download a subdirectory's repodata.json into the folder, unless the copy there is current."""
     listing = folder / "repodata.json"
     validators = folder / "validators.json"
     known = json.loads(validators.read_bytes()) if listing.exists() and validators.exists() else {}
@@ -56,12 +56,12 @@ def _update_list(url: str, folder: Path) -> None:
         draft = Path(scratch, "repodata.json")
         packed = Path(scratch, "repodata.json.zst")
         try:
-            reply = _save(f"{url}/repodata.json.zst", packed, known)
+            reply = http.save(f"{url}/repodata.json.zst", packed, known)
         except requests.HTTPError as error:
             # Not every mirror has the packed list, and S3 says 403 for a file that it lacks.
             if error.response.status_code not in (403, 404):
                 raise
-            reply = _save(f"{url}/repodata.json", draft, known)
+            reply = http.save(f"{url}/repodata.json", draft, known)
         if reply.status_code == 304:
             return
         if not draft.exists():
@@ -85,21 +85,6 @@ def _unpack(packed: Path, target: Path) -> None:
 
 
 def _download_package(url: str, sha256: str, target: Path) -> None:
-    _save(url, target)
+    http.save(url, target)
     if file_digest(target) != sha256:
         raise OSError(f"{target.name} does not have the SHA-256 hash that is pinned")
-
-
-def _save(url: str, target: Path, headers: Mapping[str, str] | None = None) -> requests.Response:
-    def attempt() -> requests.Response:
-        with http.get(url, headers) as reply:
-            reply.raise_for_status()
-            with target.open("wb") as file:
-                file.writelines(reply.iter_content(_CHUNK_SIZE))
-            return reply
-
-    try:
-        return attempt()
-    except requests.exceptions.ChunkedEncodingError:
-        # The connection broke within the body, which the session's own retries do not cover.
-        return attempt()

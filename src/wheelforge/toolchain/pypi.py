@@ -14,7 +14,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from wheelforge.platform import build_platform
+from wheelforge.indexes.run_uv import describe_failure, found_no_solution, run_uv
+from wheelforge.indexes.settings import IndexSettings, read_index_settings
+from wheelforge.platform import Platform, build_platform
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import uv_cache_folder
@@ -23,7 +25,6 @@ from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain.bytecode import compile_bytecode
 from wheelforge.toolchain.requirements import url_of
-from wheelforge.toolchain.run_uv import failure, run_uv
 from wheelforge.toolchain.venv import site_packages
 
 Pins = dict[str, list[str]]
@@ -36,19 +37,17 @@ class NoSolutionError(UnavailableError):
 
 @dataclass(frozen=True)
 class Index:
-    """An index beside the usual one."""
+    """PyTorch's index, or another one that is used beside the user's."""
 
     url: str
     packages: tuple[str, ...] = ()
     """These come from it alone, and no others do. With none named, it is asked first for every package."""
 
-    @property
-    def asked_first(self) -> str | None:
-        return None if self.packages else self.url
-
 
 @dataclass(frozen=True)
 class Resolution:
+    """What `resolve` has chosen, and the further index that it took some of it from."""
+
     pins: Pins
     paths: dict[str, Path]
     """By name, the distributions that come from a file or folder on this machine."""
@@ -56,23 +55,30 @@ class Resolution:
 
 
 def resolve(
-    requires: Sequence[str], python: Path, cpu: str, index: Index | None = None, *, alone: bool = False
+    requires: Sequence[str],
+    python: Path,
+    target: Platform,
+    index: Index | None = None,
+    *,
+    alone: bool = False,
 ) -> Resolution:
-    """Pin the requirements for the Python's version on that CPU; `alone`, without what they require."""
+    """Pin the requirements for the Python's version on the target.
+
+    With `alone`, their dependencies are left out.
+    """
+    settings = _settings(index.url if index and not index.packages else None)
     with tempfile.TemporaryDirectory() as folder:
         sources = [_written(Path(folder, "requirements.in"), requires)]
         if index and index.packages:
-            sources.append(_written(Path(folder, "pyproject.toml"), _project_that_uses(index)))
+            sources.append(_written(Path(folder, "pyproject.toml"), _project_that_uses(index, settings)))
         command = ["pip", "compile", *sources, "--format=pylock.toml", "--generate-hashes", "--refresh"]
-        command += _target(python, cpu)
+        command += _target_options(python, target)
         if alone:
             command.append("--no-deps")
-        done = run_uv(command, index.asked_first if index else None)
+        done = run_uv(command, settings)
     if done.returncode:
-        error = failure(f"cannot resolve {', '.join(requires)}", done)
-        if "No solution found" in done.stderr:
-            raise NoSolutionError(str(error))
-        raise error
+        kind = NoSolutionError if found_no_solution(done) else UnavailableError
+        raise kind(describe_failure(f"cannot resolve {', '.join(requires)}", done))
     pins: Pins = {}
     paths: dict[str, Path] = {}
     for package in tomllib.loads(done.stdout).get("packages", []):
@@ -86,6 +92,7 @@ def resolve(
 
 
 def versions(pins: Pins) -> dict[str, str]:
+    """Return the pinned version of each distribution, by its name."""
     found = {}
     for pin in pins:
         name, _, version = pin.partition("==")
@@ -94,7 +101,7 @@ def versions(pins: Pins) -> dict[str, str]:
 
 
 def pinned_version(pins: Pins, pattern: str) -> str | None:
-    """The version of the distribution whose name matches the regular expression."""
+    """Return the version of the distribution whose name matches the regular expression."""
     for name, version in versions(pins).items():
         if re.fullmatch(pattern, name):
             return version
@@ -102,9 +109,10 @@ def pinned_version(pins: Pins, pattern: str) -> str | None:
 
 
 def create_venv(folder: Path, python: Path) -> None:
-    done = run_uv(["venv", "--allow-existing", "--no-project", f"--python={python}", str(folder)])
+    command = ["venv", "--allow-existing", "--no-project", f"--python={python}", str(folder)]
+    done = run_uv(command, read_index_settings())
     if done.returncode:
-        raise failure(f"cannot make a virtual environment in {folder}", done)
+        raise UnavailableError(describe_failure(f"cannot make a virtual environment in {folder}", done))
 
 
 def install(venv: Path, requires: Sequence[str], pins: Pins, index: Index | None, *flags: str) -> None:
@@ -125,7 +133,7 @@ def shared_venv(
     index: Index | None = None,
     contents: Mapping[str, str | None] | None = None,
 ) -> Path:
-    """A virtual environment that builds read and never write.
+    """Return a virtual environment with the requirements, which builds share and never write to.
 
     `contents` has the hash of each requirement that is given by path, by its name.
     """
@@ -139,12 +147,7 @@ def shared_venv(
         compile_bytecode(folder)
         tell_headers_apart(site_packages(folder))
 
-    key = (
-        digest(python, sorted(requires), pins, contents)
-        if contents
-        else digest(python, sorted(requires), pins)
-    )
-    return ensure_programs(key, fill)
+    return ensure_programs(digest(python, sorted(requires), pins, contents or {}), fill)
 
 
 def tell_headers_apart(site: Path) -> None:
@@ -159,13 +162,19 @@ def tell_headers_apart(site: Path) -> None:
             os.utime(path, (seconds, seconds))
 
 
-def _target(python: Path, cpu: str) -> list[str]:
-    return [f"--python={python}", f"--python-platform={cpu}-manylinux_2_28"]
+def _target_options(python: Path, target: Platform) -> list[str]:
+    return [f"--python={python}", f"--python-platform={target}-manylinux_2_28"]
+
+
+def _settings(first_index: str | None) -> IndexSettings:
+    settings = read_index_settings()
+    return settings.asking_first(first_index) if first_index else settings
 
 
 def _install(
     venv: Path, requires: Sequence[str], pins: Pins, first_index: str | None, flags: Sequence[str]
 ) -> None:
+    settings = _settings(first_index)
     constraints = []
     for pin, hashes in pins.items():
         constraints.append(" --hash=sha256:".join([pin, *hashes]))
@@ -173,24 +182,27 @@ def _install(
     by_url = [line for line in requires if url_of(line)]
     others = [line for line in requires if line not in by_url]
     with tempfile.TemporaryDirectory() as folder:
-        command = ["pip", "install", *flags, *_target(venv / "bin" / "python", build_platform())]
+        command = ["pip", "install", *flags, *_target_options(venv / "bin" / "python", build_platform())]
         command.append(f"--constraints={_written(Path(folder, 'constraints.txt'), constraints)}")
         if by_url:
             command.append(f"--requirements={_written(Path(folder, 'requirements.txt'), by_url)}")
-        done = run_uv([*command, "--offline", "--", *others], first_index)
+        done = run_uv([*command, "--offline", "--", *others], settings)
         if done.returncode:
             # From a mirror that sends no cache headers, each uv that runs beside this one would download
             # and keep a copy of its own: gigabytes, with torch.
             with file_lock(uv_cache_folder() / "downloading"):
-                done = run_uv([*command, "--", *others], first_index)
+                done = run_uv([*command, "--", *others], settings)
     if done.returncode:
         names = [Path(word).name for word in others]
         names += map(redact, by_url)
-        raise failure(f"cannot install {', '.join(names)}", done)
+        raise UnavailableError(describe_failure(f"cannot install {', '.join(names)}", done))
 
 
 def _refuse_unpinned(site: Path, pins: Pins) -> None:
-    """A requirement that is given by path or URL may have come to need more since it was locked."""
+    """Raise if a distribution was installed that the lock does not pin.
+
+    A requirement that is given by path or URL may have come to need more since it was locked.
+    """
     pinned = versions(pins)
     for installed in importlib.metadata.distributions(path=[str(site)]):
         name = canonicalize_name(installed.name)
@@ -198,8 +210,8 @@ def _refuse_unpinned(site: Path, pins: Pins) -> None:
             raise InputError(f"the build requires {name}, which the lock does not pin: run `wheelforge lock`")
 
 
-def _project_that_uses(index: Index) -> list[str]:
-    """The lines of a pyproject.toml, the only place where uv lets a package be tied to an index."""
+def _project_that_uses(index: Index, settings: IndexSettings) -> list[str]:
+    """Return the lines of a pyproject.toml, the only place where uv lets a package be tied to an index."""
     return [
         "[project]",
         'name = "wheelforge-requirements"',
@@ -207,7 +219,7 @@ def _project_that_uses(index: Index) -> list[str]:
         f"dependencies = {json.dumps(index.packages)}",
         "[[tool.uv.index]]",
         'name = "torch-index"',
-        f"url = {json.dumps(index.url, ensure_ascii=False)}",
+        f"url = {json.dumps(settings.authenticated(index.url), ensure_ascii=False)}",
         "explicit = true",
         "[tool.uv.sources]",
         *(f'{name} = {{index = "torch-index"}}' for name in index.packages),

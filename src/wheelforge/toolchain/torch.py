@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelforge.plan.cell import Cell
+from wheelforge.platform import Platform
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
 from wheelforge.toolchain import pypi
@@ -19,13 +20,17 @@ _NO_CUDA = "no CUDA"
 
 
 def requirement(cell: Cell) -> list[str]:
+    """Return the requirement for the cell's torch, in a list that is empty if it has none."""
     if cell.torch is None:
         return []
     return [f"torch=={cell.torch}.*" if cell.torch.count(".") == 1 else f"torch=={cell.torch}"]
 
 
 def resolve_for_cell(cell: Cell, requires: Sequence[str], python: Path) -> pypi.Resolution:
-    """With torch from the usual index if that build is for the cell's CUDA, else from the torch index."""
+    """Pin the requirements.
+
+    torch comes from the usual index if that build is for the cell's CUDA, and else from the torch index.
+    """
     if not (cell.torch and cell.torch_index):
         usual = pypi.resolve(requires, python, cell.platform)
         if not cell.torch or _built_for(usual.pins) == _wanted_build(cell):
@@ -36,7 +41,10 @@ def resolve_for_cell(cell: Cell, requires: Sequence[str], python: Path) -> pypi.
 
 
 def resolve_with_index(cell: Cell, requires: Sequence[str], python: Path) -> pypi.Resolution:
-    """The torch index also has old copies of common packages, so it gives only what no other can."""
+    """Pin the requirements, with torch from the torch index.
+
+    That index also has old copies of common packages, so it gives only what no other can.
+    """
     url = index_for_torch(cell)
     label = Version(_offered_torch(cell, python)).local
     candidates = pypi.versions(pypi.resolve(requires, python, cell.platform, pypi.Index(url)).pins)
@@ -61,7 +69,10 @@ def resolve_with_index(cell: Cell, requires: Sequence[str], python: Path) -> pyp
 
 
 def check_installed(cell: Cell, pins: pypi.Pins, site: Path) -> None:
-    """torch's own record of its build decides. It also covers a torch that has no label, and any lock."""
+    """Raise unless the installed torch is built for the cell's CUDA.
+
+    torch's own record of its build decides. That also covers a torch that has no label, and any lock.
+    """
     record = site / "torch" / "version.py"
     if record.exists():
         found = _CUDA_IN_VERSION_FILE.search(record.read_text("utf-8"))
@@ -72,6 +83,7 @@ def check_installed(cell: Cell, pins: pypi.Pins, site: Path) -> None:
 
 
 def _offered_torch(cell: Cell, python: Path) -> str:
+    """Return the version of the cell's torch on the torch index."""
     index = pypi.Index(index_for_torch(cell), ("torch",))
     try:
         offered = pypi.resolve(requirement(cell), python, cell.platform, index, alone=True)
@@ -84,16 +96,16 @@ def _offered_torch(cell: Cell, python: Path) -> str:
     return pypi.versions(offered.pins)["torch"]
 
 
-def _usual_index_has(wanted: str, python: Path, cpu: str) -> bool:
+def _usual_index_has(wanted: str, python: Path, target: Platform) -> bool:
     try:
-        pypi.resolve([wanted], python, cpu, alone=True)
+        pypi.resolve([wanted], python, target, alone=True)
     except pypi.NoSolutionError:
         return False
     return True
 
 
 def _built_for(pins: pypi.Pins) -> str | None:
-    """What the pins tell of the build, if anything: its label, or else the CUDA runtime that it requires."""
+    """Tell torch's CUDA from its version's label, or else from the CUDA runtime that it requires."""
     label = Version(pypi.versions(pins).get("torch", "0")).local or ""
     if found := _CUDA_IN_LABEL.search(label):
         return f"CUDA {found[1]}.{found[2]}"

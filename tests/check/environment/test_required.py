@@ -1,4 +1,4 @@
-"""`check -r`. The real uv and pip get their wheels from a folder or from an index that the test serves."""
+"""`check -r`. The real uv resolves, and the wheels come from a folder or an index of the test."""
 
 import os
 
@@ -6,8 +6,8 @@ import pytest
 from environments import faults, kernels, library, messages, report, run, write
 from servers import serve, sha256, write_wheel
 
-from wheelforge.indexes.indexes import Indexes
-from wheelforge.indexes.requirements_file import Requirements
+from wheelforge.indexes.requirements_file import RequirementsFiles
+from wheelforge.indexes.settings import IndexSettings
 from wheelforge.support.errors import InputError
 
 
@@ -38,7 +38,7 @@ def test_a_file_as_people_write_it(tmp_path, monkeypatch):
         tmp_path,
         {"r.txt": text.encode("utf-16"), "more/base.txt": "\ufeff-c c.txt\nsix", "more/c.txt": "six<2"},
     )
-    found = Requirements(Indexes())
+    found = RequirementsFiles(IndexSettings())
     found.read(tmp_path / "r.txt")
     assert [(line.requirement.name, line.hashes) for line in found.lines] == [
         ("six", ()),
@@ -47,7 +47,7 @@ def test_a_file_as_people_write_it(tmp_path, monkeypatch):
     ]
     assert [str(line.requirement) for line in found.constraints] == ["six<2"]
     assert [source.name for source in found.sources] == [".", "x", "y"]
-    assert found.indexes.lines() == ["--index-url https://abc@example.org/simple"]
+    assert [index.url for index in found.settings.indexes] == ["https://abc@example.org/simple"]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_file_as_people_write_it(tmp_path, monkeypatch):
 def test_a_bad_line_is_named(tmp_path, text, said):
     write(tmp_path, {"r.txt": text})
     with pytest.raises(InputError, match=said):
-        Requirements(Indexes()).read(tmp_path / "r.txt")
+        RequirementsFiles(IndexSettings()).read(tmp_path / "r.txt")
 
 
 @pytest.mark.integration

@@ -122,17 +122,30 @@ class Sandbox:
             )
 
     def install(self, arguments: Sequence[str]) -> None:
-        """Run `pip install` for the environment."""
-        self._prepare([*self._pip_install, *arguments], "install what the wheel and its test require")
+        """Run `pip install` for the environment, with the user's index settings."""
+        from wheelforge.indexes.run_pip import pip_environment  # It imports the network libraries.
+
+        with pip_environment(self._variables()) as env:
+            if self._run([*self._pip_install, *arguments], env):
+                raise UnavailableError(
+                    f"{self.interpreter.path} could not install what the wheel and its test require"
+                )
         if self.site_packages:
             self._prepare([self._python, "-c", _WRITE_SCRIPTS], "use its commands")
 
     def run(self, command: process.Command, deadline: float | None = None) -> int:
-        """Run a command into the log, and return its exit code. No source tree hides the wheel's packages."""
+        """Run a command into the log, and return its exit code."""
+        return self._run(command, self._variables(), deadline)
+
+    def _variables(self) -> dict[str, str]:
         env = _environment()
         env["VIRTUAL_ENV"] = str(self.venv)
         env["PATH"] = os.pathsep.join([str(self.venv / "bin"), env.get("PATH", os.defpath)])
         env["PYTHONDONTWRITEBYTECODE"] = "1"
+        return env
+
+    def _run(self, command: process.Command, env: dict[str, str], deadline: float | None = None) -> int:
+        """Run away from the source tree, whose packages would hide the installed ones."""
         cwd = self.folder / "work"
         cwd.mkdir(exist_ok=True)
         return process.stream(

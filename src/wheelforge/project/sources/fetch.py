@@ -1,4 +1,4 @@
-"""Getting another's project onto this machine: from the matrix to a pin, and from a pin to its files."""
+"""Fetching a project from git or a package index: from the matrix to a pin, and from a pin to its files."""
 
 import re
 import shutil
@@ -7,8 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from wheelforge.indexes import client
+from wheelforge.indexes.download import find_sdist
+from wheelforge.indexes.settings import read_index_settings
 from wheelforge.plan.source import GitSource, PypiSource, SdistSource
-from wheelforge.project.sources import lfs, pypi, sdist
+from wheelforge.project.sources import lfs, sdist
 from wheelforge.project.sources.remote_git import RemoteGit, open_mirror
 from wheelforge.project.sources.source_tree import SourceTree, cached_tree, describe_fetched
 from wheelforge.support.digest import digest, file_digest
@@ -17,22 +20,25 @@ from wheelforge.toolchain.source_pin import GitPin, SdistPin, SourcePin
 
 
 def fetch_unpinned(origin: GitSource | PypiSource) -> Path:
-    """The root of the tree as it is today, in the cache. It must not be written to."""
+    """Fetch the project as it is today, and return its root in the cache, which must not be written to."""
     return fetch(origin, find_pin(origin)).root
 
 
 def find_pin(origin: GitSource | PypiSource | SdistSource) -> SourcePin:
+    """Find the commit, or the sdist's hash, that the origin means today."""
     if isinstance(origin, GitSource):
         with open_mirror(origin) as mirror:
             return mirror.pin()
     if isinstance(origin, SdistSource):
         return SdistPin(sdist=str(origin), sha256=file_digest(origin.path))
-    link = pypi.find_sdist(origin)
-    if link.sha256 and re.fullmatch("[0-9a-f]{64}", link.sha256):
-        return SdistPin(sdist=str(origin), sha256=link.sha256)
-    # This index gives no hashes.
-    with tempfile.TemporaryDirectory() as folder:
-        return SdistPin(sdist=str(origin), sha256=pypi.download(link, Path(folder, "sdist")))
+    settings = read_index_settings()
+    file = find_sdist(settings, origin)
+    sha256 = file.hashes.get("sha256", "")
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        with tempfile.TemporaryDirectory() as folder:
+            client.download(settings, file, Path(folder, "sdist"))
+            sha256 = file_digest(Path(folder, "sdist"))
+    return SdistPin(sdist=str(origin), sha256=sha256)
 
 
 def fetch(
@@ -42,7 +48,7 @@ def fetch(
     use_cache: bool = True,
     note: Callable[[str], None] = lambda _: None,
 ) -> SourceTree:
-    """Uses the network only for what the cache lacks."""
+    """Return the pinned project's tree in the cache. The network is used only for what the cache lacks."""
     if isinstance(origin, GitSource):
         assert isinstance(pin, GitPin)
         return _fetch_git(origin, pin, use_cache, note)
@@ -51,6 +57,7 @@ def fetch(
 
 
 def require_hash(pin: SdistPin, sha256: str) -> None:
+    """Refuse an sdist whose hash is not the pinned one."""
     if sha256 != pin.sha256:
         raise InputError(
             f"the sdist {pin.sdist} has changed: its hash is {sha256}, and the lock pins {pin.sha256}. "
@@ -93,7 +100,10 @@ def _pull_large_files(origin: GitSource, root: Path) -> None:
 
 
 def _repository_name(origin: GitSource) -> str:
-    """It stands for the project's name where only setup.py knows that."""
+    """Return the last component of the repository's URL.
+
+    It stands for the project's name where only setup.py knows that.
+    """
     path = origin.address.rstrip("/").removesuffix(".git").rstrip("/")
     return re.split("[/:]", path)[-1].strip(".") or "project"
 
@@ -103,10 +113,12 @@ def _fetch_sdist(
 ) -> SourceTree:
     def fill(root: Path) -> None:
         note(f"fetching the sdist of {origin}")
-        link = pypi.find_sdist(origin)
+        settings = read_index_settings()
+        file = find_sdist(settings, origin)
         with tempfile.TemporaryDirectory() as folder:
-            archive = Path(folder, link.file)
-            require_hash(pin, pypi.download(link, archive))
+            archive = Path(folder, file.name)
+            client.download(settings, file, archive)
+            require_hash(pin, file_digest(archive))
             sdist.unpack_as(archive, root)
 
     return cached_tree(f"pypi-{digest(pin.sha256, origin.name)[:24]}", origin.name, fill, use_cache=use_cache)
