@@ -9,7 +9,7 @@ from matrices import plan
 from projects import ROOT
 
 from wheelforge.cli import main
-from wheelforge.release.site.state import Listing
+from wheelforge.release.site.state import WheelListing
 from wheelforge.toolchain.lock import CondaEntry, PypiEntry
 from wheelforge.wheelhouse.manifest import Manifest
 
@@ -66,7 +66,7 @@ def test_every_command_and_option_is_described(capsys):
         assert set(flags) - set(re.findall(OPTION, described)) == set(), command
 
 
-@pytest.mark.parametrize("model", [Manifest, CondaEntry, PypiEntry, Listing])
+@pytest.mark.parametrize("model", [Manifest, CondaEntry, PypiEntry, WheelListing])
 def test_every_stored_field_is_described(model):
     assert [name for name in model.model_fields if f"`{name}`" not in page("formats.md")] == []
 

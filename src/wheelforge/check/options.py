@@ -70,9 +70,8 @@ class Defaults:
             return self.policy_file.question_for(contents.wheel.name.distribution if contents.wheel else None)
         if self.plan is None:
             return Question()
-        # A check without a matrix starts faster without these.
-        from wheelforge.check.bundle.cells import find_bundle
-        from wheelforge.check.cells import cell_named, find_cell
+        # A check without a matrix starts faster without this.
+        from wheelforge.check.cells import cell_named, find_bundle, find_cell
 
         if bundle := find_bundle(self.plan, contents, self.cell):
             return question_for_bundle(bundle)

@@ -1,10 +1,11 @@
-"""Judges each build of a bundle, and joins the results."""
+"""Judging a bundle: each build as the wheel that it was, and the map against matrix, metadata and code."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from wheelforge.check.bundle import completeness
+from packaging.requirements import InvalidRequirement, Requirement
+
 from wheelforge.check.bundle.picks import builds_for, drivers_by_build
 from wheelforge.check.bundle.view import contents_of_build, with_members
 from wheelforge.check.contents import FileContents
@@ -14,23 +15,26 @@ from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
 from wheelforge.wheel.build_map import Build, BuildMap
+from wheelforge.wheel.merged_metadata import torch_specifier
+from wheelforge.wheel.name import escape
 
 Judge = Callable[[FileContents, Question], FileResult]
-"""Of a wheel that is no bundle."""
+"""Judges a wheel that is no bundle."""
 
+_ADVICE = "Build all of its cells, and merge them again."
 _WORST_FIRST: tuple[Verdict, ...] = ("none", "partial", "unknown", "jit", "native")
 # What a build that the GPUs in question never load may be excused from. Damage counts wherever it is.
 _OF_ONE_MACHINE = ("kernel-missing", "gpu-unserved", "jit-only", "stub", "required-missing", "allow-unused")
 
 
 def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileResult:
-    """The findings are not sorted."""
+    """Judge each build of a bundle, and join the results. The findings are not sorted."""
     bundle = contents.bundle
-    findings = list(completeness.against_matrix(bundle, asked))
+    findings = list(_against_matrix(bundle, asked))
     if bundle is None:
         result = judge(contents, asked)
         return replace(result, findings=(*findings, *result.findings))
-    findings += completeness.against_metadata(bundle, contents)
+    findings += _against_metadata(bundle, contents)
 
     driver = asked.policy.min_driver
     picks = {each: drivers_by_build(bundle, each.gpu, asked) for each in _gpus_in_question(bundle, asked)}
@@ -42,7 +46,7 @@ def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileR
             result = _judge_where_picked(own, question, build, picks, judge)
         else:
             result = judge(own, _with_gpus_of_others(question, build, bundle, asked))
-        result = replace(result, findings=(*completeness.against_code(build, own), *result.findings))
+        result = replace(result, findings=(*_against_code(build, own), *result.findings))
         results[build.name] = with_members(result, build)
 
     gpus = _gpu_results(bundle, list(results.values()), asked)
@@ -51,30 +55,30 @@ def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileR
             needed = _oldest_driver(bundle, promise.gpu)
             gpus[promise.gpu] = GpuResult(promise.gpu, "none", 0, 0, (), needed, common="none")
             findings.append(_nothing_fits(bundle, promise.gpu, driver, needed))
-    each = list(results.values())
-    drivers = [gpu.driver for gpu in gpus.values()] or [result.driver for result in each]
+    of_builds = list(results.values())
+    drivers = [gpu.driver for gpu in gpus.values()] or [result.driver for result in of_builds]
     return FileResult(
         inventory=contents.inventory,
         question=asked,
         findings=(*findings, *_joined_findings(results)),
         gpus={str(gpu): gpus[gpu] for gpu in sorted(gpus)},
         driver=max(filter(None, drivers), default=None),
-        vendored=tuple(dict.fromkeys(chain.from_iterable(result.vendored for result in each))),
-        specialized=tuple(dict.fromkeys(chain.from_iterable(result.specialized for result in each))),
-        run_time_compilers=each[0].run_time_compilers,
+        vendored=tuple(dict.fromkeys(chain.from_iterable(result.vendored for result in of_builds))),
+        specialized=tuple(dict.fromkeys(chain.from_iterable(result.specialized for result in of_builds))),
+        run_time_compilers=of_builds[0].run_time_compilers,
         builds=bundle.names,
     )
 
 
 def _gpus_in_question(bundle: BuildMap, asked: Question) -> Sequence[PromisedGpu]:
-    """None without a GPU or a driver to choose by: then each build answers for its own GPUs."""
+    """Return the GPUs to pick builds for. With no GPU or driver given, each build answers for its own."""
     if asked.gpus or asked.policy.min_driver is None:
         return asked.gpus
     return list(_promises(bundle.builds, asked).values())
 
 
 def _promises(builds: Iterable[Build], asked: Question) -> dict[Gpu, PromisedGpu]:
-    """The GPUs of these builds' cells. Without a matrix, those of their targets."""
+    """Collect the GPUs that these builds' cells promise. Without a matrix, those of their targets."""
     promises: dict[Gpu, PromisedGpu] = {}
     for build in builds:
         of_cell = asked.builds[build.name].gpus if build.name in asked.builds else ()
@@ -85,7 +89,7 @@ def _promises(builds: Iterable[Build], asked: Question) -> dict[Gpu, PromisedGpu
 
 
 def _with_gpus_of_others(question: Question, build: Build, bundle: BuildMap, asked: Question) -> Question:
-    """A build must keep another's promise where the loader prefers it: its sm_80 may displace an sm_89."""
+    """Add other builds' GPUs on which the loader prefers this one, as when its sm_80 displaces an sm_89."""
     if build.torch or not question.policy.kernels:
         return question
     own = _promises([build], asked)
@@ -97,7 +101,7 @@ def _with_gpus_of_others(question: Question, build: Build, bundle: BuildMap, ask
 
 
 def _question(bundle: BuildMap, build: Build, asked: Question) -> Question:
-    """Those of the build's cell. Without a matrix, the user's."""
+    """Return the question for one build: its cell's, or without a matrix, the user's."""
     question = asked.builds.get(build.name)
     if question is None:
         stand_ins = {**build.stand_ins, **asked.stand_ins}
@@ -109,7 +113,7 @@ def _question(bundle: BuildMap, build: Build, asked: Question) -> Question:
 
 
 def _is_due(target: Target, build: Build, bundle: BuildMap) -> bool:
-    """A build is excused from a target that its CUDA cannot compile, if that of another can."""
+    """Whether a build must have this target. It is excused if only another build's CUDA can compile it."""
     return build.cuda.compiles(target) or not any(other.cuda.compiles(target) for other in bundle.builds)
 
 
@@ -120,6 +124,7 @@ def _judge_where_picked(
     picks: Mapping[PromisedGpu, Mapping[str, int | None]],
     judge: Judge,
 ) -> FileResult:
+    """Judge a build on the GPUs that may get it. If none does, keep only the findings of any machine."""
     by_jit = {promise.gpu for promise in question.gpus if promise.jit}
     promises = []
     drivers = []
@@ -138,6 +143,7 @@ def _judge_where_picked(
 
 
 def _gpu_results(bundle: BuildMap, results: Iterable[FileResult], asked: Question) -> dict[Gpu, GpuResult]:
+    """Join the builds' results into one for each GPU."""
     by_gpu: dict[Gpu, list[GpuResult]] = {}
     for result in results:
         for gpu in result.gpus.values():
@@ -150,7 +156,7 @@ def _gpu_results(bundle: BuildMap, results: Iterable[FileResult], asked: Questio
 
 
 def _worst_of(results: Sequence[GpuResult]) -> GpuResult:
-    """A machine may get any of these builds. The oldest driver that serves one of them serves the GPU."""
+    """Join the results of the builds that a GPU may get: the worst verdict, and the oldest driver."""
     worst = min(reversed(results), key=lambda result: _WORST_FIRST.index(result.verdict))
     coverage = {each.binary: each for each in chain.from_iterable(result.coverage for result in results)}
     return replace(
@@ -163,7 +169,7 @@ def _worst_of(results: Sequence[GpuResult]) -> GpuResult:
 
 
 def _oldest_driver(bundle: BuildMap, gpu: Gpu) -> int | None:
-    """With which a build runs on this GPU."""
+    """Return the oldest driver with which some build runs on this GPU."""
     return min(filter(None, (build.oldest_driver(gpu) for build in bundle.builds)), default=None)
 
 
@@ -177,7 +183,7 @@ def _nothing_fits(bundle: BuildMap, gpu: Gpu, driver: int | None, needed: int | 
 
 
 def _joined_findings(results: Mapping[str, FileResult]) -> list[Finding]:
-    """Each finding once. One that not all builds have says which do."""
+    """List each finding once. One that only some builds have names them."""
     builds_with: dict[Finding, list[str]] = {}
     for name, result in results.items():
         for finding in dict.fromkeys(result.findings):
@@ -188,3 +194,53 @@ def _joined_findings(results: Mapping[str, FileResult]) -> list[Finding]:
             finding = replace(finding, message=f"{listed(names)}: {finding.message}", builds=tuple(names))
         findings.append(finding)
     return findings
+
+
+def _against_matrix(bundle: BuildMap | None, question: Question) -> Iterator[Finding]:
+    """Report builds that only the matrix has, or only the bundle."""
+    if not question.builds:
+        return
+    if bundle is None:
+        message = f"the matrix bundles {listed(question.builds)}, but this wheel is no bundle"
+        yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("no-bundle",))
+        return
+    if lacking := [name for name in question.builds if name not in bundle.names]:
+        message = f"the bundle lacks {listed(lacking)}, which the matrix has\n{_ADVICE}"
+        yield Finding("bundle-map", message, facts=tuple(f"missing {name}" for name in lacking))
+    if extra := [name for name in bundle.names if name not in question.builds]:
+        message = f"the bundle holds {listed(extra)}, which the matrix lacks\n{_ADVICE}"
+        yield Finding("bundle-map", message, facts=tuple(f"extra {name}" for name in extra))
+
+
+def _against_metadata(bundle: BuildMap, contents: FileContents) -> Iterator[Finding]:
+    """Report a requirement on torch that is not exactly the bundled releases."""
+    releases = [build.torch for build in bundle.builds if build.torch]
+    if not releases or contents.wheel is None:
+        return
+    for line in contents.wheel.metadata.all("Requires-Dist"):
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            continue
+        is_torch = escape(requirement.name) == "torch" and not requirement.marker
+        if is_torch and requirement.specifier == torch_specifier(releases):
+            return
+    message = f"METADATA does not require exactly the bundled torch, {listed(dict.fromkeys(releases))}"
+    yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("requires-torch",))
+
+
+def _against_code(build: Build, contents: FileContents) -> Iterator[Finding]:
+    """Report targets that the map gives a build but its code lacks. `contents` are the build's alone."""
+    built = set()
+    for binary in contents.inventory.binaries:
+        for image in binary.images:
+            if image.target and (image.kernels or image.undecoded):
+                built.add(image.target)
+    unbuilt = []
+    for target in build.targets:
+        # A module may have its own target in place of the cell's, such as 90a for 90.
+        if built and not any(each.ptx == target.ptx and each.runs_on(target.gpu) for each in built):
+            unbuilt.append(target)
+    if unbuilt:
+        message = f"it has no kernel for {listed(unbuilt)}, for which the loader would pick it"
+        yield Finding("bundle-map", f"{message}\n{_ADVICE}", targets=tuple(unbuilt))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.inventory import Binary
-from wheelforge.check.bundle.installed import loadable
+from wheelforge.check.bundle.view import loadable
 from wheelforge.check.environment.distribution import Environment
 from wheelforge.check.environment.linking.judge import judge_links
 from wheelforge.check.environment.linking.library import is_cuda_library

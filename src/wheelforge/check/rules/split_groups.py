@@ -33,9 +33,8 @@ def _problem(context: CheckContext, group: Build, libraries: set[str]) -> tuple[
     if not components:
         return "has no file with kernels", ["empty"]
     if lacking := sorted(libraries - {component.name for component in components}):
-        return f"has no kernels in {listed(lacking)}, as other groups do", [
-            f"library {name}" for name in lacking
-        ]
+        facts = [f"library {name}" for name in lacking]
+        return f"has no kernels in {listed(lacking)}, as other groups do", facts
     built = targets_of(components)
     if unbuilt := [target for target in group.targets if target not in built]:
         return f"has no kernel for {listed(unbuilt)}", [f"target {target}" for target in unbuilt]

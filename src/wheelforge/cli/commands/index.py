@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wheelforge.cli import output
 from wheelforge.release.site.pages import FRONT_PAGE
-from wheelforge.release.site.site import write_index
+from wheelforge.release.site.site import write_site
 from wheelforge.release.view import site_document, site_json
 from wheelforge.wheelhouse.released import STATE_FILE
 
@@ -33,11 +33,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     site = arguments.output or arguments.folder
-    indexed = write_index(
+    written = write_site(
         arguments.folder, site, base_url=arguments.base_url, keep=arguments.keep, force=arguments.force
     )
     if arguments.json:
-        output.print_json(site_json(site, indexed), indent=None)
+        output.print_json(site_json(site, written), indent=None)
     else:
-        output.print_document(site_document(site / FRONT_PAGE, indexed))
+        output.print_document(site_document(site / FRONT_PAGE, written))
     return 0

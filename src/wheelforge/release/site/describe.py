@@ -14,7 +14,7 @@ from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
-from wheelforge.release.site.state import Listing, Support
+from wheelforge.release.site.state import Support, WheelListing
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.build_map import ANY_DRIVER, BuildMap, read_build_map
@@ -31,7 +31,7 @@ class NewWheel:
     """A wheel that is to be added to the site."""
 
     path: Path
-    listing: Listing
+    listing: WheelListing
     metadata: bytes
 
 
@@ -57,7 +57,9 @@ def describe(wheel: FoundWheel, url: str) -> NewWheel:
         "variant": read_properties(wheel.path),
         "gpus": gpus,
     }
-    listing = versioned.parse(Listing, to_json(fields), str(wheel.path), "a wheel that an index can list")
+    listing = versioned.parse(
+        WheelListing, to_json(fields), str(wheel.path), "a wheel that an index can list"
+    )
     return NewWheel(wheel.path, listing, bytes(metadata))
 
 

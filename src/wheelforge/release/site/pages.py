@@ -12,16 +12,16 @@ from urllib.parse import quote
 
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import KNOWN_GPUS
-from wheelforge.release.site.state import Listing
+from wheelforge.release.site.state import WheelListing
 from wheelforge.support.text import format_size
 from wheelforge.wheel.variants import release_files
 
 FRONT_PAGE = "index.html"
 
 
-def render_pages(listings: Sequence[Listing]) -> dict[str, str]:
+def render_pages(listings: Sequence[WheelListing]) -> dict[str, str]:
     """Return each page's text by its path below the root. `listings` are in order of project and version."""
-    channels: dict[str, dict[str, list[Listing]]] = defaultdict(lambda: defaultdict(list))
+    channels: dict[str, dict[str, list[WheelListing]]] = defaultdict(lambda: defaultdict(list))
     for listing in listings:
         channels[listing.channel][listing.project].append(listing)
     pages = {}
@@ -54,7 +54,7 @@ def _html_page(title: str, links: Iterable[str]) -> str:
     )
 
 
-def _link(listing: Listing) -> str:
+def _link(listing: WheelListing) -> str:
     attributes = {
         "href": f"{listing.link}#sha256={listing.sha256}",
         "data-requires-python": listing.requires_python,
@@ -70,7 +70,7 @@ def _link(listing: Listing) -> str:
     return f"<a{written}>{listing.file}</a>"
 
 
-def _project_json(project: str, listings: Sequence[Listing], other_files: Mapping[str, str]) -> str:
+def _project_json(project: str, listings: Sequence[WheelListing], other_files: Mapping[str, str]) -> str:
     """Write a project's page as JSON. `other_files` is the text, by name, of the files beside it."""
     files = list(map(_json_entry, listings))
     for name, text in other_files.items():
@@ -81,7 +81,7 @@ def _project_json(project: str, listings: Sequence[Listing], other_files: Mappin
     return _json_page({"name": project, "versions": list(versions), "files": files})
 
 
-def _json_entry(listing: Listing) -> dict[str, object]:
+def _json_entry(listing: WheelListing) -> dict[str, object]:
     fields = {
         "filename": listing.file,
         "url": listing.link,
@@ -98,7 +98,7 @@ def _json_page(fields: Mapping[str, object]) -> str:
     return json.dumps({"meta": {"api-version": "1.1"}, **fields}, indent=1) + "\n"
 
 
-def _row(channel: str, project: str, files: Sequence[Listing]) -> str:
+def _row(channel: str, project: str, files: Sequence[WheelListing]) -> str:
     """Summarize a project's newest version in one channel, as a row of the front page's table."""
     newest = files[-1].name.version
     pythons = []
@@ -119,7 +119,7 @@ def _row(channel: str, project: str, files: Sequence[Listing]) -> str:
     return "<tr><td>" + "</td><td>".join(cells) + "</td></tr>"
 
 
-def _front_page(listings: Sequence[Listing], rows: Iterable[str]) -> str:
+def _front_page(listings: Sequence[WheelListing], rows: Iterable[str]) -> str:
     gpus = set(KNOWN_GPUS)
     for listing in listings:
         gpus.update(map(Gpu.parse, listing.gpus))
@@ -136,7 +136,7 @@ def _front_page(listings: Sequence[Listing], rows: Iterable[str]) -> str:
     )
 
 
-def _offers(listing: Listing) -> Iterator[dict[str, object]]:
+def _offers(listing: WheelListing) -> Iterator[dict[str, object]]:
     """Describe the ways to install a wheel, among which front.js picks. A bundle has one for each build."""
     version = listing.name.version
     builds = listing.builds or [(listing.cuda, listing.torch)]

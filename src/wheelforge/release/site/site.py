@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 
 from wheelforge.release.site.describe import NewWheel, describe
 from wheelforge.release.site.pages import render_pages
-from wheelforge.release.site.state import Listing, dump_state, merge_listings, parse_state
+from wheelforge.release.site.state import WheelListing, dump_state, merge_listings, parse_state
 from wheelforge.support import files, http
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.locks import folder_lock
@@ -27,12 +27,12 @@ from wheelforge.wheelhouse.released import STATE_FILE, is_url
 class Indexed:
     """What a site lists after wheels were added to it."""
 
-    listings: list[Listing]
+    listings: list[WheelListing]
     added: list[str]
     """The file names that the site did not list before."""
 
 
-def write_index(
+def write_site(
     folder: Path, site: Path, *, base_url: str | None = None, keep: Sequence[str] = (), force: bool = False
 ) -> Indexed:
     """Add the folder's wheels to the site, and write its pages anew.
@@ -93,7 +93,7 @@ def _url(wheel: Path, site: Path, base_url: str | None) -> str:
     return quote(wheel.name)  # It will be copied to the root.
 
 
-def _dated(new: Sequence[Listing], earlier: Sequence[Listing], force: bool) -> list[Listing]:
+def _dated(new: Sequence[WheelListing], earlier: Sequence[WheelListing], force: bool) -> list[WheelListing]:
     """Give each new listing the time at which its content was first listed.
 
     One that was listed without a time gets the present time only with `force`, since that time is too late.
@@ -111,7 +111,9 @@ def _dated(new: Sequence[Listing], earlier: Sequence[Listing], force: bool) -> l
     return dated
 
 
-def _still_listed(earlier: Sequence[Listing], new_files: set[str], site: Path, force: bool) -> list[Listing]:
+def _still_listed(
+    earlier: Sequence[WheelListing], new_files: set[str], site: Path, force: bool
+) -> list[WheelListing]:
     """Return the earlier listings that stay. One whose file is gone is an error, unless `force` drops it."""
     kept = []
     for listing in earlier:
@@ -153,7 +155,7 @@ def _would_be_lost(paths: Sequence[Path], site: Path) -> InputError:
     return InputError(message)
 
 
-def _read_state(location: str) -> list[Listing]:
+def _read_state(location: str) -> list[WheelListing]:
     data = http.fetch(location) if is_url(location) else Path(location).read_bytes()
     if data is None:
         raise UnavailableError(f"{redact(location)} is not found, and the index would lose its releases")

@@ -31,7 +31,7 @@ class Support(pydantic.BaseModel, frozen=True):
     driver: int | None
 
 
-class Listing(pydantic.BaseModel, frozen=True):
+class WheelListing(pydantic.BaseModel, frozen=True):
     """All that the site knows of one wheel."""
 
     file: str
@@ -80,7 +80,7 @@ class Listing(pydantic.BaseModel, frozen=True):
             raise ValueError("neither an http(s) URL nor a path below the index")
         return url
 
-    def with_first_time_of(self, listings: Iterable["Listing"]) -> "Listing":
+    def with_first_time_of(self, listings: Iterable["WheelListing"]) -> "WheelListing":
         """Return a copy with the earliest upload time that these listings have."""
         times = [listing.upload_time for listing in listings if listing.upload_time]
         return self.model_copy(update={"upload_time": min(times, default=None)})
@@ -118,25 +118,25 @@ class Listing(pydantic.BaseModel, frozen=True):
         return "-".join(words)
 
 
-class State(pydantic.BaseModel, frozen=True):
+class SiteState(pydantic.BaseModel, frozen=True):
     """The stored list of a site's wheels."""
 
     version: Literal[1]
-    wheels: list[Listing]
+    wheels: list[WheelListing]
 
 
-def parse_state(data: bytes, place: str) -> list[Listing]:
-    return versioned.parse(State, data, place, "an index's list of wheels").wheels
+def parse_state(data: bytes, place: str) -> list[WheelListing]:
+    return versioned.parse(SiteState, data, place, "an index's list of wheels").wheels
 
 
-def dump_state(listings: Iterable[Listing]) -> bytes:
-    state = State(version=1, wheels=list(listings))
+def dump_state(listings: Iterable[WheelListing]) -> bytes:
+    state = SiteState(version=1, wheels=list(listings))
     return state.model_dump_json(indent=1, exclude_defaults=True).encode() + b"\n"
 
 
-def merge_listings(listings: Iterable[Listing]) -> list[Listing]:
+def merge_listings(listings: Iterable[WheelListing]) -> list[WheelListing]:
     """Keep one listing for each file name. A later one may move a file, but not change content or time."""
-    by_file: dict[str, Listing] = {}
+    by_file: dict[str, WheelListing] = {}
     for listing in listings:
         earlier = by_file.get(listing.file)
         if earlier and earlier.sha256 != listing.sha256:

@@ -112,14 +112,14 @@ def test_two_runs_at_once_with_caches_of_their_own_both_count(release, tmp_path,
     def slowly(*arguments):
         monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path / "the other run's cache"))
         if not started:
-            started.append(pool.submit(writer.write_index, folders[1], site))
+            started.append(pool.submit(writer.write_site, folders[1], site))
             time.sleep(1)
         place(*arguments)
 
     started = []
     monkeypatch.setattr(writer, "_place", slowly)
     with ThreadPoolExecutor() as pool:
-        writer.write_index(folders[0], site)
+        writer.write_site(folders[0], site)
         started[0].result()
     assert len(listed(site)) == 8
 
