@@ -1,13 +1,24 @@
 """`check --baseline`: what an earlier report has does not fail, and all else does."""
 
 import json
+import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from binary_samples import cubin, entry, fatbin, shared_library
+from check_samples import make_wheel
 from environments import Env, faults, kernels, library, report, run, write
 from wheel_trees import make_tree
 
 import wheelforge
+from wheelforge.check.baseline import Baseline
+from wheelforge.check.baseline_migration import migrated
 from wheelforge.wheel.archive import pack
+
+REPORT_WITHOUT_FACTS = Path(__file__).parents[1] / "formats/v1/check-report.json"
+"""What `check --json` printed for `faulty_wheel`, when findings had only their messages."""
+ASKED = ("--gpu", "8.0,12.0", "--sm", "80,90", "--driver", "525")
 
 
 def wheel(folder, version, names, *, name="my_lib", member="ops.libs/libk-0123abcd.so.1.0", sms=(80,)):
@@ -84,3 +95,132 @@ def test_what_is_no_report(tmp_path, capsys, text):
     write(tmp_path, {"b.json": text})
     code, _, err = run(capsys, "a.whl", "--baseline", tmp_path / "b.json")
     assert (code, "not a report of the check" in err) == (2, True)
+
+
+def faulty_wheel(folder, version="1.0", *, imports=(), glibc="2.34", unlisted="abcde"):
+    """A wheel with a fault of many kinds. The keywords change one of them."""
+    calls = ["PyFrame_GetVar", "PyObject_GetBuffer", "cuGreenCtxDestroy", *imports]
+    files = {
+        "m/_C.abi3.so": shared_library(fatbin(entry(cubin())), imports=calls, exports=["PyInit_other"]),
+        "m/libglibc.so": shared_library(versions=[("libc.so.6", f"GLIBC_{glibc}")]),
+        "m/libcalls.so": shared_library(imports=["cuGreenCtxDestroy"], needed=["libcudart.so.13"]),
+        "m/libarm.so": shared_library(fatbin(entry(cubin())), needed=["libc.so.6"], machine=183),
+        "m/old.cpython-311-x86_64-linux-gnu.so": shared_library(exports=["PyInit_old"]),
+        "m/cut.fatbin": fatbin(entry(cubin()))[:-8],
+    }
+    path = make_wheel(folder, files, version=f"{version}+cu126", tag="cp39-abi3-manylinux_2_28_x86_64")
+    with zipfile.ZipFile(path, "a") as archive:
+        for name in unlisted:
+            archive.writestr(f"m/{name}.txt", "")
+    return path
+
+
+def errors(found):
+    return {code for _, severity, code in faults(found) if severity == "error"}
+
+
+@pytest.fixture
+def reworded(tmp_path, capsys):
+    """A baseline of the faulty wheel, none of whose messages is today's."""
+    found = report(capsys, faulty_wheel(tmp_path), *ASKED)
+    for finding in found["files"][0]["findings"]:
+        finding["message"] = "other words"
+    return save(tmp_path / "reworded.json", found)
+
+
+@pytest.fixture(params=["reworded", "without facts"])
+def any_baseline(request):
+    return request.getfixturevalue("reworded") if request.param == "reworded" else REPORT_WITHOUT_FACTS
+
+
+def test_known_faults_pass_whatever_the_wording_or_age_of_the_baseline(tmp_path, capsys, any_baseline):
+    later = faulty_wheel(tmp_path, "2.0")
+    assert len(errors(report(capsys, later, *ASKED))) >= 10
+    assert errors(report(capsys, later, *ASKED, "--baseline", any_baseline)) == set()
+
+
+@pytest.mark.parametrize(
+    ("changes", "new_errors"),
+    [
+        ({"imports": ["PyCode_New"]}, {"abi3"}),
+        ({"imports": ["PyBuffer_Release"]}, {"abi3"}),  # This one changes only the message's second line.
+        ({"imports": ["cuMemcpyBatchAsync"]}, {"driver-too-old"}),
+        ({"glibc": "2.38"}, {"symbol-version"}),
+        ({"unlisted": "abcdef"}, {"wheel-metadata"}),  # The message names only the first three.
+        ({"unlisted": "x"}, {"wheel-metadata"}),
+        ({"unlisted": "ab"}, set()),
+    ],
+)
+def test_only_a_fault_that_has_grown_fails(tmp_path, capsys, any_baseline, changes, new_errors):
+    later = faulty_wheel(tmp_path, "2.0", **changes)
+    assert errors(report(capsys, later, *ASKED, "--baseline", any_baseline)) == new_errors
+
+
+def test_one_file_at_the_end_of_a_long_list_does_not_excuse_another(tmp_path, capsys, reworded):
+    later = faulty_wheel(tmp_path, "2.0", unlisted="abcdz")
+    assert errors(report(capsys, later, *ASKED, "--baseline", reworded)) == {"wheel-metadata"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ok"),
+    [
+        (["cu126"], ("cu126",), True),
+        ([], ("cu130",), True),
+        (["cu126"], ("cu130",), False),
+        (["cu126"], (), False),
+    ],
+)
+def test_the_fault_of_one_build_does_not_excuse_another(tmp_path, capsys, before, after, ok):
+    path = wheel(tmp_path, "1.0", ("a",))
+    found = report(capsys, path, "--gpu", "9.0")
+    found["files"][0]["findings"][0]["builds"] = before
+    result = wheelforge.check_file(path, gpus="9.0")
+    (finding,) = result.findings
+    result = replace(result, findings=(replace(finding, builds=after),), builds=("cu126", "cu130"))
+    assert Baseline(save(tmp_path / "baseline.json", found)).apply(result).ok == ok
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "fields"),
+    [
+        (
+            "driver-too-old",
+            "no build runs on 8.0 with driver 470: it needs driver 525 or later",
+            {"facts": ["code"], "driver": 525},
+        ),
+        (
+            "required-missing",
+            "cu126: no kernel matches 'gemm*', which is required\nThe project's kernels: k",
+            {"facts": ["kernels 'gemm*'"], "builds": ["cu126"]},
+        ),
+        (
+            "bundle-map",
+            "the bundle lacks cu128, cu129, which the matrix has\nBuild all of its cells.",
+            {"facts": ["missing cu128", "missing cu129"], "builds": []},
+        ),
+        (
+            "module-missing",
+            "module fa3 is on, but not in the wheel\nno kernel matches 'flash*'\nFiles with kernels: m/_C.so",
+            {"facts": ["module fa3", "kernels 'flash*'"]},
+        ),
+        (
+            "library-missing",
+            "it needs libcublas.so.12, which no distribution here supplies\n"
+            "The baseline has this finding, so it does not fail.",
+            {"facts": ["libcublas.so.12"], "accepted": True},
+        ),
+        (
+            "unreadable",
+            "the folder /site/ops was not read: Permission denied\nIt may hold GPU code, so it cannot pass.",
+            {"facts": ["folder /site/ops"], "accepted": False},
+        ),
+        (
+            "unreadable",
+            "ops.whl: the file is empty\nIt may hold GPU code, so it cannot pass.",
+            {"facts": ["refused"]},
+        ),
+    ],
+)
+def test_a_finding_without_facts_gets_them_from_its_message(code, message, fields):
+    finding = migrated({"code": code, "message": message}, {"builds": ["cu126", "cu130"]})
+    assert {name: finding[name] for name in fields} == fields
