@@ -15,7 +15,10 @@ from wheelforge.support.errors import InputError
 
 
 def inspect_file(path: str | os.PathLike[str]) -> dict[str, dict[str, Cost]]:
-    """Kernels and bytes, by binary and target. Raises InputError if the file cannot be read in full."""
+    """Count a file's kernels and bytes, by binary and target.
+
+    Raises InputError if the file cannot be read in full.
+    """
     inventory, _ = read_inventory(Path(path))
     costs_by_binary = {}
     for binary in inventory.binaries:
@@ -41,7 +44,10 @@ def check_file(
     policy: str | os.PathLike[str] | None = None,
     baseline: str | os.PathLike[str] | None = None,
 ) -> FileResult:
-    """`wheelforge check` for one file. A failed check is a result; an unreadable file is an error."""
+    """Check one file, as `wheelforge check` does.
+
+    A failed check is a result. A file that cannot be read raises InputError.
+    """
     plan = None
     if matrix is not None:
         from wheelforge.matrix.load import load_plan  # pydantic and PyYAML are slow to import.
@@ -72,11 +78,12 @@ def check_file(
 
 
 def format_result(result: FileResult) -> str:
-    """The report that `wheelforge check` prints, such as for an assertion's message."""
+    """Return the report that `wheelforge check` prints, such as for an assertion's message."""
     return terminal.render(file_document(result))
 
 
 def _words(values: object) -> list[str]:
+    """Turn one value, or a list of them, into the strings that the command line would give."""
     if isinstance(values, Iterable) and not isinstance(values, str):
         return [str(value) for value in values]
     return [str(values)]

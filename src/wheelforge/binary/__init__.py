@@ -1,1 +1,1 @@
-"""From files to an inventory of their device code."""
+"""Reading wheels and binaries into an inventory of their device code."""

@@ -14,7 +14,7 @@ _MARGIN_BLOCKS = 6
 
 
 class DamageError(Exception):
-    """The bytes are not what their format demands. Readers turn it into a value of the inventory."""
+    """The bytes do not follow their format. Readers record this in the inventory, and go on."""
 
 
 class FileBlocks:
@@ -33,11 +33,14 @@ class FileBlocks:
         return self._block
 
     def keep(self, indices: frozenset[int]) -> None:
-        """A file has every block at hand."""
+        """Do nothing: any block of a file can be read again."""
 
 
 class StreamBlocks:
-    """The blocks of one pass. Asking for one that was dropped costs a second pass, into a temporary file."""
+    """The blocks of a stream that is read once, of which few are kept in memory.
+
+    Asking for a block that was dropped costs a second pass, into a temporary file.
+    """
 
     def __init__(self, blocks: Iterator[bytes], again: Callable[[], Iterable[bytes]]) -> None:
         self._blocks = blocks
@@ -60,6 +63,7 @@ class StreamBlocks:
         return self._spool.get(index)
 
     def keep(self, indices: frozenset[int]) -> None:
+        """Hold these blocks when the stream passes them, in place of those named before."""
         before = self._wanted
         self._wanted = indices
         for index in before:
@@ -86,10 +90,12 @@ class ByteRange:
         return cls(FileBlocks(file), file.seek(0, 2))
 
     def slice(self, offset: int, size: int) -> "ByteRange":
+        """Return a smaller range. Raises DamageError if it does not fit."""
         self.require(offset, size)
         return ByteRange(self.blocks, size, self.start + offset)
 
     def require(self, offset: int, size: int) -> None:
+        """Raise DamageError unless these bytes are inside the range."""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamageError(f"it is cut short: {self.size:,} bytes where {offset + size:,} are expected")
 
@@ -109,12 +115,13 @@ class ByteRange:
         return layout.unpack(self.read(offset, layout.size))
 
     def pieces(self) -> Iterator[memoryview]:
+        """Yield the whole range, at most a block at a time."""
         end = self.start + self.size
         for base in range(self.start - self.start % BLOCK, end, BLOCK):
             yield memoryview(self.blocks.get(base // BLOCK))[max(self.start - base, 0) : end - base]
 
     def find(self, needle: bytes, offset: int, end: int | None = None) -> int | None:
-        """The first match that starts at the offset or later, and before the end."""
+        """Return the position of the first match that starts at the offset or later, and before the end."""
         if end is not None:
             return self.slice(0, min(self.size, end + len(needle) - 1)).find(needle, offset)
         while offset + len(needle) <= self.size:
@@ -131,7 +138,7 @@ class ByteRange:
         return None
 
     def keep(self, spans: Iterable[tuple[int, int]]) -> None:
-        """Name, by offset and size, what will be read after the stream has passed it."""
+        """Ask a stream to hold these spans, each an offset and a size, after it has passed them."""
         indices: set[int] = set()
         for offset, size in spans:
             first = (self.start + offset) // BLOCK
@@ -142,7 +149,7 @@ class ByteRange:
 
 @contextlib.contextmanager
 def spooled(pieces: Iterable[bytes | memoryview]) -> Iterator[IO[bytes]]:
-    """The pieces as a temporary file without a name."""
+    """Write the pieces to an anonymous temporary file, and yield it rewound."""
     import tempfile  # Seldom needed.
 
     with tempfile.TemporaryFile() as file:
@@ -152,7 +159,7 @@ def spooled(pieces: Iterable[bytes | memoryview]) -> Iterator[IO[bytes]]:
 
 
 def text_at(table: bytes, offset: int) -> str:
-    """The NUL-terminated string at an offset."""
+    """Return the NUL-terminated string at an offset."""
     end = table.find(0, offset)
     if end < 0:
         raise DamageError("a name lies outside its string table")

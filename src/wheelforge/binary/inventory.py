@@ -1,10 +1,11 @@
-"""What both readers find in a file."""
+"""The inventory of a file: its binaries, their fatbins and the images in those. Both readers produce it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from wheelforge.cuda import Target, Toolkit
+from wheelforge.platform import Platform
 
 BinaryFormat = Literal["elf", "pe", "archive", "cubin", "fatbin", "ptx", "macho", "other"]
 
@@ -29,7 +30,7 @@ class Image:
     undecoded: str | None = None
     """Why its kernels are not known. Such an image never counts as coverage."""
     shared_memory: Mapping[str, int] = field(default_factory=dict)
-    """Of PTX: the static shared memory, in bytes, of the kernels that have more than 48 KiB."""
+    """Only for PTX: the static shared memory, in bytes, of the kernels that have more than 48 KiB."""
     unpacked_size: int | None = None
     """Of a compressed image: its bytes as they would be stored without compression."""
     code_sizes: Mapping[str, int] | None = None
@@ -38,7 +39,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Fatbin:
-    """The images from which the driver picks one."""
+    """A container of images, from which the driver picks one."""
 
     images: tuple[Image, ...]
     relocatable: bool = False
@@ -57,7 +58,7 @@ class Linking:
     imports: frozenset[str] = frozenset()
     """The symbols of CUDA and Python without which it does not load."""
     exports: frozenset[str] = frozenset()
-    """Those that it defines, among the names that CUDA or Python could have."""
+    """The symbols that it defines, among the names that CUDA or Python could have."""
     versions: frozenset[tuple[str, str]] = frozenset()
     """The symbol versions that it needs, each after its library: `libc.so.6`, `GLIBC_2.34`."""
     executable_stack: bool = False
@@ -85,7 +86,7 @@ class Binary:
 
     @property
     def images(self) -> list[Image]:
-        """Those of all its fatbins, in file order."""
+        """The images of all its fatbins, in file order."""
         images: list[Image] = []
         for fatbin in self.fatbins:
             images += fatbin.images
@@ -93,13 +94,13 @@ class Binary:
 
     @property
     def targets(self) -> set[Target]:
-        """Those that any of its images is compiled for, with or without kernels."""
+        """The targets that any of its images is compiled for, with or without kernels."""
         return {image.target for image in self.images if image.target}
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """One input file."""
+    """All the binaries of one input file, which is a wheel or itself a binary."""
 
     path: str
     size: int
@@ -110,8 +111,17 @@ class Inventory:
     """The unpacked size of each file in a wheel."""
 
 
+def may_meet_tegra(binaries: Iterable[Binary]) -> bool:
+    """Whether these binaries could run on a machine with a Tegra GPU. Bare device code suits any CPU."""
+    machines = {binary.machine for binary in binaries if binary.machine}
+    return not machines or any(platform.has_tegra_gpus for platform in Platform if platform in machines)
+
+
 def compilers_of(binaries: Iterable[Binary]) -> set[Toolkit]:
-    """The toolkits that machine code names. PTX tells only its ISA version, which releases share."""
+    """Return the toolkits that compiled the machine code.
+
+    PTX does not count: it tells only its ISA version, which releases share.
+    """
     toolkits = set()
     for binary in binaries:
         for image in binary.images:

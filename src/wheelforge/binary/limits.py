@@ -17,7 +17,7 @@ STEP_COST = 2**10
 
 
 class LimitError(InputError):
-    """The input is refused. The message lacks the file's name until it leaves the reader."""
+    """The input exceeds a limit. The reader adds the file's name to the message."""
 
 
 class Cancelled(BaseException):
@@ -34,6 +34,7 @@ class Budget:
         self._cancelled = False
 
     def spend(self, size: int) -> None:
+        """Charge these bytes. Raises LimitError past the allowance, and Cancelled after `cancel`."""
         if self._cancelled:
             raise Cancelled
         with self._lock:
@@ -44,9 +45,11 @@ class Budget:
             )
 
     def cancel(self) -> None:
+        """Make every thread of this reading stop at its next `spend`."""
         self._cancelled = True
 
 
 def refuse_above(limit: int, size: int, what: str) -> None:
+    """Raise LimitError if something unpacks to more than the limit."""
     if size > limit:
         raise LimitError(f"{what} unpacks to {format_size(size)}, above the limit of {format_size(limit)}")

@@ -1,1 +1,6 @@
-"""Judging a file: its contents and what is expected of it give a verdict for each GPU, and findings."""
+"""Checking that each kernel of a file runs on each GPU.
+
+`read.read_contents` reads the file, `judge.judge` puts a `Question` to its contents, and the answer is a
+`result.FileResult`: a verdict for each GPU, and findings. The question comes from `options.parse_question`,
+or from a cell or a policy file through `plan.question`.
+"""

@@ -19,6 +19,8 @@ _WHEEL_FILE = re.compile(r"([^/]+\.dist-info)/WHEEL")
 
 @dataclass(frozen=True)
 class FileContents:
+    """A file's device code and, if it is a wheel, its metadata and its loader's map."""
+
     inventory: Inventory
     wheel: WheelContents | None = None
     actual_record: Mapping[str, RecordRow] = field(default_factory=dict)
@@ -26,7 +28,7 @@ class FileContents:
     build_map: BuildMap | None = None
     """The map of a split wheel or a bundle."""
     module_uses: Mapping[str, Use] = field(default_factory=dict)
-    """Of the libraries that are named like a module and cannot be imported."""
+    """How Python code loads each library that is named like a module and cannot be imported."""
     reader: Reader = "native"
     """Which reader made the inventory. With `both` it is the native reader's."""
     disagreements: Sequence[str] = ()
@@ -44,11 +46,12 @@ class FileContents:
 
 
 def is_wheel(inventory: Inventory) -> bool:
+    """Whether a file is a wheel, also if it was saved under another name."""
     return has_wheel_suffix(inventory) or dist_info_of(inventory) is not None
 
 
 def distribution_of(inventory: Inventory) -> str:
-    """The escaped name of a wheel's distribution; empty for another file."""
+    """Return the escaped name of a wheel's distribution. Empty for another file."""
     name = PurePath(inventory.path).name if has_wheel_suffix(inventory) else dist_info_of(inventory)
     return escape((name or "").partition("-")[0])
 
@@ -58,7 +61,7 @@ def has_wheel_suffix(inventory: Inventory) -> bool:
 
 
 def dist_info_of(inventory: Inventory) -> str | None:
-    """The one dist-info folder of a wheel. None for any other file, such as a zip of installed packages."""
+    """Return a wheel's one dist-info folder. None for any other file, such as a zip of installed packages."""
     folders = []
     for member in inventory.sizes:
         if found := _WHEEL_FILE.fullmatch(member):

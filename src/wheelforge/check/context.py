@@ -20,6 +20,8 @@ from wheelforge.wheel.contents import RecordRow, WheelContents
 
 @dataclass(frozen=True)
 class CheckContext:
+    """A file's contents, the question, and what becomes of each component on each GPU."""
+
     inventory: Inventory
     question: Question
     wheel: WheelContents | None
@@ -28,20 +30,20 @@ class CheckContext:
     split: BuildMap | None
     components: tuple[Component, ...]
     outcomes: Mapping[Gpu, tuple[GpuOutcome, ...]]
-    """For the GPUs that were asked about; where only targets were, for the GPUs that those name."""
+    """The outcomes on each GPU that was asked about; where only targets were, on the GPUs that they name."""
     gpus: Mapping[Gpu, GpuResult]
-    """Empty where only targets were asked about."""
+    """The verdicts. Empty where only targets were asked about."""
     module_uses: Mapping[str, Use] = field(default_factory=dict)
     specialized: tuple[SpecializedCode, ...] = ()
     run_time_compilers: tuple[str, ...] = ()
 
     @cached_property
-    def libraries(self) -> list[host_code.Library]:
+    def libraries(self) -> list[host_code.HostLibrary]:
         return host_code.libraries_of(self.inventory, self.split)
 
     @cached_property
     def link_names(self) -> set[str]:
-        """The libraries that the file itself supplies."""
+        """The names of the libraries that the file itself supplies."""
         return host_code.link_names(self.libraries)
 
     @cached_property
@@ -49,13 +51,13 @@ class CheckContext:
         return {component.binary.path for component in self.components}
 
     @cached_property
-    def in_use(self) -> set[host_code.Library]:
+    def in_use(self) -> set[host_code.HostLibrary]:
         """The libraries that are sure to be loaded."""
         return host_code.in_use(self.libraries, self.paths_with_kernels)
 
     @cached_property
     def own_components(self) -> list[Component]:
-        """The project's own, without NVIDIA's vendored libraries."""
+        """The project's own components, without NVIDIA's vendored libraries."""
         return [component for component in self.components if not component.vendored]
 
     @cached_property
@@ -64,7 +66,7 @@ class CheckContext:
         return sorted({component.name for component in self.own_components})
 
     def original_path(self, binary: Binary) -> str:
-        """As the project built it. A split wheel holds each copy under another."""
+        """Return a binary's path as the project built it. A split wheel holds each copy under another."""
         return self.split.original_path(binary.path) if self.split else binary.path
 
     def all_outcomes(self) -> Iterator[GpuOutcome]:
@@ -72,22 +74,24 @@ class CheckContext:
             yield from outcomes
 
     def judged_outcomes(self) -> Iterator[GpuOutcome]:
-        """The outcomes on the GPUs that get a verdict; if so asked, those of the common code."""
+        """Yield the outcomes on the GPUs that get a verdict; if so asked, those of the common code."""
         for gpu in self.gpus:
             for outcome in self.outcomes[gpu]:
                 yield outcome.common if self.question.allow_specialized else outcome
 
     def not_allowed(self, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:
-        """Those of the kernels that the matrix does not allow to be missing there."""
+        """Return those of the kernels that the policy does not allow to be missing on this GPU."""
         for allowance in self.question.policy.allow:
             kernels -= allowed_by(allowance, kernels, gpu)
         return kernels
 
     def required(self, kernels: frozenset[str]) -> frozenset[str]:
+        """Return those of the kernels that the policy requires."""
         return matching_any(kernels, self.question.policy.require)
 
 
 def allowed_by(allowance: Allowance, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:
+    """Return those of the kernels that one allowance lets be missing on this GPU."""
     from packaging.specifiers import SpecifierSet  # Needed only with a matrix.
 
     if str(gpu) not in SpecifierSet(allowance.gpus):

@@ -12,13 +12,18 @@ from wheelforge.support.text import listed
 
 
 class DriverNeed(NamedTuple):
+    """A driver version, and the reason why no older one will do."""
+
     version: int
     reason: str
     """What needs it, such as `code from CUDA 13`."""
 
 
 def driver_need(image: Image, fallback: Toolkit | None) -> DriverNeed | None:
-    """None if nothing tells. `fallback` is the toolkit to assume where the image names none."""
+    """Return the oldest driver that loads an image, or None if nothing tells.
+
+    `fallback` is the toolkit to assume where the image names none.
+    """
     needs = []
     if toolkit := image.toolkit or fallback:
         needs.append(DriverNeed(toolkit.sass_driver, f"code from CUDA {toolkit.major}"))
@@ -34,7 +39,7 @@ def driver_need(image: Image, fallback: Toolkit | None) -> DriverNeed | None:
 
 
 def driver_calls(binary: Binary, inventory: Inventory) -> frozenset[DriverNeed]:
-    """What the functions of libcuda that a binary links need.
+    """Return the drivers that are needed by the functions of libcuda that a binary links.
 
     Python binds every symbol when it loads a library, so one missing function stops it, called or not.
     """
@@ -51,5 +56,5 @@ def driver_calls(binary: Binary, inventory: Inventory) -> frozenset[DriverNeed]:
 
 
 def unmet(needs: Iterable[DriverNeed], driver: int) -> list[DriverNeed]:
-    """Those that this driver is too old for, the highest first."""
+    """Return the needs that this driver is too old for, the highest first."""
     return sorted((need for need in needs if need.version > driver), reverse=True)

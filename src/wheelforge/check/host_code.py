@@ -1,4 +1,4 @@
-"""A file's libraries as the system's loader sees them: which are modules, and which are sure to be loaded."""
+"""A file's host code: which libraries are modules, which are sure to be loaded, and what they call."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -27,10 +27,12 @@ _COMPILER_LIBRARY = re.compile(r"(?:lib)?(?:nvrtc|nvvm)(?:64_|[-.])", re.IGNOREC
 
 
 @dataclass(frozen=True, eq=False)
-class Library:
+class HostLibrary:
+    """A shared library that a wheel installs as a file."""
+
     binary: Binary
     path: str
-    """As the project built it. A split wheel holds each copy under another."""
+    """Its path as the project built it. A split wheel holds each copy under another."""
 
     @property
     def file_name(self) -> str:
@@ -57,11 +59,12 @@ class Library:
 
     @property
     def init_functions(self) -> list[str]:
+        """The module init functions that it defines."""
         return sorted(name for name in self.binary.linking.exports if name.startswith(_INIT_PREFIXES))
 
     @property
     def wanted_init_functions(self) -> list[str]:
-        """Importing the file calls one of these. The usual one comes first."""
+        """The functions of which importing the file calls one. The usual one comes first."""
         if self.module is None:
             return []
         name = self.module.rpartition(".")[2]
@@ -76,22 +79,22 @@ class Library:
 
     @property
     def link_names(self) -> set[str]:
-        """Those by which another library can link it."""
+        """The names by which another library can link it."""
         return {PurePosixPath(self.binary.path).name, self.binary.soname or self.file_name}
 
 
-def libraries_of(inventory: Inventory, split: BuildMap | None) -> list[Library]:
-    """Those that are installed as files. One inside an archive is data."""
+def libraries_of(inventory: Inventory, split: BuildMap | None) -> list[HostLibrary]:
+    """List the libraries that are installed as files. One inside an archive is data."""
     libraries = []
     for binary in inventory.binaries:
         if binary.linking.is_library and "!" not in binary.path:
             path = split.original_path(binary.path) if split else binary.path
-            libraries.append(Library(binary, path))
+            libraries.append(HostLibrary(binary, path))
     return libraries
 
 
-def unimportable(libraries: Iterable[Library]) -> list[Library]:
-    """Those that are named like a module and cannot be imported. Most are never meant to be."""
+def unimportable(libraries: Iterable[HostLibrary]) -> list[HostLibrary]:
+    """List the libraries that are named like a module and cannot be imported. Most are never meant to be."""
     found = []
     for library in libraries:
         if library.module is None or library.is_importable or library.binary.format == "macho":
@@ -101,16 +104,20 @@ def unimportable(libraries: Iterable[Library]) -> list[Library]:
     return found
 
 
-def link_names(libraries: Collection[Library]) -> set[str]:
+def link_names(libraries: Collection[HostLibrary]) -> set[str]:
+    """Return all the names by which these libraries can be linked."""
     names = set()
     for library in libraries:
         names |= library.link_names
     return names
 
 
-def in_use(libraries: Collection[Library], with_kernels: Collection[str]) -> set[Library]:
-    """Extension modules, libraries with kernels, and all that those link. The rest may be optional."""
-    by_name: dict[str, list[Library]] = {}
+def in_use(libraries: Collection[HostLibrary], with_kernels: Collection[str]) -> set[HostLibrary]:
+    """Find the libraries that are sure to be loaded. The rest may be optional.
+
+    Those are the extension modules, the libraries with kernels, and all that these link.
+    """
+    by_name: dict[str, list[HostLibrary]] = {}
     waiting = []
     for library in libraries:
         for name in library.link_names:
@@ -128,7 +135,7 @@ def in_use(libraries: Collection[Library], with_kernels: Collection[str]) -> set
 
 
 def outside_imports(binary: Binary, inventory: Inventory) -> frozenset[str]:
-    """The symbols that it needs and that no library beside it defines."""
+    """Return the symbols that a binary needs and that no library beside it defines."""
     imports = binary.linking.imports
     for other in inventory.binaries:
         if imports and other.linking.exports and other.linking.is_library and not other.is_driver:
@@ -137,14 +144,14 @@ def outside_imports(binary: Binary, inventory: Inventory) -> frozenset[str]:
 
 
 def unlinked_objects(binary: Binary, inventory: Inventory) -> list[str]:
-    """The symbol, for each object compiled with -rdc, that only a device link would have defined."""
+    """List the symbols that only a device link would have defined, one for each -rdc object."""
     if not any(name.startswith(_DEVICE_LINK_PREFIX) for name in binary.linking.imports):
         return []
     return sorted(name for name in outside_imports(binary, inventory) if name.startswith(_DEVICE_LINK_PREFIX))
 
 
 def run_time_compilers(inventory: Inventory) -> tuple[str, ...]:
-    """The paths of the files that tell of it."""
+    """List the files which suggest that the package compiles kernels at run time, unseen by the check."""
     paths = set()
     for path in inventory.sizes:
         if _COMPILER_FILE.fullmatch(path.rpartition("/")[2]):

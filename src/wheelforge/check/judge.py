@@ -1,4 +1,4 @@
-"""Runs every rule on a file's contents. A new rule is one file in rules/ and one line in `_RULES`."""
+"""Judging a file's contents. A new rule is one file in rules/ and one line in `_RULES`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,8 @@ from pathlib import Path
 
 from wheelforge.check.contents import FileContents, Reader
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.components import Component, applies_to, components_of
-from wheelforge.check.coverage.namesakes import units_needed
-from wheelforge.check.coverage.outcome import GpuOutcome, gpu_result, outcome_of
+from wheelforge.check.coverage.components import Component, components_of
+from wheelforge.check.coverage.outcome import GpuOutcome, gpu_result, outcomes_on
 from wheelforge.check.coverage.specialized import Specialization
 from wheelforge.check.host_code import run_time_compilers
 from wheelforge.check.read import read_contents
@@ -104,6 +103,7 @@ def _refuse_unanswerable(contents: FileContents, question: Question) -> None:
 
 
 def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
+    """Work out what runs on each GPU, run every rule, and collect the result."""
     if contents.split and question.cell is None:
         stand_ins = {**contents.split.stand_ins, **question.stand_ins}
         question = replace(question, stand_ins=stand_ins)
@@ -117,10 +117,7 @@ def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
         paths = dict.fromkeys(line.partition(": ")[0] for line in contents.disagreements)
         findings.append(Finding("readers-disagree", "\n".join(lines), facts=tuple(paths)))
 
-    vendored = []
-    for component in context.components:
-        if component.vendored and component.binary.path not in vendored:
-            vendored.append(component.binary.path)
+    vendored = dict.fromkeys(each.binary.path for each in context.components if each.vendored)
     needs = driver.needs(context) | driver_functions.needs(context)
     return FileResult(
         inventory=contents.inventory,
@@ -135,6 +132,7 @@ def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
 
 
 def _context(contents: FileContents, question: Question) -> CheckContext:
+    """Divide the kernels into components, and find what becomes of each on each GPU in question."""
     inventory = contents.inventory
     split = contents.split
     components = components_of(inventory, question, split)
@@ -148,7 +146,7 @@ def _context(contents: FileContents, question: Question) -> CheckContext:
     results = {}
     judged: list[GpuOutcome] = []
     for gpu in sorted(_gpus_to_check(question, components, split)):
-        outcomes[gpu] = _outcomes_on(gpu, components, question, split)
+        outcomes[gpu] = outcomes_on(gpu, components, question, split)
         if not targets_only:
             outcomes[gpu] = specialization.set_aside(outcomes[gpu])
             results[gpu] = gpu_result(gpu, outcomes[gpu], incomplete=damaged or only_at_run_time)
@@ -168,27 +166,8 @@ def _context(contents: FileContents, question: Question) -> CheckContext:
     )
 
 
-def _outcomes_on(
-    gpu: Gpu, components: Sequence[Component], question: Question, split: BuildMap | None
-) -> tuple[GpuOutcome, ...]:
-    # A split wheel's loader stops the import on a GPU that has no group.
-    if split and not split.build_for(gpu):
-        return ()
-    components = [component for component in components if applies_to(component, gpu, question, split)]
-    # Where targets are promised, every source file has to have them.
-    if question.targets:
-        needed = {component: component.units for component in components}
-    else:
-        needed = units_needed(components, gpu, question.stand_ins)
-    outcomes = []
-    for component in components:
-        if needed[component]:
-            outcomes.append(outcome_of(component, needed[component], gpu, question))
-    return tuple(outcomes)
-
-
 def _gpus_to_check(question: Question, components: Sequence[Component], split: BuildMap | None) -> set[Gpu]:
-    """Those that were asked about; else those of the project's machine code; else those of its PTX."""
+    """Return the GPUs that were asked about; else those of the project's machine code; else of its PTX."""
     if question.gpus:
         return {promised.gpu for promised in question.gpus}
     if question.targets:
@@ -204,6 +183,7 @@ def _gpus_to_check(question: Question, components: Sequence[Component], split: B
 
 
 def _own_targets(components: Sequence[Component], split: BuildMap | None) -> set[Target]:
+    """Return the targets that the project's own code is built for, decoded or not."""
     targets: set[Target] = set()
     for component in components:
         if component.vendored:

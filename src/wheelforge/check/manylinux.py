@@ -25,7 +25,7 @@ _COMPILER_LIBRARIES: dict[Version, dict[str, Version]] = {
 
 
 def parse_version(name: str) -> tuple[str, Version] | None:
-    """`GLIBC_2.34` is GLIBC and (2, 34). None for a version that no tag speaks of."""
+    """Split `GLIBC_2.34` into GLIBC and (2, 34). None for a version that no tag speaks of."""
     found = _NUMBERED.fullmatch(_NAMED.get(name, name))
     if found is None:
         return None
@@ -34,6 +34,7 @@ def parse_version(name: str) -> tuple[str, Version] | None:
 
 
 def allows(glibc: Version, family: str, version: Version) -> bool:
+    """Whether every system with this glibc has this version of a symbol family, such as GLIBCXX."""
     if family == "GLIBC":
         return version[:2] <= glibc
     for newest_glibc, limits in _COMPILER_LIBRARIES.items():

@@ -1,4 +1,4 @@
-"""How a wheel's own Python code loads a library: by an import, or by its path."""
+"""Finding how a wheel's own Python code loads a library: by an import, or by its path."""
 
 import ast
 import enum
@@ -15,7 +15,7 @@ _AS_MODULE = re.compile(rb"\b(?:spec_from_file_location|ExtensionFileLoader)\b")
 
 
 class Use(enum.IntEnum):
-    """In rising order of what it demands of the library."""
+    """How Python code loads a library, in rising order of what that demands of it."""
 
     UNKNOWN = 0
     BY_PATH = 1
@@ -26,7 +26,7 @@ class Use(enum.IntEnum):
 
 
 def uses_of(modules: Mapping[str, Collection[str]], sources: Iterable[tuple[str, bytes]]) -> dict[str, Use]:
-    """The most demanding use of each module, given the path and text of each source file.
+    """Find the most demanding use of each module, given the path and text of each source file.
 
     `modules` has the init functions that each one's file does define.
     """
@@ -40,7 +40,7 @@ def uses_of(modules: Mapping[str, Collection[str]], sources: Iterable[tuple[str,
 
 
 def _loads_by_init_name(text: bytes, init_functions: Collection[str]) -> bool:
-    """Whether it loads some file under a name that fits one of these, as to pick one of several builds."""
+    """Whether the source loads some file under the name of one of these, as to pick among builds."""
     if not init_functions or not _AS_MODULE.search(text):
         return False
     names = "|".join(re.escape(function.partition("_")[2]) for function in init_functions)
@@ -61,6 +61,7 @@ def _use_in(path: str, text: bytes, module: str) -> Use:
 
 
 def _imports(path: str, text: bytes) -> dict[str, Use]:
+    """Return each module that a source file imports, and whether it always does."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Another project's syntax warnings are not ours to print.
@@ -77,7 +78,7 @@ def _imports(path: str, text: bytes) -> dict[str, Use]:
 
 
 def _statements(tree: ast.AST) -> Iterator[ast.AST]:
-    """At any depth. `ast.walk` would visit every expression too, which takes longer than parsing."""
+    """Yield the statements at any depth. `ast.walk` visits expressions too, which is slower than parsing."""
     waiting = [tree]
     while waiting:
         node = waiting.pop()

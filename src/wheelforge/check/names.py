@@ -1,4 +1,4 @@
-"""Kernel names as people read them, and the patterns that pick them."""
+"""The names of kernels and files: showing them, matching them with globs, and pairing them across builds."""
 
 import fnmatch
 import heapq
@@ -22,7 +22,7 @@ _REPAIR_HASH = re.compile(r"-[0-9a-f]{8,32}(?=\.)")
 
 
 def demangle(kernel: str) -> str:
-    """The C++ signature, or the name itself where it has none."""
+    """Return a kernel's C++ signature, or the name itself where it has none."""
     import pycxxfilt  # Most checks name no kernel.
 
     if static := _STATIC_PREFIX.match(kernel):
@@ -37,7 +37,7 @@ def demangle(kernel: str) -> str:
 
 
 def short_name(kernel: str) -> str:
-    """A name that fits a line: `int4_gemm<half, 64>(…)`."""
+    """Shorten a kernel's name to fit a line: `int4_gemm<half, 64>(…)`."""
     signature = _as_written(kernel)
     name = without_last(signature, "()")
     parameters = "(…)" if name != signature else ""
@@ -48,7 +48,7 @@ def short_name(kernel: str) -> str:
 
 
 def name_some(kernels: Collection[str], most: int = 2) -> str:
-    """`a(…), b(…) and 7 more`."""
+    """Name a few of the kernels and count the rest: `a(…), b(…) and 7 more`."""
     names = list(map(short_name, heapq.nsmallest(most, kernels)))
     if sum(map(len, names)) > _LONGEST_SHOWN:
         names = names[:1]
@@ -58,7 +58,7 @@ def name_some(kernels: Collection[str], most: int = 2) -> str:
 
 
 def matching(kernels: Iterable[str], pattern: str) -> frozenset[str]:
-    """The kernels that a glob names. Parameters do not count: `*int4*` must not pick `copy(int4*)`."""
+    """Return the kernels that a glob names. Parameters do not count: `*int4*` must not pick `copy(int4*)`."""
     matches = re.compile(fnmatch.translate(pattern)).match
     if pattern.startswith(("_Z", "__nv_static_")):
         return frozenset(filter(matches, kernels))
@@ -78,7 +78,7 @@ def matching_any(kernels: frozenset[str], patterns: Iterable[str]) -> frozenset[
 
 @lru_cache(maxsize=2**16)
 def _spellings(kernel: str) -> frozenset[str]:
-    """With and without namespaces, with and without template arguments."""
+    """Return a kernel's name with and without namespaces, and with and without template arguments."""
     full = without_last(_as_written(kernel), "()")
     plain = without_last(full, "<>")
     start = len(plain) - len(plain.rpartition("::")[2])
@@ -86,6 +86,7 @@ def _spellings(kernel: str) -> frozenset[str]:
 
 
 def _as_written(kernel: str) -> str:
+    """Demangle a name, without the namespaces that its source does not show."""
     return _UNWRITTEN_NAMESPACE.sub("", demangle(kernel))
 
 
@@ -101,7 +102,7 @@ def without_last(text: str, pair: str) -> str:
 
 
 def stable_names(old: Collection[str], new: Collection[str]) -> dict[str, str]:
-    """For each mangled name, a name that is equal for the same kernel in both builds."""
+    """Map each mangled name to a name that is equal for the same kernel in both builds."""
     signatures = {kernel: _signature(kernel) for kernel in {*old, *new}}
     before = {signatures[kernel] for kernel in old}
     after = {signatures[kernel] for kernel in new}
@@ -119,6 +120,7 @@ def stable_names(old: Collection[str], new: Collection[str]) -> dict[str, str]:
 
 
 def _signature(kernel: str) -> str:
+    """Demangle a name, without what changes from one build to the next."""
     name = _FILE_NAMESPACE.sub("", _CUB_NAMESPACE.sub("", demangle(kernel)))
     return _CUB_TUNING.sub("", name) if "cub::" in name else name
 

@@ -1,4 +1,4 @@
-"""The one place where the check reads files."""
+"""Reading a file for the check. Nothing that judges it opens it again."""
 
 import base64
 import contextlib
@@ -12,7 +12,7 @@ from wheelforge.binary.inventory import Inventory, compilers_of
 from wheelforge.binary.readers import native
 from wheelforge.check.bundle.view import inventory_of_build
 from wheelforge.check.contents import FileContents, Reader, dist_info_of, has_wheel_suffix, is_wheel
-from wheelforge.check.host_code import Library, libraries_of, unimportable
+from wheelforge.check.host_code import HostLibrary, libraries_of, unimportable
 from wheelforge.check.module_use import Use, uses_of
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
@@ -32,6 +32,7 @@ _OTHER_HASHES = ("sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2
 def read_contents(
     path: Path, reader: Reader = "native", find_cuobjdump: FindCuobjdump | None = None
 ) -> FileContents:
+    """Read a file's device code and, if it is a wheel, all else that a rule looks at."""
     inventory, disagreements = read_inventory(path, reader, find_cuobjdump)
     if not is_wheel(inventory):
         return FileContents(inventory, reader=reader, disagreements=disagreements)
@@ -58,7 +59,7 @@ def read_inventory(
     *,
     with_code_sizes: bool = False,
 ) -> tuple[Inventory, tuple[str, ...]]:
-    """The inventory, and where the two readers differ."""
+    """Read a file's device code with the chosen reader. Also returns where the two readers differ."""
     inventory = native.read_inventory(path, with_code_sizes=with_code_sizes)
     if reader == "native":
         return inventory, ()
@@ -74,7 +75,7 @@ def read_inventory(
 
 
 def _wheel_name(inventory: Inventory, archive: zipfile.ZipFile) -> WheelName:
-    """The name under which a wheel would be installed: its file's, or else what its dist-info says."""
+    """Return the name under which a wheel would be installed: its file's, or else its dist-info's."""
     path = PurePath(inventory.path)
     dist_info = None if has_wheel_suffix(inventory) else dist_info_of(inventory)
     if dist_info is None:
@@ -98,7 +99,7 @@ def _wheel_name(inventory: Inventory, archive: zipfile.ZipFile) -> WheelName:
 
 
 def _compressed(tags: tuple[str, ...]) -> str:
-    """Tags as a file name writes them: `py2.py3-none-any`."""
+    """Join tags as a file name writes them: `py2.py3-none-any`."""
     rows = [tag.split("-") for tag in tags]
     columns = []
     for values in zip(*rows, strict=False):
@@ -106,7 +107,7 @@ def _compressed(tags: tuple[str, ...]) -> str:
     return "-".join(columns)
 
 
-def _libraries(inventory: Inventory, build_map: BuildMap | None) -> list[Library]:
+def _libraries(inventory: Inventory, build_map: BuildMap | None) -> list[HostLibrary]:
     if build_map is None or not build_map.is_bundle:
         return libraries_of(inventory, build_map)
     libraries = []
@@ -118,7 +119,10 @@ def _libraries(inventory: Inventory, build_map: BuildMap | None) -> list[Library
 def _module_uses(
     archive: zipfile.ZipFile, inventory: Inventory, build_map: BuildMap | None
 ) -> dict[str, Use]:
-    """The Python sources are read only if a library's use is in doubt."""
+    """Find how the wheel's Python code loads each library that cannot be imported.
+
+    The sources are read only if there is such a library.
+    """
     modules: dict[str, list[str]] = {}
     for library in unimportable(_libraries(inventory, build_map)):
         if library.module:
@@ -140,7 +144,10 @@ def _python_sources(
 def _actual_record(
     archive: zipfile.ZipFile, wheel: WheelContents, inventory: Inventory
 ) -> dict[str, RecordRow]:
-    """The readers hash members as they go. Only for another hash than SHA-256 is one inflated again."""
+    """Make the RECORD rows that the members really have.
+
+    The readers hash members as they go. Only for another hash than SHA-256 is one inflated again.
+    """
     algorithms = {}
     for row in wheel.record or ():
         algorithms[row.path] = row.hash.partition("=")[0]

@@ -1,4 +1,4 @@
-"""What the check says of a file."""
+"""The result of a check: a verdict for each GPU, and findings."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -45,11 +45,13 @@ Code = Literal[
     "target-extra",
     "allow-unused",
 ]
-"""Stable, and in the order of a report: the worst first."""
+"""The stable codes of findings, in the order of a report: the worst first."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault of a file, or one warning about it."""
+
     code: Code
     message: str
     """A headline; further lines give the cause and the way out."""
@@ -60,7 +62,7 @@ class Finding:
     gpus: tuple[Gpu, ...] = ()
     targets: tuple[Target, ...] = ()
     symbols: tuple[str, ...] = ()
-    """Those that a library needs and does not get. Mangled names, sorted."""
+    """The symbols that a library needs and does not get. Mangled names, sorted."""
     facts: tuple[str, ...] = ()
     """What else is at fault, in terms that never change with the message's wording.
 
@@ -68,9 +70,9 @@ class Finding:
     and targets could be the same for another fault.
     """
     driver: int | None = None
-    """Of `driver-too-old`: the oldest driver that would do."""
+    """For `driver-too-old`: the oldest driver that would do."""
     builds: tuple[str, ...] = ()
-    """Of a bundle: the builds that have this finding, unless all do."""
+    """For a bundle: the builds that have this finding, unless all do."""
     accepted: bool = False
     """Whether it is an error that a baseline has turned into a warning."""
 
@@ -94,30 +96,32 @@ class Coverage:
     jit: frozenset[str] = field(repr=False)
     stubs: frozenset[str] = field(repr=False)
     verdict: Verdict = "unknown"
-    """Of this binary alone."""
+    """The verdict for this binary alone."""
     common: Verdict | None = None
-    """Of its common code. None if the whole binary is set aside on this GPU, as specialised for others."""
+    """The verdict for its common code. None if all of it is set aside, as specialised for other GPUs."""
     set_aside: frozenset[str] = field(default=frozenset(), repr=False)
-    """Those of `missing` that are specialised for other GPUs, and do not count for `common`."""
+    """The kernels of `missing` that are specialised for other GPUs, and do not count for `common`."""
 
 
 @dataclass(frozen=True)
 class GpuResult:
+    """Whether a file's kernels run on one GPU."""
+
     gpu: Gpu
     verdict: Verdict
     kernels: int
-    """How many should run on this GPU: distinct names, counted in each binary."""
+    """How many kernels should run on this GPU: distinct names, counted in each binary."""
     running: int
     """How many of them are proved to run."""
     targets: tuple[Target, ...]
-    """Those that the driver would load."""
+    """The targets that the driver would load."""
     driver: int | None
     """The oldest driver that loads them."""
     coverage: tuple[Coverage, ...] = field(default=(), repr=False)
     common: Verdict = "unknown"
     """The verdict without the code that is specialised for other GPUs."""
     builds: tuple[str, ...] = ()
-    """Of a bundle: the builds that the loader may pick for this GPU. The verdict is that of the worst."""
+    """For a bundle: the builds that the loader may pick for this GPU. The verdict is that of the worst."""
 
 
 @dataclass(frozen=True)
@@ -126,14 +130,16 @@ class SpecializedCode:
 
     binary: str
     targets: tuple[Target, ...]
-    """Those that it is built for."""
+    """The targets that it is built for."""
     kernels: frozenset[str] = field(repr=False)
     gpus: tuple[Gpu, ...]
-    """Those of the GPUs in question on which it is set aside."""
+    """The GPUs in question on which it is set aside."""
 
 
 @dataclass(frozen=True)
 class FileResult:
+    """The answer to a question about one file, or about one distribution of an environment."""
+
     inventory: Inventory = field(repr=False)
     question: Question = field(repr=False)
     """What the file was checked against."""
@@ -149,10 +155,10 @@ class FileResult:
     run_time_compilers: tuple[str, ...] = ()
     """The files by which the package seems to compile kernels at run time. No check sees those kernels."""
     name: str | None = None
-    """Of the distribution, if it was checked as part of an environment."""
+    """The distribution's name, if it was checked with an environment."""
     version: str | None = None
     builds: tuple[str, ...] = ()
-    """Of a bundle: the names of its builds."""
+    """For a bundle: the names of its builds."""
 
     @property
     def path(self) -> str:
@@ -160,8 +166,9 @@ class FileResult:
 
     @property
     def ok(self) -> bool:
+        """Whether no finding is an error."""
         return all(finding.severity != "error" for finding in self.findings)
 
     def __bool__(self) -> bool:
-        """So that an assertion which forgets `.ok` is no pass."""
+        """Return `ok`, so that an assertion which forgets `.ok` is no pass."""
         return self.ok

@@ -1,4 +1,4 @@
-"""Kernels and bytes by target: what an architecture costs."""
+"""Counting kernels and bytes by target, to show what an architecture costs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,13 +8,15 @@ from wheelforge.binary.inventory import Binary, Image
 
 
 class Cost(NamedTuple):
+    """What one target takes up."""
+
     kernels: int
     """Distinct names, counted in each binary."""
     bytes: int
 
 
 def images_by_target(binary: Binary) -> dict[str, list[Image]]:
-    """Machine code first, then PTX, then what is neither."""
+    """Group a binary's images by target: machine code first, then PTX, then what is neither."""
     found = defaultdict(list)
     for image in sorted(binary.images, key=_order):
         found[_name(image)].append(image)
@@ -22,7 +24,7 @@ def images_by_target(binary: Binary) -> dict[str, list[Image]]:
 
 
 def target_names(binaries: Iterable[Binary]) -> list[str]:
-    """The keys of `tally`, without the work of counting."""
+    """Return the keys of `tally`, without the work of counting."""
     examples = {}
     for binary in binaries:
         for image in binary.images:
@@ -31,6 +33,7 @@ def target_names(binaries: Iterable[Binary]) -> list[str]:
 
 
 def tally(binaries: Iterable[Binary]) -> dict[str, Cost]:
+    """Count the kernels and bytes of each target, over all the binaries."""
     kernels: Counter[str] = Counter()
     size: Counter[str] = Counter()
     order = {}

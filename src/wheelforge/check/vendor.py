@@ -1,4 +1,4 @@
-"""Telling NVIDIA's libraries from a project's own."""
+"""Telling NVIDIA's libraries from a project's own, and which project on PyPI publishes each."""
 
 import re
 
@@ -30,7 +30,7 @@ NVIDIA_PROJECT = re.compile(r"(?:nvidia_)?(?P<project>\w*?)(?:_cu(?P<major>[0-9]
 
 
 def vendored_libraries(inventory: Inventory) -> frozenset[str]:
-    """The paths of NVIDIA's libraries that a wheel carries along. In a loose file nothing is vendored."""
+    """Return the paths of NVIDIA's libraries that were copied into a wheel. A loose file has none."""
     if not is_wheel(inventory):
         return frozenset()
     distribution = distribution_of(inventory)
@@ -50,7 +50,7 @@ def is_nvidia_name(name: str) -> bool:
 
 
 def is_nvidia_file(binary: Binary) -> bool:
-    """By its file name and, if it has one, its soname."""
+    """Whether a binary is one of NVIDIA's libraries, by its file name and any soname."""
     if binary.soname and not is_nvidia_file_name(binary.soname):
         return False
     name = binary.path.rpartition("/")[2]
@@ -60,6 +60,7 @@ def is_nvidia_file(binary: Binary) -> bool:
 
 
 def are_profiler_kernels(kernels: frozenset[str]) -> bool:
+    """Whether all of these kernels are CUPTI's."""
     return bool(kernels) and kernels <= _PROFILER_KERNELS
 
 
@@ -68,20 +69,23 @@ def has_only_profiler_kernels(binary: Binary) -> bool:
     return bool(kernel_sets) and all(map(are_profiler_kernels, kernel_sets))
 
 
-def name_a_library(kernels: frozenset[str]) -> bool:
-    """Whether a good share of them name cuBLAS or its like."""
+def mention_nvidia_library(kernels: frozenset[str]) -> bool:
+    """Whether a good share of the kernels have cuBLAS or its like in their names."""
     named = sum(1 for kernel in kernels if _LIBRARY_IN_KERNEL.search(kernel))
     return named > _TELLING_SHARE * len(kernels)
 
 
-def look_like_a_librarys(kernels: frozenset[str]) -> bool:
-    """Weaker evidence, for a binary that is known to hold such a library."""
+def resemble_nvidia_library(kernels: frozenset[str]) -> bool:
+    """Whether a good share of the kernels are named in the style of NVIDIA's libraries.
+
+    This is weaker evidence, for a binary that is known to hold such a library.
+    """
     named = sum(1 for kernel in kernels if _LIBRARY_IN_KERNEL.search(kernel) or _LIBRARY_STYLE.search(kernel))
     return named > _TELLING_SHARE * len(kernels)
 
 
 def runtime_major(binary: Binary) -> int | None:
-    """The major version of the shared CUDA runtime that a binary links."""
+    """Return the major version of the shared CUDA runtime that a binary links, if it links one."""
     for name in binary.needed:
         if found := _RUNTIME.fullmatch(name):
             return int(found[1] or found[2])
@@ -89,16 +93,18 @@ def runtime_major(binary: Binary) -> int | None:
 
 
 def library_stem(file_name: str) -> str:
+    """Reduce `libcublasLt.so.12` to `cublaslt`."""
     return file_name.partition(".")[0].removeprefix("lib").lower()
 
 
 def project_of(file_name: str) -> str:
+    """Return the project that publishes a library, without `nvidia_` and the CUDA suffix."""
     family = re.split(r"[-_]", library_stem(file_name))[0]
     return "npp" if family.startswith("npp") else PROJECTS.get(family, family)
 
 
 def publishes(distribution: str, file_name: str) -> bool:
-    """Whether a distribution, by its escaped name, is the one of this library: `cutensor_cu12`."""
+    """Whether a distribution, given by its escaped name such as `cutensor_cu12`, is this library's."""
     project = project_of(file_name)
     found = NVIDIA_PROJECT.fullmatch(distribution)
     return found is not None and found["project"] in (project, f"lib{project}")

@@ -22,14 +22,18 @@ _ERRORS = {
 
 
 class Device(NamedTuple):
+    """One GPU of this machine."""
+
     sm: int
     """The compute capability: 8.9 is 89."""
     name: str
 
 
 class Driver(NamedTuple):
+    """What this machine's driver reports."""
+
     devices: tuple[Device, ...] = ()
-    """Those that CUDA_VISIBLE_DEVICES leaves, in CUDA's order."""
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves, in CUDA's order."""
     cuda: tuple[int, int] | None = None
     """The newest CUDA release that the driver knows."""
     version: str | None = None
@@ -39,7 +43,10 @@ class Driver(NamedTuple):
 
 
 def query() -> Driver:
-    """Ask the driver. That makes no context, but a child forked from this process can no longer use CUDA."""
+    """Ask the driver for its version and GPUs.
+
+    That makes no context, but a child forked from this process can no longer use CUDA.
+    """
     try:
         library = ctypes.CDLL(_LIBRARY)
     except OSError:
@@ -61,6 +68,7 @@ def _device_name(library: ctypes.CDLL, handle: int) -> str:
 
 
 def _version() -> str | None:
+    """Read the driver's version from the file name of the loaded library."""
     try:
         found = re.search(rb"/libcuda\.so\.([0-9]{3,}[0-9.]+)", Path("/proc/self/maps").read_bytes())
     except OSError:

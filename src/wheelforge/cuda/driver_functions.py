@@ -130,12 +130,12 @@ _PER_THREAD_STREAM = re.compile(r"_pt(?:sz|ds)$")
 
 
 def release_of(function: str) -> Toolkit | None:
-    """The release that added a function. None if it is older than the table, newer, or not the driver's."""
+    """Return the release that added a function. None if it is older or newer than the table, or unknown."""
     return _releases().get(_PER_THREAD_STREAM.sub("", function))
 
 
 def first_driver(release: Toolkit) -> int:
-    """The driver that came with a release."""
+    """Return the driver that came with a release."""
     if release.major == 11:  # The table of toolkits starts at 11.8, but CUDA 11.x has PTX 7.x.
         driver = driver_for_ptx((7, release.minor))
         assert driver is not None

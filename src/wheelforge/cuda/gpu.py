@@ -39,7 +39,7 @@ class Gpu:
 
     @property
     def products(self) -> str:
-        """Empty if no product is known."""
+        """The best-known products with this GPU, such as `RTX 40, L40`. Empty if none is known."""
         return PRODUCTS.get(self.sm, _UNKNOWN).summary
 
     @property
@@ -57,7 +57,7 @@ class Gpu:
         return first is not None and driver < first
 
     def why_not_with(self, driver: int) -> str | None:
-        """Why this driver cannot run this GPU at all. None if it may."""
+        """Say why this driver cannot run this GPU at all. None if it may."""
         products = PRODUCTS.get(self.sm, _UNKNOWN)
         if self.is_newer_than(driver):
             return f"No driver before {products.first_driver} supports {self} ({products.summary})."
@@ -72,7 +72,7 @@ class Gpu:
 COMPILED_GPUS = tuple(Gpu(sm) for sm in PRODUCTS)
 """Every GPU that some CUDA release has machine code for."""
 KNOWN_GPUS = tuple(gpu for gpu in COMPILED_GPUS if gpu.products)
-"""Those that reports list by default: all but 8.8, of which no product is known."""
+"""The GPUs that reports list by default: all but 8.8, of which no product is known."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class NamedGpu:
 
 @lru_cache(maxsize=4096)
 def gpus_named(name: str) -> tuple[Gpu, ...]:
-    """The GPUs that one number, product or architecture stands for; none if it is not known."""
+    """Return the GPUs that one number, product or architecture stands for. Empty if it is not known."""
     if number := _NUMBER.fullmatch(name.strip().lower()):
         return (Gpu(int(number[1] + number[2])),)
     return tuple(map(Gpu, capabilities_named(name)))
@@ -109,7 +109,10 @@ def parse_gpus(text: str) -> tuple[NamedGpu, ...]:
 
 
 def _split_names(words: list[str]) -> Iterator[str]:
-    """Spaces separate GPUs (`8.0 H100`) and also occur inside names (`RTX 4090`): the longest name wins."""
+    """Split a list at spaces, and take the longest name each time.
+
+    Spaces separate GPUs, as in `8.0 H100`, and also occur inside names, as in `RTX 4090`.
+    """
     start = 0
     while start < len(words):
         for end in range(min(len(words), start + _MAX_WORDS_IN_NAME), start, -1):

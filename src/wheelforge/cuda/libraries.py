@@ -9,6 +9,8 @@ from wheelforge.cuda.toolkit import Toolkit
 
 @dataclass(frozen=True, kw_only=True)
 class Library:
+    """One of NVIDIA's libraries that a build can use."""
+
     name: str
     """As `libraries` in a matrix spells it."""
     conda: str
@@ -22,17 +24,17 @@ class Library:
     headers: str | None = None
     """A regular expression for its headers, without `.h`."""
     in_toolkit: bool = True
-    """From CUDA 13 on, the toolkit's wheels have no suffix and share one folder."""
+    """Whether the toolkit has it. From CUDA 13 on, such wheels have no suffix and share one folder."""
     in_namespace: bool = True
     """Whether its wheel's name and folder start with `nvidia`."""
 
     def distribution(self, cuda: Toolkit) -> str:
-        """The name of its wheel on PyPI."""
+        """Return the name of its wheel on PyPI."""
         name = f"nvidia-{self.project}" if self.in_namespace else self.project
         return name if self._is_unified(cuda) else f"{name}-cu{cuda.major}"
 
     def folder(self, cuda: Toolkit) -> str:
-        """Where its wheel puts it, below site-packages."""
+        """Return the folder in which its wheel puts it, below site-packages."""
         if self._is_unified(cuda):
             return f"nvidia/cu{cuda.major}/lib"
         folder = f"{self.project.replace('-', '_')}/lib"
@@ -189,7 +191,7 @@ OPTIONAL_LIBRARIES = tuple(name for name in LIBRARIES if name != "cudart")
 """What `libraries` in a matrix may name. Every build has the CUDA runtime."""
 
 DRIVER_SONAMES = ("libcuda.so*", "libnvidia-*.so*", "libnvcuvid.so*")
-"""These come with the driver, and no wheel supplies them."""
+"""The libraries that come with the driver. No wheel supplies them."""
 
 # Libraries that wheelforge recognises in a wheel, but cannot install for a build.
 _OTHER_STEMS = (
@@ -206,11 +208,12 @@ _FILE_NAME = re.compile(
 
 
 def matches(soname: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a soname matches any of these globs."""
     return any(fnmatchcase(soname, pattern) for pattern in patterns)
 
 
 def library_for(soname: str) -> Library | None:
-    """The library whose wheel supplies a DT_NEEDED entry such as `libcublasLt.so.12`."""
+    """Return the library whose wheel supplies a DT_NEEDED entry such as `libcublasLt.so.12`."""
     for library in _TABLE:
         if matches(soname, library.sonames):
             return library

@@ -11,7 +11,7 @@ class Products(NamedTuple):
     pattern: str | None
     """A regular expression for their names, as `_normalize` leaves them."""
     first_driver: int | None = None
-    """The first to support them; where sources differ, the older.
+    """The first driver to support them; where sources differ, the older.
 
     None for GPUs from before CUDA 11, and for most Jetsons.
     """
@@ -88,7 +88,7 @@ _TRUNCATED_WORD = re.compile(r"\b\w*\.\.\.$")
 
 
 def capabilities_named(name: str) -> tuple[int, ...]:
-    """One for a product, one or more for an architecture, and none for anything else."""
+    """Return the SM numbers that a name stands for: one for a product, or those of an architecture."""
     normalized = _normalize(name)
     for architecture, capabilities in ARCHITECTURES.items():
         if normalized == architecture.replace(" ", ""):
@@ -107,7 +107,7 @@ def has_arm_cpu(name: str) -> bool:
 
 
 def _normalize(name: str) -> str:
-    """`NVIDIA GeForce RTX 4090 Laptop GPU` becomes `rtx4090`."""
+    """Reduce a product's name to its chip: `NVIDIA GeForce RTX 4090 Laptop GPU` becomes `rtx4090`."""
     words = re.sub(r"[\s_()-]+", " ", name.lower()).strip()
     whole_words = _TRUNCATED_WORD.sub("", words).removesuffix("...")
     return _NOISE_WORDS.sub("", whole_words).replace(" ", "")

@@ -8,7 +8,7 @@ from wheelforge.cuda.target import Target
 
 
 def best_target(targets: Iterable[Target], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> Target | None:
-    """The target that the driver would load on this GPU. A GPU's stand-in counts as runnable on it."""
+    """Return the target that the driver would load on this GPU. A GPU's stand-in counts as runnable on it."""
     return _best_target(tuple(targets), gpu, stand_ins.get(gpu))
 
 

@@ -18,12 +18,12 @@ _TORCH_MARKERS = (90, 89, 86, 80, 87, 75, 72, 70, 62, 61, 60, 53, 52, 50)
 
 
 def names(targets: Iterable[Target]) -> str:
-    """`sm_80 compute_90`"""
+    """Spell targets as `sm_80 compute_90`."""
     return " ".join(map(str, targets))
 
 
 def cmake(targets: Targets) -> str:
-    """`80-real;90-virtual`"""
+    """Spell targets for CMake, as `80-real;90-virtual`."""
     words = []
     for target in targets:
         kind = "virtual" if target.ptx else "real"
@@ -32,12 +32,12 @@ def cmake(targets: Targets) -> str:
 
 
 def gencode(targets: Targets) -> str:
-    """`-gencode=arch=compute_80,code=sm_80`"""
+    """Spell targets for nvcc, as `-gencode=arch=compute_80,code=sm_80`."""
     return " ".join(f"-gencode=arch=compute_{target.arch},code={target}" for target in targets)
 
 
 def archs(targets: Targets, tags: Tags) -> list[str]:
-    """`80` and `90a`, each followed by its tags as `+TAG`."""
+    """List the architectures as `80` and `90a`, each followed by its tags as `+TAG`."""
     words = []
     for target in targets:
         words.append("+".join([target.arch, *tags.get(target.sm, ())]))
@@ -45,18 +45,18 @@ def archs(targets: Targets, tags: Tags) -> list[str]:
 
 
 def numbers(targets: Targets) -> list[int]:
-    """80 and 90"""
+    """List the SM numbers, such as 80 and 90."""
     return list(dict.fromkeys(target.sm for target in targets))
 
 
 def dotted(targets: Targets) -> list[str]:
-    """`8.0` and `9.0a`"""
+    """List the architectures as `8.0` and `9.0a`."""
     return list(dict.fromkeys(f"{target.gpu}{target.suffix}" for target in targets))
 
 
 @lru_cache(maxsize=1024)
 def torch(lists: tuple[Targets, ...]) -> tuple[dict[Targets, str], str]:
-    """TORCH_CUDA_ARCH_LIST for each list of one build, and the JSON that undoes what it could not spell.
+    """Spell each list of one build as TORCH_CUDA_ARCH_LIST, with the JSON that corrects what it cannot spell.
 
     nvcc's launcher knows a list only by the targets that torch emits for it. So a list that torch cannot
     spell must not come out like any other list of the build, and gets a marker target where it would.
@@ -76,7 +76,7 @@ def torch(lists: tuple[Targets, ...]) -> tuple[dict[Targets, str], str]:
 
 
 def _torch_arch_list(targets: Targets) -> str:
-    """`8.0;9.0+PTX`"""
+    """Spell targets as `8.0;9.0+PTX`."""
     words = []
     for target in targets:
         if target.ptx:
@@ -89,7 +89,10 @@ def _torch_arch_list(targets: Targets) -> str:
 
 
 def _nearest_for_torch(targets: Targets) -> Targets:
-    """torch has no `f` targets, and gives PTX only together with machine code."""
+    """Return the nearest list that torch can spell.
+
+    torch has no `f` targets, and gives PTX only together with machine code.
+    """
     nearest = set()
     for target in targets:
         sm = _TORCH_NEIGHBOURS.get(target.sm, target.sm)
@@ -101,7 +104,7 @@ def _nearest_for_torch(targets: Targets) -> Targets:
 
 
 def _with_markers(targets: Targets) -> Iterator[Targets]:
-    """The list with ever more markers; then, for one that holds them all already, the markers alone."""
+    """Yield the list with ever more markers; then, for one that holds them all already, the markers alone."""
     for base in (targets, ()):
         unused = [Target(sm) for sm in _TORCH_MARKERS if Target(sm) not in base]
         fewest = 0 if base else 1

@@ -14,7 +14,10 @@ _SPELLING = re.compile(
 
 @dataclass(frozen=True, order=True)
 class Target:
-    """`sm_90a` is Target(90, "a"); `compute_90` is Target(90, "", ptx=True)."""
+    """Machine code or PTX for one architecture.
+
+    `sm_90a` is Target(90, "a"), and `compute_90` is Target(90, ptx=True).
+    """
 
     sm: int
     suffix: str = ""
@@ -22,6 +25,7 @@ class Target:
 
     @property
     def arch(self) -> str:
+        """The SM number with its suffix, such as `90a`."""
         return f"{self.sm}{self.suffix}"
 
     @property
@@ -42,7 +46,7 @@ class Target:
 
     @property
     def preference(self) -> tuple[bool, int, int]:
-        """Of the images in a fatbin that a GPU can run, the driver loads the greatest by this key."""
+        """A sort key: of the images in a fatbin that a GPU can run, the driver loads the greatest."""
         return (not self.ptx, self.sm, ("", "f", "a").index(self.suffix))
 
     def __str__(self) -> str:

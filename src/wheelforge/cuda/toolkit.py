@@ -78,6 +78,7 @@ class Toolkit:
 
     @property
     def tag(self) -> str:
+        """The release as in a wheel's label: `cu129`."""
         return f"cu{self.major}{self.minor}"
 
     @property
@@ -86,7 +87,7 @@ class Toolkit:
 
     @property
     def release(self) -> Release:
-        """Its row, or else the nearest earlier one, or else the first."""
+        """Its row in the table of releases, or else the nearest earlier one, or else the first."""
         earlier = [version for version in _RELEASES if version <= (self.major, self.minor)]
         return _RELEASES[max(earlier, default=min(_RELEASES))]
 
@@ -103,6 +104,7 @@ class Toolkit:
 
     @property
     def archs(self) -> frozenset[str]:
+        """The architectures that its nvcc compiles, such as `90a`."""
         return _archs(self)
 
     def compiles(self, target: Target) -> bool:
@@ -114,7 +116,7 @@ class Toolkit:
 
 KNOWN_TOOLKITS = tuple(Toolkit(*version) for version in _RELEASES)
 COMPRESSION_TOOLKIT = Toolkit(12, 8)
-"""The first whose nvcc has `--compress-mode`."""
+"""The first release whose nvcc has `--compress-mode`."""
 
 
 @cache
@@ -128,7 +130,7 @@ def _archs(toolkit: Toolkit) -> frozenset[str]:
 
 
 def driver_for_ptx(isa: tuple[int, int]) -> int | None:
-    """The first driver in the table that compiles this PTX version; None if it is newer than all."""
+    """Return the first driver that compiles this PTX version. None if it is newer than the table."""
     for known_isa, driver in _OLDER_PTX_DRIVERS.items():
         if known_isa >= isa:
             return driver
@@ -139,7 +141,7 @@ def driver_for_ptx(isa: tuple[int, int]) -> int | None:
 
 
 def parse_driver(text: str) -> int:
-    """The major version in `580`, `r580` or `580.65.06`."""
+    """Read the major version from `580`, `r580` or `580.65.06`."""
     if found := re.fullmatch(r"r?([1-9][0-9]{2,3})(\.[0-9]+){0,2}", text.strip().lower()):
         return int(found[1])
     raise InputError(

@@ -39,7 +39,7 @@ PUBLISHED = {
 
 
 def published(torch: str) -> Published | None:
-    """None for a release outside the table."""
+    """Return the builds of a release of torch. None for a release outside the table."""
     minor_release = ".".join(torch.split(".")[:2])
     return PUBLISHED.get(torch) or PUBLISHED.get(minor_release)
 
@@ -56,7 +56,7 @@ class Gap:
 
 
 def gaps(torch: str, cuda: Toolkit, python: str, platform: str = "x86_64") -> list[Gap]:
-    """Why torch has no wheel for this combination. Empty if it has one, or if the release is unknown."""
+    """List why torch has no wheel for this combination. Empty if it has one, or the release is unknown."""
     builds = published(torch)
     if builds is None:
         return []

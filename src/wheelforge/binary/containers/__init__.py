@@ -1,1 +1,1 @@
-"""Archives, and the files inside them."""
+"""Unpacking zip files, tar files and compressed files."""

@@ -1,4 +1,4 @@
-"""Tar files and compressed files inside a wheel, where device code could otherwise go unread."""
+"""Unpacking tar files and compressed files inside a wheel, where device code could otherwise go unread."""
 
 import bz2
 import gzip
@@ -25,6 +25,7 @@ _ZSTD_STEP = 512
 
 
 def tar_members(file: IO[bytes], budget: Budget) -> Iterator[tuple[str, ByteRange]]:
+    """Yield the name and content of each regular file in a tar file. Raises UnpackError."""
     whole = ByteRange.of_file(file)
     file.seek(0)
     try:
@@ -43,6 +44,7 @@ def tar_members(file: IO[bytes], budget: Budget) -> Iterator[tuple[str, ByteRang
 
 
 def decompressed(name: str, container: Container, file: IO[bytes], budget: Budget) -> Iterator[bytes]:
+    """Yield the content of a gzip, bzip2, xz or zstd file in pieces. Raises UnpackError."""
     size = 0
     try:
         for piece in _pieces(container, file):
@@ -62,7 +64,7 @@ def _pieces(container: Container, file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _zstd(file: IO[bytes]) -> Iterator[bytes]:
-    """Frame by frame, as the library's stream reader takes a cut for the end."""
+    """Decompress frame by frame, since the library's stream reader takes a truncated file for a whole one."""
     decompressor = zstandard.ZstdDecompressor()
     data = file.read(_ZSTD_STEP)
     while data:

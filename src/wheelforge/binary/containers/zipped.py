@@ -28,11 +28,14 @@ _LZMA_MEMORY = 2**28
 
 
 class UnpackError(Exception):
-    """A container, or one of its members, does not yield its bytes."""
+    """A container, or one of its members, cannot be unpacked."""
 
 
 class Zip:
-    """zipfile reads the directory. Members bypass it: zlib is slow, and its other methods unbounded."""
+    """An open zip file, whose members are read as streams.
+
+    zipfile reads only the directory: zlib is slow, and zipfile does not bound its other methods' output.
+    """
 
     def __init__(self, file: IO[bytes], budget: Budget) -> None:
         self._file = file
@@ -51,7 +54,7 @@ class Zip:
         budget.spend(cost)
 
     def blocks(self, member: zipfile.ZipInfo) -> Generator[bytes, None, None]:
-        """Whole blocks and a last, shorter one. Size and checksum are verified on the way."""
+        """Yield a member in whole blocks and a last, shorter one, and verify its size and checksum."""
         size = checksum = 0
         for block in self._unverified(member):
             self._budget.spend(0)  # Paid for in advance; this notices a cancelled reading.
@@ -106,7 +109,7 @@ class Zip:
 
 
 def _inflated_whole(compressed: bytes, size: int) -> Iterator[bytes]:
-    """For small members libdeflate is faster than isal, but it cannot stream."""
+    """Inflate a small member at once. For those libdeflate is faster than isal, but it cannot stream."""
     try:
         yield bytes(deflate.deflate_decompress(compressed, size))
     except deflate.DeflateError:
@@ -117,6 +120,7 @@ def _streamed(
     inflater: igzip_lib.IgzipDecompressor | bz2.BZ2Decompressor | lzma.LZMADecompressor,
     compressed: Iterator[bytes],
 ) -> Iterator[bytes]:
+    """Decompress a member in blocks, never holding more than one."""
     block = b""
     while not inflater.eof:
         needed_input = inflater.needs_input
@@ -136,13 +140,14 @@ def _streamed(
 
 
 def observed(blocks: Iterator[bytes], observe: Callable[[bytes], None]) -> Generator[bytes, None, None]:
+    """Yield the same blocks, and pass each to `observe` first."""
     for block in blocks:
         observe(block)
         yield block
 
 
 def prefetched(blocks: Iterator[bytes]) -> Generator[bytes, None, None]:
-    """The same blocks, made by a thread of their own while the caller works on earlier ones."""
+    """Yield the same blocks, made by a thread of their own while the caller works on earlier ones."""
     with ThreadPoolExecutor(1) as thread:
         pending = deque(thread.submit(next, blocks, b"") for _ in range(_BLOCKS_AHEAD))
         while block := pending.popleft().result():

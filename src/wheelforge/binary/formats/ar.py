@@ -1,4 +1,4 @@
-"""The members of a static archive, in the GNU, BSD and Windows dialects."""
+"""Listing the members of a static archive, in the GNU, BSD and Windows dialects."""
 
 import struct
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ _MAX_NAME = 1024
 
 
 def members(source: ByteRange) -> Iterator[tuple[str, ByteRange]]:
+    """Yield the name and content of each member. Raises DamageError."""
     if source.peek(0, len(THIN_ARCHIVE)) == THIN_ARCHIVE:
         raise DamageError("it is a thin archive, which only names its objects")
     position = len(THIN_ARCHIVE)  # Both kinds of archive have a magic string of this length.
@@ -36,11 +37,13 @@ def members(source: ByteRange) -> Iterator[tuple[str, ByteRange]]:
 
 
 def _last_indexed(index: ByteRange) -> int:
+    """Return the offset of the last member that the archive's symbol table names."""
     count = int.from_bytes(index.peek(0, 4))
     return int.from_bytes(index.read(4 * count, 4)) if count else 0
 
 
 def _named(name: bytes, member: ByteRange, long_names: bytes) -> tuple[str, ByteRange]:
+    """Resolve a member's long name, and return it with the member's content."""
     if name.startswith(b"#1/") and name[3:].isdigit():  # BSD: a long name precedes the content.
         size = int(name[3:])
         name = member.peek(0, min(size, _MAX_NAME))

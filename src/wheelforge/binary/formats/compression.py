@@ -1,4 +1,4 @@
-"""The two compressions of fatbin entries."""
+"""Decompressing fatbin entries, which use lz4 or zstd."""
 
 import contextlib
 import mmap
@@ -28,7 +28,7 @@ _per_thread = _PerThread()
 
 
 def decompress(compression: Compression, packed: bytes, size: int) -> bytes | memoryview:
-    """Exactly `size` bytes, which hold until this thread's next call."""
+    """Unpack exactly `size` bytes. They are valid only until this thread's next call."""
     data = _unzstd(packed, size) if compression == "zstd" else _unlz4(packed, size)
     if len(data) != size:
         raise DamageError("it does not unpack to the size in its header")

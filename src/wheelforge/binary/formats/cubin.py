@@ -1,4 +1,4 @@
-"""A cubin: its target, its kernels, and which of them do nothing."""
+"""Reading a cubin: its target, its kernels, and which of them do nothing."""
 
 import re
 import struct
@@ -32,7 +32,7 @@ _MAX_NOTES = 2**16
 
 
 def read(data: bytes | memoryview, budget: Budget) -> Image:
-    """Raises DamageError unless every kernel could be listed."""
+    """Parse a cubin. Raises DamageError unless every kernel could be listed."""
     try:
         return _read(memoryview(data), budget)
     except (struct.error, OverflowError):
@@ -40,7 +40,7 @@ def read(data: bytes | memoryview, budget: Budget) -> Image:
 
 
 def code_sizes(payload: bytes | memoryview, budget: Budget) -> dict[str, int]:
-    """The bytes of each kernel's code, in a cubin that `read` has accepted."""
+    """Measure each kernel's code in bytes, in a cubin that `read` has accepted."""
     data = memoryview(payload)
     table = _section_table(data, Header._make(HEADER.unpack_from(data)), budget)
     symbols, strings = _symbols_and_strings(data, table)
@@ -52,7 +52,7 @@ def code_sizes(payload: bytes | memoryview, budget: Budget) -> dict[str, int]:
 
 
 def stated_size(source: ByteRange, start: int, budget: Budget) -> int | None:
-    """The length of the cubin whose ELF header stands there. None if it is not the header of one."""
+    """Return the length of the cubin whose ELF header is at `start`. None if it is no cubin's header."""
     if start + HEADER.size > source.size:
         return None
     header = Header._make(source.unpack(HEADER, start))
@@ -121,7 +121,7 @@ def _symbols_and_strings(data: memoryview, table: bytes) -> tuple[bytes, bytes]:
 def _other_callers(
     data: memoryview, table: bytes, symbols: bytes, strings: bytes, budget: Budget
 ) -> set[int]:
-    """The symbols that call something other than printf or assert, as a kernel does under -rdc."""
+    """Find the symbols that call something other than printf or assert, as a kernel does under -rdc."""
     graph = next(_sections(table, _SHT_CALL_GRAPH), None)
     callers = set()
     for caller, callee in _CALL.iter_unpack(_content(data, graph) if graph else b""):
@@ -138,7 +138,7 @@ def _other_callers(
 def _kernels(
     data: memoryview, table: bytes, symbols: bytes, strings: bytes, budget: Budget
 ) -> Iterator[tuple[int, str, bytes]]:
-    """Each kernel's symbol number and name, and its code if that is short enough to be a stub."""
+    """Yield each kernel's symbol number and name, and its code if that is short enough to be a stub."""
     # Few symbols are kernels. Searching one column finds them without unpacking the others.
     marks = symbols[5 :: SYMBOL.size].translate(_IS_ENTRY)
     budget.spend(marks.count(1) * STEP_COST)
@@ -197,6 +197,7 @@ def _sections(table: bytes, kind: int) -> Iterator[Section]:
 
 
 def _joined(data: memoryview, table: bytes, kind: int) -> bytes:
+    """Concatenate the sections of one type, up to a limit."""
     joined = b""
     for section in _sections(table, kind):
         joined += _slice(data, section.offset, min(section.size, _MAX_NOTES))

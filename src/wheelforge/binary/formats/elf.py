@@ -1,4 +1,4 @@
-"""The headers of an ELF library, program or object. pyelftools takes longer to import than this to run."""
+"""Reading the headers and dynamic tables of an ELF library, program or object."""
 
 import struct
 from collections.abc import Iterator
@@ -55,6 +55,8 @@ SHN_XINDEX = 0xFFFF
 
 
 class Header(NamedTuple):
+    """The fields of an ELF header that the readers use."""
+
     word_size: int
     byte_order: int
     abi_version: int
@@ -73,6 +75,8 @@ class Header(NamedTuple):
 
 
 class Section(NamedTuple):
+    """The fields of a section header that the readers use."""
+
     name: int
     type: int
     offset: int
@@ -104,7 +108,7 @@ def keep_tables(source: ByteRange) -> None:
 
 
 def text_ranges(source: ByteRange) -> list[range]:
-    """Where string constants can be: in what is loaded, and not in a segment that has only code."""
+    """Return where string constants can be: in the loaded segments, but for one that has only code."""
     header = Header(*source.unpack(HEADER, 0))
     if not header.is_64_bit_little_endian:
         return []
@@ -118,6 +122,7 @@ def text_ranges(source: ByteRange) -> list[range]:
 
 
 def read_layout(source: ByteRange) -> Layout:
+    """Read where a file's fatbin sections are, and what it needs in order to load."""
     header = Header(*source.unpack(HEADER, 0))
     machine = _MACHINES.get(header.machine)
     if not header.is_64_bit_little_endian:
@@ -246,6 +251,7 @@ def _entries_of(source: ByteRange, dynamic: _Segment) -> list[tuple[int, int]]:
 
 
 def _offset_of(address: int, segments: list[_Segment]) -> int:
+    """Turn a virtual address into an offset in the file."""
     for segment in segments:
         if segment.type == _PT_LOAD and 0 <= address - segment.address < segment.size:
             return segment.offset + address - segment.address

@@ -36,6 +36,8 @@ _OPAQUE = {_LTO: "LTO-IR does not show its kernels", _TILE_IR: "Tile IR does not
 
 
 class Entry(NamedTuple):
+    """The header of one entry in a fatbin."""
+
     kind: int
     version: int
     header_size: int
@@ -73,7 +75,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class FoundFatbin:
-    """A container at its place in a host binary."""
+    """A fatbin, with its place in a host binary."""
 
     start: int
     size: int
@@ -91,9 +93,10 @@ Decode = Callable[[Image, Callable[[], Payload], Budget], Image]
 def find_all(
     source: ByteRange, decode: Decode, budget: Budget, between: Callable[[int, int], None]
 ) -> Iterator[FoundFatbin]:
-    """Search by magic number: a stream has passed the fatbins by the time that its section table comes.
+    """Yield each fatbin in a binary, and pass the start and end of all else to `between`, a block at a time.
 
-    `between` is given the start and end of all else, at most a block at a time.
+    The search is by magic number, since a stream has passed the fatbins by the time that its section table
+    comes.
     """
     position = 0
     while position < source.size:
@@ -114,7 +117,7 @@ def find_all(
 
 
 def decode_image(image: Image, unpack: Callable[[], Payload], budget: Budget) -> Image:
-    """Read an entry's kernels."""
+    """Unpack an entry and read its kernels. A damaged one is returned as undecoded."""
     assert image.target is not None
     try:
         read = cubin.read if image.kind == "sass" else ptx.read
@@ -136,7 +139,7 @@ def decode_image(image: Image, unpack: Callable[[], Payload], budget: Budget) ->
 
 
 def read_loose(format: Literal["cubin", "ptx"], source: ByteRange, budget: Budget) -> Image:
-    """A cubin or PTX file, which the driver takes as it would a fatbin with one entry."""
+    """Read a cubin or PTX file, which the driver takes as it would a fatbin with one entry."""
     refuse_above(MAX_IMAGE, source.size, f"a {format} file")
     read = cubin.read if format == "cubin" else ptx.read
     return read(source.read(0, source.size), budget)
@@ -164,6 +167,8 @@ def _read_container(source: ByteRange, start: int, decode: Decode, budget: Budge
 
 
 def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget) -> list[Image]:
+    """Read one entry. It gives one image, or several if nvcc concatenated them."""
+
     def unpack() -> Payload:
         return _unpack(entry, stored, budget)
 
@@ -187,7 +192,7 @@ def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget)
 
 
 def _labelled(entry: Entry, size: int, compression: Compression | None, unpacked_size: int) -> Image:
-    """What an entry's header says."""
+    """Make an image from an entry's header alone, without its kernels."""
     return Image(
         _KINDS.get(entry.kind, "other"),
         entry.target,
@@ -208,7 +213,10 @@ def _read_image(
 
 
 def _concatenated_members(entry: Entry, stored: ByteRange, budget: Budget) -> list[Entry]:
-    """`--concat` lists the members' own headers in the entry's header. None of them states its length."""
+    """List the entries inside one that `--concat` made.
+
+    Their headers stand in its header, and none of them states its own length.
+    """
     header = stored.slice(0, entry.header_size)
     count, _ = header.unpack(_PAIR, entry.options_at)
     position = entry.options_at + _PAIR.size
@@ -238,7 +246,7 @@ def _unpack(entry: Entry, stored: ByteRange, budget: Budget) -> Payload:
 
 
 def _sharing_names(images: list[Image]) -> tuple[Image, ...]:
-    """Most images of a fatbin hold the same kernels. One set for them all saves memory."""
+    """Let the images that hold the same kernels share one set of names, which saves memory."""
     sets: dict[frozenset[str], frozenset[str]] = {}
     sharing = []
     for image in images:

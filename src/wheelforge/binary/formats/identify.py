@@ -1,4 +1,4 @@
-"""What a file is, by its content."""
+"""Recognising a file's format by its first bytes."""
 
 import re
 from typing import Literal
@@ -33,6 +33,7 @@ _CONTAINER_PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in
 
 
 def binary_format(source: ByteRange) -> BinaryFormat | None:
+    """Return the format of a file that can hold device code, or None."""
     head = source.peek(0, _HEAD)
     for name, pattern in _BINARY_PATTERNS.items():
         if pattern.match(head):
@@ -47,6 +48,7 @@ def is_mach_o(source: ByteRange) -> bool:
 
 
 def container_format(source: ByteRange) -> Container | None:
+    """Return the format of an archive or a compressed file, or None."""
     head = source.peek(0, 512)
     for name, pattern in _CONTAINER_PATTERNS.items():
         if pattern.match(head):

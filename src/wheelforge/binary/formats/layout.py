@@ -21,6 +21,8 @@ _LONGEST_NAME = 4096
 
 @dataclass(frozen=True)
 class FatbinSection:
+    """A section in which nvcc puts fatbins."""
+
     name: str
     start: int
     size: int
@@ -32,6 +34,8 @@ class FatbinSection:
 
 @dataclass(frozen=True)
 class Layout:
+    """A binary's fatbin sections, its CPU and what it needs in order to load."""
+
     sections: tuple[FatbinSection, ...] | None = None
     """None if the file has no section table."""
     machine: str | None = None
@@ -42,4 +46,5 @@ class Layout:
 
 
 def name_at(strings: bytes, offset: int) -> str:
+    """Return the name at an offset of a string table. One that is too long is damage."""
     return text_at(strings[offset : offset + _LONGEST_NAME], 0)

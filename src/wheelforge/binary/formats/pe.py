@@ -1,4 +1,4 @@
-"""The headers of a Windows library, program or object."""
+"""Reading the headers of a Windows library, program or object."""
 
 import re
 import struct
@@ -30,6 +30,7 @@ class _Section(NamedTuple):
 
 
 def read_layout(source: ByteRange) -> Layout:
+    """Read where a file's fatbin sections are, and what it needs in order to load."""
     is_image = source.peek(0, 2) == b"MZ"
     coff = int.from_bytes(source.read(60, 4), "little") + 4 if is_image else 0
     machine, count, optional_size, characteristics = source.unpack(_COFF, coff)
@@ -78,7 +79,7 @@ def _fatbin_sections(sections: list[_Section]) -> tuple[FatbinSection, ...]:
 
 
 def _imported_libraries(source: ByteRange, sections: list[_Section], address: int) -> dict[str, int]:
-    """Each with the address of the list of what is taken from it."""
+    """Return each imported DLL with the address of the list of what is taken from it."""
     table = _offset_of(address, sections)
     libraries = {}
     for index in range(MAX_NEEDED):
@@ -106,6 +107,7 @@ def _text(source: ByteRange, sections: list[_Section], address: int) -> str:
 
 
 def _offset_of(address: int, sections: list[_Section]) -> int:
+    """Turn a virtual address into an offset in the file."""
     for section in sections[:96]:  # Windows loads no more.
         if 0 <= address - section.address < section.size:
             return section.offset + address - section.address

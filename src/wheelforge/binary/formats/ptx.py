@@ -1,4 +1,4 @@
-"""PTX text: its target, its kernels, and which of them do nothing."""
+"""Reading PTX text: its target, its kernels, and which of them do nothing."""
 
 import re
 import sys
@@ -45,7 +45,7 @@ def is_ptx(head: bytes) -> bool:
 
 
 def read(payload: bytes | memoryview, budget: Budget) -> Image:
-    """Raises DamageError unless every kernel could be listed."""
+    """Parse PTX. Raises DamageError unless every kernel could be listed."""
     data = bytes(payload)
     header = _HEADER.match(data)
     if header is None:
@@ -78,12 +78,13 @@ def read(payload: bytes | memoryview, budget: Budget) -> Image:
 
 
 def code_sizes(payload: bytes | memoryview, budget: Budget) -> dict[str, int]:
-    """The bytes from each kernel's body to the next kernel, in PTX that `read` has accepted."""
+    """Measure the bytes from each kernel's body to the next kernel, in PTX that `read` has accepted."""
     text, entries = _text_and_entries(bytes(payload), budget)
     return {name: max(end - start, 1) for name, start, end in _kernels(text, entries)}
 
 
 def _text_and_entries(text: bytes, budget: Budget) -> tuple[bytes, list[re.Match[bytes]]]:
+    """Find each `.entry`. Returns the text too, without comments if those could mislead."""
     entries = _entries(text, budget)
     if _may_be_commented_out(text, entries):  # Seldom so, and removing comments is slow.
         text = _COMMENT_OR_STRING.sub(b" ", text)
@@ -99,7 +100,7 @@ def _large_shared_memory(text: bytes, starts: list[int], budget: Budget) -> dict
 
 
 def _end(text: bytes) -> int:
-    """Where the driver stops reading."""
+    """Return the position at which the driver stops reading."""
     nul = text.find(0)
     return nul if nul >= 0 else len(text)
 
@@ -126,7 +127,7 @@ def _may_be_commented_out(text: bytes, entries: list[re.Match[bytes]]) -> bool:
 
 
 def _kernels(text: bytes, entries: list[re.Match[bytes]]) -> Iterator[tuple[str, int, int]]:
-    """Each kernel's name, the start of its body, and a place beyond its end."""
+    """Yield each kernel's name, the start of its body, and a position beyond its end."""
     for entry, following in zip_longest(entries, entries[1:]):
         if not entry[1]:
             raise DamageError("the PTX has a kernel without a name")
@@ -140,7 +141,7 @@ def _kernels(text: bytes, entries: list[re.Match[bytes]]) -> Iterator[tuple[str,
 
 
 def _opening(text: bytes, start: int, end: int) -> re.Match[bytes]:
-    """The brace that opens a kernel's body, or the semicolon that ends a mere declaration."""
+    """Find the brace that opens a kernel's body, or the semicolon that ends a mere declaration."""
     while found := _BODY_OR_END.search(text, start, end):
         line = text[max(text.rfind(b"\n", start, found.start()), start) : found.start()]
         if b"//" in line:
@@ -162,7 +163,7 @@ def _is_closed(code: bytes) -> bool:
 def _classify(
     text: bytes, start: int, limit: int, budget: Budget
 ) -> tuple[Literal["hollow", "reporting"], int] | None:
-    """The kind of a stub and the length of its body. None at the first statement that does any work."""
+    """Return the kind of a stub and the length of its body. None if any statement does work."""
     if text.find(b"}", start, limit) < 0:  # Too long for a stub, as most are.
         return None
     position = start

@@ -1,4 +1,4 @@
-"""Tells a kernel that does nothing from a real one, by the opcodes of its machine code."""
+"""Telling a kernel that does nothing from a real one, by the opcodes of its machine code."""
 
 import struct
 from collections.abc import Callable
@@ -11,6 +11,8 @@ MAX_STUB = 1024
 
 @dataclass(frozen=True)
 class _Encoding:
+    """The opcodes of one family of GPUs, by what they do."""
+
     opcodes: Callable[[tuple[int, ...]], set[int]]
     """From the code as 64-bit words."""
     idle: frozenset[int]
@@ -52,10 +54,10 @@ _KEPLER = _Encoding(
 
 
 def classify(code: bytes, sm: int) -> Literal["hollow", "calling"] | None:
-    """None for code that does work.
+    """Tell what kind of stub a kernel's code is. None for code that does work.
 
-    `hollow` code is empty or only traps. `calling` code touches no memory but calls a function, as printf
-    and assert do.
+    `hollow` code is empty or only traps. `calling` code touches no memory but calls a function, as printf and
+    assert do.
     """
     if sm == _ORIN_SM:
         encoding = _ORIN

@@ -1,4 +1,4 @@
-"""The static shared memory of the kernels in PTX text. With too much, the driver cannot compile it."""
+"""Measuring the static shared memory of kernels in PTX. With too much, the driver cannot compile them."""
 
 import math
 import re
@@ -23,13 +23,16 @@ _FUNCTION = re.compile(rb"\.(entry|func)\b\s*(?:\([^()]*\)\s*)?([\w$%]+)[^{;]*+\
 class _Function(NamedTuple):
     is_kernel: bool
     variables: dict[bytes, int]
-    """Those declared in its body, with their sizes."""
+    """The variables declared in its body, with their sizes."""
     words: frozenset[bytes]
     """The variables and functions that its statements name."""
 
 
 def may_be_large(text: bytes, kernel_starts: Sequence[int], budget: Budget) -> bool:
-    """An upper bound, which spares nearly all PTX the closer look. The starts are those of the bodies."""
+    """Whether any kernel could exceed the portable limit, given where each one's body starts.
+
+    This is a quick upper bound, which spares nearly all PTX the exact count.
+    """
     own, others = _declared(text, kernel_starts, budget)
     if not kernel_starts or max(own.values(), default=0) + others.total() <= PORTABLE_LIMIT:
         return False
@@ -50,7 +53,7 @@ def may_be_large(text: bytes, kernel_starts: Sequence[int], budget: Budget) -> b
 def _declared(
     text: bytes, kernel_starts: Sequence[int], budget: Budget
 ) -> tuple[Counter[int], Counter[bytes]]:
-    """The bytes that each kernel surely has to itself, by its number, and all other variables, by name."""
+    """Count the bytes that each kernel surely has to itself, by its number, and all others, by name."""
     own: Counter[int] = Counter()
     others: Counter[bytes] = Counter()
     kernel = -1
@@ -75,7 +78,7 @@ def _declared(
 
 
 def large_kernels(text: bytes, budget: Budget) -> dict[str, int]:
-    """The bytes of each kernel that uses more than every target allows. The text must have no comments."""
+    """Return the bytes of each kernel that exceeds the portable limit. The text must have no comments."""
     bodies = []
     outside = []
     position = 0
@@ -124,7 +127,7 @@ def _variables(text: bytes) -> dict[bytes, int]:
 
 
 def _words(text: bytes, starts: set[bytes], budget: Budget) -> set[bytes]:
-    """Those that start in one of these ways. Splitting the whole text into words takes far longer."""
+    """Find the words that start in one of these ways. Splitting the whole text takes far longer."""
     words = set()
     for start in map(re.escape, starts):
         budget.spend(len(text) // 16)
@@ -146,7 +149,7 @@ def _end_of_body(text: bytes, position: int) -> int:
 def _used_by(
     kernel: bytes, functions: dict[bytes, _Function], shared_by_all: dict[bytes, int], budget: Budget
 ) -> int:
-    """ptxas counts the variables that a kernel names, and those of the functions that it calls."""
+    """Add up the variables that a kernel names and those of the functions that it calls, as ptxas does."""
     size = 0
     seen = {kernel}
     waiting = [functions[kernel]]

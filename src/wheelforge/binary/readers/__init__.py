@@ -1,1 +1,1 @@
-"""The two readers of device code: our own, and NVIDIA's cuobjdump."""
+"""The two readers of device code: the native one, and NVIDIA's cuobjdump."""

@@ -1,4 +1,4 @@
-"""Where the own reader and cuobjdump differ on one file."""
+"""Comparing what the native reader and cuobjdump find in one file."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ _MAX_FOR_A_BINARY = 10
 
 
 def disagreements(native: Inventory, dumped: Inventory) -> tuple[str, ...]:
-    """Differences beyond cuobjdump's blind spots, each as a sentence that starts with the binary's path."""
+    """List the differences beyond cuobjdump's blind spots. Each starts with the binary's path."""
     ours = _by_path(native)
     theirs = _by_path(dumped)
     found: list[str] = []

@@ -42,7 +42,7 @@ class _DumpEntry:
 
 
 def read_inventory(path: Path, cuobjdump: Path) -> Inventory:
-    """As the own reader's, but that it does not tell stubs or the toolkit of the code in a fatbin."""
+    """List the device code in a file. Unlike the native reader, this tells neither stubs nor the toolkit."""
     return walk.read_input(path, functools.partial(_read_binary, cuobjdump.absolute()))
 
 
@@ -68,7 +68,7 @@ def _read_binary(
 
 
 def _inputs(located: host.LocatedBinary, copy: Path) -> Iterator[tuple[list[int], Path]]:
-    """Files for cuobjdump, each with the indices of the fatbins in it.
+    """Yield the files to run cuobjdump on, each with the indices of the fatbins in it.
 
     An ELF file goes in as it is. What cuobjdump would not find there (fatbins in data sections, in Windows
     libraries or behind stripped headers) is cut out for it, and so is a large library, in batches.
@@ -111,6 +111,7 @@ def _write(path: Path, sources: Sequence[ByteRange]) -> Path:
 
 
 def _with_kernels(fatbins: Sequence[Fatbin], dumped: Sequence[_DumpEntry]) -> list[Fatbin]:
+    """Fill in each image of the fatbins from the entry that cuobjdump printed at its position."""
     expected = sum(len(fatbin.images) for fatbin in fatbins)
     if len(dumped) != expected:
         raise DamageError(f"cuobjdump lists {len(dumped)} entries where the fatbins' headers list {expected}")
@@ -132,7 +133,7 @@ def _image(header: Image, entry: _DumpEntry) -> Image:
 
 
 def _dump(cuobjdump: Path, file: Path, budget: Budget) -> list[_DumpEntry]:
-    """Every entry of a host binary or fatbin file, in the order stored. A cubin gives one, without target."""
+    """Run cuobjdump, and list every entry in the order stored. A cubin gives one, without a target."""
     # One file only: given two, it prints its usage and exits 0. Without -all it hides relocatable code.
     command: process.Command = [cuobjdump, "-all", "--dump-elf-symbols", "--dump-ptx", file]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -150,11 +151,12 @@ def _dump(cuobjdump: Path, file: Path, budget: Budget) -> list[_DumpEntry]:
 
 
 def _entries(text: mmap.mmap, budget: Budget) -> Iterator[_DumpEntry]:
+    """Split cuobjdump's output at its headings."""
     headings = [(heading.start(), heading[1]) for heading in _HEADING.finditer(text)]
     if not headings and text.find(b"symbols:") >= 0:
         yield _DumpEntry(None, _kernels(text[:]))
     for (start, kind), (end, _) in pairwise([*headings, (len(text), b"")]):
-        if kind != b"concatenated entry":  # Its parts follow, each under a heading of its own.
+        if kind != b"concatenated entry":  # Its members follow, each under a heading of its own.
             yield _entry(kind, text[start:end], budget)
 
 

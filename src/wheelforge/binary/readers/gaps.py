@@ -1,4 +1,4 @@
-"""What lies between the fatbins of a binary: bare cubins, and the names of libraries."""
+"""Scanning the bytes between a binary's fatbins for bare cubins and for the names of libraries."""
 
 import re
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ _LONGEST_ENDING = 24
 
 @dataclass(frozen=True)
 class BareCubin:
+    """A cubin that lies in a binary's data, outside any fatbin."""
+
     start: int
     image: Image
 
@@ -34,6 +36,7 @@ class GapScanner:
     library_names: set[str] = field(default_factory=set)
 
     def scan(self, start: int, end: int) -> None:
+        """Collect the bare cubins and library names that start between two positions."""
         for text in self.text_ranges:
             self._find_names(max(start, text.start), min(end, text.stop))
         self._find_cubins(start, end)

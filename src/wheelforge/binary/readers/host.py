@@ -1,4 +1,4 @@
-"""The fatbins of one binary, each with its place."""
+"""Finding the fatbins in one binary, and noting any damage that could hide one."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _MAX_PROBLEMS = 20
 
 @dataclass(frozen=True)
 class LocatedBinary:
+    """A binary, with the place of each fatbin in its file."""
+
     binary: Binary
     fatbin_ranges: tuple[ByteRange, ...]
     """The bytes of each of the binary's fatbins."""
@@ -29,6 +31,7 @@ class LocatedBinary:
 def locate(
     name: str, format: BinaryFormat, source: ByteRange, decode: fatbin.Decode, budget: Budget
 ) -> LocatedBinary:
+    """Read a binary's headers and find its fatbins. `decode` reads the kernels of each entry."""
     search = _FatbinSearch(decode, budget)
     layout = search.read(format, source)
     is_driver = layout.is_driver and not _forwards_to_driver(layout)
@@ -48,6 +51,8 @@ def locate(
 
 @dataclass
 class _FatbinSearch:
+    """Collects the fatbins and problems of a binary, and of its members if it is an archive."""
+
     decode: fatbin.Decode
     budget: Budget
     fatbins: list[Fatbin] = field(default_factory=list)
@@ -55,7 +60,7 @@ class _FatbinSearch:
     problems: list[str] = field(default_factory=list)
 
     def read(self, format: BinaryFormat | None, source: ByteRange, within: tuple[str, ...] = ()) -> Layout:
-        """`within` names the archive members that lead to this source."""
+        """Search one file. `within` names the archive members that lead to it."""
         try:
             if format in ("cubin", "ptx"):
                 return self._read_loose(format, source)
@@ -133,13 +138,17 @@ def _can_open(layout: Layout) -> bool:
 
 
 def _with_opened(layout: Layout, library_names: set[str]) -> Linking:
+    """Add the libraries that the file may open by name, if it calls dlopen."""
     if not _can_open(layout):
         return layout.linking
     return replace(layout.linking, opens=frozenset(library_names - {layout.soname, *layout.needed}))
 
 
 def _forwards_to_driver(layout: Layout) -> bool:
-    """A shim has the driver's functions, and opens the real one. The driver opens its own helpers."""
+    """Whether a library with the driver's functions is a shim that opens the real driver.
+
+    The driver itself opens only its helpers.
+    """
     opens = layout.linking.opens
     if (layout.soname or "").startswith(("libcuda.", "libcuda-")):
         return False
@@ -160,13 +169,17 @@ def _section_at(position: int, sections: list[FatbinSection]) -> FatbinSection |
 
 
 def _placed(container: fatbin.FoundFatbin, sections: list[FatbinSection], has_table: bool) -> Fatbin:
+    """Make a fatbin that is marked as relocatable or embedded, by the section that it lies in."""
     if section := _section_at(container.start, sections):
         return Fatbin(container.images, relocatable=section.relocatable)
     return Fatbin(container.images, embedded=has_table)
 
 
 def _unexplained(source: ByteRange, section: FatbinSection, found: list[fatbin.FoundFatbin]) -> Iterator[int]:
-    """Where a fatbin section holds more than fatbins and padding: there, code may have been missed."""
+    """Yield each position where a fatbin section holds more than fatbins and padding.
+
+    Code may have been missed there.
+    """
     position = section.start
     end = section.start + section.size
     first = bisect_left(found, position, key=lambda container: container.start)

@@ -1,4 +1,4 @@
-"""From an input file, through wheels and the containers inside them, to each binary."""
+"""Walking an input file, through wheels and the containers inside them, to each binary."""
 
 import contextlib
 import hashlib
@@ -34,6 +34,7 @@ _FILE_BUFFER = 2**20
 
 
 def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
+    """Read a wheel or a binary, and pass each binary to `read_binary`."""
     with _open(path) as file:
         source = ByteRange.of_file(file)
         walk = _Walk(read_binary, Budget(source.size))
@@ -47,7 +48,7 @@ def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
 
 
 def read_installed(name: str, path: Path, read_binary: ReadBinary) -> list[Binary]:
-    """The binaries in one file of an installed distribution, which may be any file."""
+    """Read any file of an installed distribution. One that holds no binary gives none."""
     with _open(path) as file:
         source = ByteRange.of_file(file)
         return _Walk(read_binary, Budget(source.size)).binaries(name, source)
@@ -68,6 +69,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _refuse_foreign(path: Path, source: ByteRange) -> None:
+    """Raise InputError unless the file is a binary that can be read."""
     if source.size == 0:
         raise InputError(f"{path}: the file is empty")
     if source.peek(0, len(THIN_ARCHIVE)) == THIN_ARCHIVE:
@@ -86,11 +88,14 @@ class _Member:
 
 @dataclass(frozen=True)
 class _Walk:
+    """The walk through one input, at one depth of nesting."""
+
     read_binary: ReadBinary
     budget: Budget
     depth: int = 0
 
     def wheel(self, path: Path, wheel: Zip, size: int) -> Inventory:
+        """Read and hash every member of a wheel."""
         read = self._members_in_parallel(wheel)
         binaries = []
         digests = {}
@@ -104,6 +109,7 @@ class _Walk:
         return Inventory(str(path), size, tuple(binaries), digests, sizes)
 
     def binaries(self, name: str, source: ByteRange) -> list[Binary]:
+        """Read a file if it is a binary, or the binaries inside it if it is a container."""
         if found := binary_format(source):
             return [self.read_binary(name, found, source, self.budget)]
         if is_mach_o(source):  # macOS has no CUDA: it only matters that the file is there.
@@ -140,6 +146,7 @@ class _Walk:
         return read
 
     def _member(self, archive: Zip, member: zipfile.ZipInfo, name: str) -> _Member:
+        """Read a member of a zip file, and hash it in the same pass."""
         digest = hashlib.sha256()
         if member.file_size < _PIPELINED_SIZE:
             stream = observed(archive.blocks(member), digest.update)
@@ -174,7 +181,10 @@ class _Walk:
 
 
 def _reading_order(member: zipfile.ZipInfo) -> tuple[int, int]:
-    """The largest first, so that no core idles at the end. Small ones as stored: one read serves many."""
+    """Put the largest first, so that no core idles at the end.
+
+    Small members stay in stored order, so that one read serves many.
+    """
     return -max(member.file_size, _SMALL_MEMBER), member.header_offset
 
 
@@ -183,6 +193,7 @@ def _unreadable(name: str, error: Exception) -> Binary:
 
 
 def _duplicates(wheel: Zip) -> list[Binary]:
+    """Report each name that several members share, as a damaged binary."""
     counts = Counter(os.path.normpath(member.filename) for member in wheel.members)
     duplicates = []
     for name, count in counts.items():

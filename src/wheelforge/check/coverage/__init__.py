@@ -1,1 +1,1 @@
-"""Which kernels run on which GPU."""
+"""Working out which kernels run on which GPU."""

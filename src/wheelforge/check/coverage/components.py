@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.coverage.loading import (
     NOTHING,
-    Unit,
+    LoadUnit,
     find_stubs,
     kernels_in,
     lto_fragments,
@@ -39,7 +39,7 @@ class Component:
     binary: Binary
     name: str
     """The binary's path as the project built it. Patterns are matched against this."""
-    units: tuple[Unit, ...]
+    units: tuple[LoadUnit, ...]
     kernels: frozenset[str]
     vendored: bool = False
     """Whether it is one of NVIDIA's libraries, and not the project's own."""
@@ -67,10 +67,12 @@ class Component:
         return any(unit.may_hide_kernels for unit in self.units)
 
     def lacking(self, target: Target) -> frozenset[str]:
+        """Return the kernels that some fatbin does not have for this target."""
         return union(unit.lacking(target) for unit in self.units)
 
 
 def targets_of(components: Iterable[Component]) -> list[Target]:
+    """Return the targets that hold any kernel of these components, sorted."""
     targets: set[Target] = set()
     for component in components:
         targets.update(component.targets)
@@ -82,6 +84,7 @@ def kernels_of(components: Iterable[Component]) -> frozenset[str]:
 
 
 def components_of(inventory: Inventory, question: Question, split: BuildMap | None) -> tuple[Component, ...]:
+    """Divide a file's kernels by binary and then by module, and mark their stubs."""
     vendored = vendored_libraries(inventory)
     wholes = []  # One component for each binary, before modules divide it.
     for binary in inventory.binaries:
@@ -115,7 +118,7 @@ def components_of(inventory: Inventory, question: Question, split: BuildMap | No
 
 
 def _gpus_served(name: str, question: Question) -> frozenset[Gpu] | None:
-    """None if no `serves` entry names the file."""
+    """Return the GPUs that `serves` gives a file. None if no entry names it."""
     gpus = None
     for entry in question.policy.serves:
         if file_matches(name, entry.files):
@@ -124,7 +127,7 @@ def _gpus_served(name: str, question: Question) -> frozenset[Gpu] | None:
 
 
 def module_targets(component: Component, question: Question) -> tuple[Target, ...]:
-    """The targets of the component's module, where they are not simply the cell's."""
+    """Return the targets of the component's module, where they are not simply the cell's."""
     targets = component.module.targets if component.module else ()
     return targets if set(targets) != set(question.targets) else ()
 
@@ -140,7 +143,7 @@ def applies_to(component: Component, gpu: Gpu, question: Question, split: BuildM
 
 
 def required_targets(component: Component, question: Question) -> tuple[Target, ...]:
-    """The targets for which each kernel of the component has to be there."""
+    """Return the targets for which each kernel of the component has to be there."""
     if component.vendored:
         return ()
     targets = module_targets(component, question) or question.targets
@@ -155,11 +158,15 @@ def required_targets(component: Component, question: Question) -> tuple[Target, 
 
 
 def in_module_files(name: str, module: Module) -> bool:
+    """Whether a module's `files` admit this path. Without any, they admit all."""
     return not module.files or any(file_matches(name, pattern) for pattern in module.files)
 
 
 def _unassigned(gpu: Gpu, question: Question) -> bool:
-    """Several `serves` entries are alternatives. A GPU that has none of them is excused from none."""
+    """Whether `serves` has several entries, which are alternatives, and none is for this GPU.
+
+    Such a GPU is excused from none of them.
+    """
     entries = question.policy.serves
     return len(entries) > 1 and all(gpu not in entry.gpus for entry in entries)
 
@@ -167,12 +174,13 @@ def _unassigned(gpu: Gpu, question: Question) -> bool:
 def _needed_on(
     gpus: Sequence[Gpu], targets: Sequence[Target], stand_ins: Mapping[Gpu, Target]
 ) -> tuple[Target, ...]:
-    """The targets that these GPUs would load, and those that are built for one of them."""
+    """Keep the targets that these GPUs would load, and those that are built for one of them."""
     loaded = {best_target(targets, gpu, stand_ins) for gpu in gpus}
     return tuple(target for target in targets if target in loaded or target.gpu in gpus)
 
 
 def _with_stubs(wholes: Sequence[Component]) -> Iterator[Component]:
+    """Mark the stubs in the project's own binaries."""
     # In a split wheel the real body may be in another group's copy of the library.
     real: dict[str, frozenset[str]] = defaultdict(frozenset)
     for whole in wholes:
@@ -196,7 +204,10 @@ def _suspected_stubs(component: Component) -> set[str]:
 
 
 def _divide(whole: Component, modules: Sequence[Module]) -> Iterator[Component]:
-    """A module that names kernels is more exact than one that names files, and takes its kernels first."""
+    """Divide one binary's kernels among the modules.
+
+    A module that names kernels is more exact than one that names files, and takes its kernels first.
+    """
     if not modules:
         yield whole
         return

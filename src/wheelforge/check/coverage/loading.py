@@ -17,13 +17,13 @@ _DEVICE_RUNTIME = re.compile(r"__nv_static_[0-9]+__[0-9a-f]+_22_cuda_device_runt
 
 
 @dataclass(frozen=True)
-class Unit:
+class LoadUnit:
     """What the driver loads as one: a fatbin, usually of one translation unit, with its images by target."""
 
     images: Mapping[Target, Image]
-    """The decoded ones."""
+    """The images that could be decoded."""
     kernels: frozenset[str]
-    """Those that have to be in whichever image is loaded."""
+    """The kernels that have to be in whichever image is loaded."""
     undecoded: tuple[Image, ...] = ()
     stubs: Mapping[Target, frozenset[str]] = field(default_factory=dict)
 
@@ -34,23 +34,26 @@ class Unit:
 
     @property
     def targets(self) -> set[Target]:
-        """Those that hold any of its kernels."""
+        """The targets that hold any of its kernels."""
         return self.targets_with(self.kernels)
 
     def targets_with(self, kernels: frozenset[str]) -> set[Target]:
-        """Those that hold any of these kernels."""
+        """Return the targets that hold any of these kernels."""
         return {target for target, image in self.images.items() if not kernels.isdisjoint(image.kernels)}
 
     def lacking(self, target: Target | None) -> frozenset[str]:
-        """The kernels that are missing if the driver loads this target, or none."""
+        """Return the kernels that are missing if the driver loads this target, or loads none."""
         image = self.images.get(target) if target else None
         if image is None:
             return self.kernels
         return NOTHING if image.kernels is self.kernels else self.kernels - image.kernels
 
 
-def units_of(binary: Binary, *, with_bare: bool = True) -> tuple[Unit, ...]:
-    """The fatbins of a binary that hold kernels, or may."""
+def units_of(binary: Binary, *, with_bare: bool = True) -> tuple[LoadUnit, ...]:
+    """Return a unit for each fatbin of a binary that holds kernels, or may.
+
+    `with_bare` also counts the cubins that lie outside any fatbin.
+    """
     linked = []
     relocatable = []
     bare_cubins = []
@@ -72,7 +75,7 @@ def units_of(binary: Binary, *, with_bare: bool = True) -> tuple[Unit, ...]:
 
 
 def lto_fragments(binary: Binary) -> list[Image]:
-    """LTO-IR that a library keeps beside its finished kernels, to link with other code at run time."""
+    """List the LTO-IR that a library keeps beside its finished kernels, to link at run time."""
     if not binary.linking.is_library:
         return []
     fragments: list[Image] = []
@@ -89,17 +92,17 @@ def _is_fragment(fatbin: Fatbin) -> bool:
     return not fatbin.relocatable and all(image.kind == "lto" and image.target for image in fatbin.images)
 
 
-def with_kernels(units: Iterable[Unit]) -> tuple[Unit, ...]:
-    """Those that hold kernels, or may."""
+def with_kernels(units: Iterable[LoadUnit]) -> tuple[LoadUnit, ...]:
+    """Keep the units that hold kernels, or may."""
     return tuple(unit for unit in units if unit.kernels or unit.may_hide_kernels)
 
 
-def kernels_in(units: Iterable[Unit]) -> frozenset[str]:
+def kernels_in(units: Iterable[LoadUnit]) -> frozenset[str]:
     return union(unit.kernels for unit in units)
 
 
-def _after_device_link(linked: Sequence[Unit], relocatable: Sequence[Unit]) -> list[Unit]:
-    """What the device linker consumed is judged as it came out. Other objects are judged by themselves."""
+def _after_device_link(linked: Sequence[LoadUnit], relocatable: Sequence[LoadUnit]) -> list[LoadUnit]:
+    """Keep the device linker's output, and only those objects that did not go into it."""
     objects = []
     for unit in relocatable:
         is_device_runtime = unit.kernels and not _without_runtime(unit).kernels
@@ -117,7 +120,7 @@ def _after_device_link(linked: Sequence[Unit], relocatable: Sequence[Unit]) -> l
 
 
 def uncompilable(image: Image) -> dict[str, int]:
-    """The kernels of PTX that have more static shared memory than its target allows, with their bytes."""
+    """Return the kernels of PTX that have more static shared memory than allowed, with their bytes."""
     if image.target is None or not image.shared_memory:
         return {}
     limit = static_limit(image.target)
@@ -125,11 +128,11 @@ def uncompilable(image: Image) -> dict[str, int]:
 
 
 def seems_stub(image: Image) -> frozenset[str]:
-    """The kernels whose body is empty, traps or only reports an error."""
+    """Return the kernels whose body is empty, traps or only reports an error."""
     return image.hollow.union(image.reporting)
 
 
-def find_stubs(unit: Unit, real_elsewhere: frozenset[str] = NOTHING) -> Unit:
+def find_stubs(unit: LoadUnit, real_elsewhere: frozenset[str] = NOTHING) -> LoadUnit:
     """Mark the kernels that have no body for one architecture and a real one for another."""
     if not any(image.hollow or image.reporting for image in unit.images.values()):
         return unit
@@ -153,7 +156,8 @@ def union(sets: Iterable[frozenset[str]]) -> frozenset[str]:
     return NOTHING.union(*sets)
 
 
-def _unit(images: Iterable[Image]) -> Unit:
+def _unit(images: Iterable[Image]) -> LoadUnit:
+    """Make a unit from the images of one fatbin."""
     decoded: dict[Target, Image] = {}
     undecoded = []
     kernels = NOTHING
@@ -170,11 +174,14 @@ def _unit(images: Iterable[Image]) -> Unit:
             decoded[image.target] = _merged([earlier, image], earlier.kernels & image.kernels)
         else:
             decoded[image.target] = image
-    return Unit(decoded, kernels, tuple(undecoded))
+    return LoadUnit(decoded, kernels, tuple(undecoded))
 
 
-def _bare_units(cubins: Sequence[Image]) -> list[Unit]:
-    """The program picks among its cubins, so a kernel has each target for which any of them holds it."""
+def _bare_units(cubins: Sequence[Image]) -> list[LoadUnit]:
+    """Group bare cubins into units.
+
+    The program picks among its cubins, so a kernel has each target for which any of them holds it.
+    """
     units = []
     holders: dict[str, dict[Target, Image]] = defaultdict(dict)
     for cubin in cubins:
@@ -200,7 +207,7 @@ def _bare_units(cubins: Sequence[Image]) -> list[Unit]:
 
 
 def _merged(images: Sequence[Image], kernels: frozenset[str]) -> Image:
-    """One image with these kernels, which needs the newest driver that any of the images does."""
+    """Make one image with these kernels, which needs the newest driver that any of the images does."""
     hollow: set[str] = set()
     reporting: dict[str, int] = {}
     shared_memory: dict[str, int] = {}
@@ -214,17 +221,20 @@ def _merged(images: Sequence[Image], kernels: frozenset[str]) -> Image:
     )
 
 
-def _without_runtime(unit: Unit) -> Unit:
-    """A kernel that launches kernels brings in those of libcudadevrt, which are NVIDIA's."""
+def _without_runtime(unit: LoadUnit) -> LoadUnit:
+    """Drop the kernels of NVIDIA's libcudadevrt, which a kernel that launches kernels brings in."""
     return replace(unit, kernels=frozenset(itertools.filterfalse(_DEVICE_RUNTIME.match, unit.kernels)))
 
 
-def _only_lto(unit: Unit) -> bool:
+def _only_lto(unit: LoadUnit) -> bool:
     return all(image.kind == "lto" for image in unit.undecoded)
 
 
-def _with_jit_linking(linked: Unit, objects: Sequence[Unit]) -> Unit:
-    """Under -rdc the PTX stays with the objects, and the driver links it where no machine code fits."""
+def _with_jit_linking(linked: LoadUnit, objects: Sequence[LoadUnit]) -> LoadUnit:
+    """Add the objects' PTX to a linked unit.
+
+    Under -rdc the PTX stays with the objects, and the driver links it where no machine code fits.
+    """
     ptx_images: dict[Target, list[Image]] = defaultdict(list)
     for unit in objects:
         if unit.kernels.isdisjoint(linked.kernels):
@@ -242,6 +252,6 @@ def _with_jit_linking(linked: Unit, objects: Sequence[Unit]) -> Unit:
     return replace(linked, images=images)
 
 
-def _has_ptx_for(unit: Unit, gpu: Gpu) -> bool:
+def _has_ptx_for(unit: LoadUnit, gpu: Gpu) -> bool:
     ptx_targets = [target for target in unit.images if target.ptx]
     return best_target(ptx_targets, gpu, {}) is not None

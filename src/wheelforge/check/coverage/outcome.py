@@ -1,12 +1,12 @@
 """What becomes of each kernel on a GPU, and the verdict that follows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from wheelforge.binary.inventory import Image
-from wheelforge.check.coverage.components import Component
-from wheelforge.check.coverage.loading import NOTHING, Unit, seems_stub, uncompilable
+from wheelforge.check.coverage.components import Component, applies_to
+from wheelforge.check.coverage.loading import NOTHING, LoadUnit, seems_stub, uncompilable, union, with_kernels
 from wheelforge.check.driver_needs import DriverNeed, driver_need, unmet
 from wheelforge.check.result import Coverage, GpuResult, Verdict
 from wheelforge.check.vendor import runtime_major
@@ -14,11 +14,14 @@ from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.cuda.selection import best_target
 from wheelforge.cuda.toolkit import driver_for_ptx
 from wheelforge.plan.question import Question
+from wheelforge.wheel.build_map import BuildMap
+
+_LOOSE_FORMATS = ("cubin", "fatbin", "ptx")
 
 
 @dataclass(frozen=True)
 class GpuOutcome:
-    """One component on one GPU. A kernel that is in several fatbins fares as the worst of them."""
+    """What becomes of one component on one GPU. A kernel in several fatbins fares as the worst of them."""
 
     component: Component
     gpu: Gpu
@@ -26,18 +29,18 @@ class GpuOutcome:
     """The targets of the images that the driver would pick."""
     absent: frozenset[str]
     blocked: frozenset[str]
-    """There, but not for the driver that was asked about, or in a library that does not load."""
+    """Kernels that are there, but too new for the driver in question or in a library that does not load."""
     unknown: frozenset[str]
     jit: frozenset[str]
     stubs: frozenset[str]
     hollow: frozenset[str]
-    """Without a real body here, whether or not another target has one."""
+    """Kernels without a real body here, whether or not another target has one."""
     undecided: bool
     """Whether some code could not be judged, with or without known kernels."""
     any_runs: bool
     needs: frozenset[DriverNeed]
     set_aside: frozenset[str] = NOTHING
-    """Those of `absent` that are specialised for other GPUs."""
+    """The kernels of `absent` that are specialised for other GPUs."""
     jit_set_aside: frozenset[str] = NOTHING
     is_for_others: bool = False
     """Whether the whole component is specialised for other GPUs."""
@@ -50,8 +53,31 @@ class GpuOutcome:
         return replace(self, absent=self.absent - self.set_aside, jit=self.jit - self.jit_set_aside)
 
 
-def outcome_of(component: Component, units: Sequence[Unit], gpu: Gpu, question: Question) -> GpuOutcome:
-    """`units` are those of the component that this GPU needs."""
+def outcomes_on(
+    gpu: Gpu, components: Sequence[Component], question: Question, split: BuildMap | None
+) -> tuple[GpuOutcome, ...]:
+    """Return the outcome of each component that has to run on this GPU."""
+    # A split wheel's loader stops the import on a GPU that has no group.
+    if split and not split.build_for(gpu):
+        return ()
+    components = [component for component in components if applies_to(component, gpu, question, split)]
+    # Where targets are promised, every source file has to have them.
+    if question.targets:
+        needed = {component: component.units for component in components}
+    else:
+        needed = _units_needed(components, gpu, question.stand_ins)
+    outcomes = []
+    for component in components:
+        if needed[component]:
+            outcomes.append(_outcome_of(component, needed[component], gpu, question))
+    return tuple(outcomes)
+
+
+def _outcome_of(component: Component, units: Sequence[LoadUnit], gpu: Gpu, question: Question) -> GpuOutcome:
+    """Pick each unit's image as the driver would, and sort the kernels by what becomes of them.
+
+    `units` are those of the component that this GPU needs.
+    """
     runtime = runtime_major(component.binary)
     toolkit = Toolkit(runtime, 0) if runtime else question.cuda
     driver = question.policy.min_driver
@@ -120,8 +146,8 @@ def outcome_of(component: Component, units: Sequence[Unit], gpu: Gpu, question: 
     )
 
 
-def _may_link_at_run_time(unit: Unit, gpu: Gpu) -> bool:
-    """LTO-IR runs only if the program links it at run time, which no file can show."""
+def _may_link_at_run_time(unit: LoadUnit, gpu: Gpu) -> bool:
+    """Whether the unit has LTO-IR that could run here. No file shows whether the program links it."""
     return any(image.target and image.target.sm <= gpu.sm for image in unit.undecoded)
 
 
@@ -130,7 +156,7 @@ def _has_unknown_isa(image: Image) -> bool:
 
 
 def gpu_result(gpu: Gpu, outcomes: Sequence[GpuOutcome], *, incomplete: bool) -> GpuResult:
-    """`incomplete` says that there may be kernels which were not seen."""
+    """Sum up the outcomes on one GPU. `incomplete` says that there may be kernels which were not seen."""
     by_binary = defaultdict(list)
     loaded: set[Target] = set()
     needs: set[DriverNeed] = set()
@@ -160,7 +186,7 @@ def gpu_result(gpu: Gpu, outcomes: Sequence[GpuOutcome], *, incomplete: bool) ->
 
 
 def _verdict(outcomes: Sequence[GpuOutcome], incomplete: bool) -> Verdict:
-    """NVIDIA's vendored libraries can spoil a verdict, but only the project's own code can earn one."""
+    """Give a GPU's verdict. NVIDIA's vendored libraries can spoil it, but only own code can earn it."""
     own = [outcome for outcome in outcomes if not outcome.component.vendored]
     return _verdict_of(own, outcomes, incomplete)
 
@@ -182,6 +208,7 @@ def _any_undecided(outcomes: Sequence[GpuOutcome]) -> bool:
 
 
 def _coverage(binary: str, outcomes: Sequence[GpuOutcome]) -> Coverage:
+    """Sum up the outcomes of one binary's components on one GPU."""
     kernels = NOTHING
     missing = unknown = jit = stubs = set_aside = NOTHING
     for outcome in outcomes:
@@ -205,3 +232,61 @@ def _coverage(binary: str, outcomes: Sequence[GpuOutcome]) -> Coverage:
         common=_verdict_of(common, common, damaged) if common else None,
         set_aside=set_aside,
     )
+
+
+def _units_needed(
+    components: Sequence[Component], gpu: Gpu, stand_ins: Mapping[Gpu, Target]
+) -> dict[Component, tuple[LoadUnit, ...]]:
+    """Return each component's units, without the kernels of which another copy serves this GPU.
+
+    One kernel may be built in a separate file for each architecture, for the host to pick from.
+    Copies that share an architecture are not alternatives: they are two kernels, and one may lag behind.
+    """
+    pools: dict[Component | None, list[Component]] = defaultdict(list)
+    for component in components:
+        # A program loads loose device code by hand, so those files are alternatives to one another.
+        pools[None if component.binary.format in _LOOSE_FORMATS else component].append(component)
+
+    needed = {}
+    for pool in pools.values():
+        copies = _NativeCopies(pool, gpu, stand_ins)
+        for component in pool:
+            needed[component] = with_kernels(map(copies.without_replaced, component.units))
+    return needed
+
+
+class _NativeCopies:
+    """The kernels that have machine code for one GPU, by the architectures of their fatbin."""
+
+    def __init__(self, components: Sequence[Component], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> None:
+        self._native_units: set[int] = set()  # By identity, since a unit cannot be hashed.
+        self._kernels: dict[frozenset[int], list[frozenset[str]]] = defaultdict(list)
+        self._replacements: dict[frozenset[int], frozenset[str]] = {}
+        for component in components:
+            for unit in component.units:
+                target = best_target(unit.images, gpu, stand_ins)
+                if target and not target.ptx:
+                    self._native_units.add(id(unit))
+                    self._kernels[_architectures(unit)].append(unit.images[target].kernels)
+
+    def without_replaced(self, unit: LoadUnit) -> LoadUnit:
+        """Drop a unit's kernels that have a native copy built for other architectures only."""
+        if id(unit) in self._native_units:
+            return unit
+        replacements = self._built_apart_from(_architectures(unit))
+        if unit.kernels.isdisjoint(replacements):
+            return unit
+        return replace(unit, kernels=unit.kernels - replacements)
+
+    def _built_apart_from(self, architectures: frozenset[int]) -> frozenset[str]:
+        if architectures not in self._replacements:
+            found = []
+            for others, kernels in self._kernels.items():
+                if others.isdisjoint(architectures):
+                    found += kernels
+            self._replacements[architectures] = union(found)
+        return self._replacements[architectures]
+
+
+def _architectures(unit: LoadUnit) -> frozenset[int]:
+    return frozenset(target.sm for target in unit.images)

@@ -14,7 +14,7 @@ from wheelforge.check.coverage.components import Component
 from wheelforge.check.coverage.loading import NOTHING, union
 from wheelforge.check.coverage.outcome import GpuOutcome
 from wheelforge.check.result import SpecializedCode
-from wheelforge.check.vendor import is_nvidia_file, look_like_a_librarys, name_a_library
+from wheelforge.check.vendor import is_nvidia_file, mention_nvidia_library, resemble_nvidia_library
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.selection import best_target
 
@@ -32,6 +32,8 @@ _NEGLIGIBLE_SHARE = 1 / 1000
 
 @dataclass(frozen=True, eq=False)
 class TargetList:
+    """The kernels of a component that were built for one list of targets."""
+
     targets: frozenset[Target]
     kernels: frozenset[str]
     offered: frozenset[Target]
@@ -55,20 +57,23 @@ class TargetList:
 
     @cached_property
     def only_generation(self) -> int | None:
-        """The generation that alone can run it."""
+        """The generation that alone can run this code, if there is one."""
         if len(self.generations) > 1 or self.has_portable_ptx:
             return None
         return min(self.generations)
 
     def loaded_on(self, gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> Target | None:
+        """Return the target that the driver loads on this GPU, if it holds these kernels."""
         target = best_target(self.offered, gpu, stand_ins)
         return target if target in self.targets else None
 
     def starts_after(self, gpu: Gpu) -> bool:
+        """Whether every target is newer than this GPU."""
         return all(target.sm > gpu.sm for target in self.targets)
 
 
 def _target_lists(component: Component) -> list[TargetList]:
+    """Group a component's kernels by the list of targets that they were built for."""
     kernels: dict[tuple[frozenset[Target], frozenset[Target]], set[str]] = defaultdict(set)
     for unit in component.units:
         offered = frozenset(unit.images)
@@ -82,23 +87,26 @@ def _target_lists(component: Component) -> list[TargetList]:
     lists = [TargetList(targets, frozenset(names), offered) for (targets, offered), names in kernels.items()]
     if len(lists) == 1 or is_nvidia_file(component.binary):
         return lists
-    if not any(name_a_library(each.kernels) for each in lists if each.only_generation is None):
+    if not any(mention_nvidia_library(each.kernels) for each in lists if each.only_generation is None):
         return lists
-    return [replace(each, is_linked_in=look_like_a_librarys(each.kernels)) for each in lists]
+    return [replace(each, is_linked_in=resemble_nvidia_library(each.kernels)) for each in lists]
 
 
 @dataclass(frozen=True)
 class _Library:
-    """One component on one GPU."""
+    """One component on one GPU, with its target lists divided into those that run and those that do not."""
 
     outcome: GpuOutcome
     running: list[TargetList]
     missing: list[TargetList]
-    """With only the kernels that are missed."""
+    """The lists that do not run, each with only the kernels that are missed."""
 
     @property
     def main_code_runs(self) -> bool:
-        """A static cuBLAS runs nearly everywhere, so the project's own code is also weighed alone."""
+        """Whether the code that runs outweighs the code that does not.
+
+        A static cuBLAS runs nearly everywhere, so the project's own code is also weighed alone.
+        """
         own_missing = _own(self.missing)
         if own_missing and not _outweighs(_own(self.running), own_missing):
             return False
@@ -125,7 +133,7 @@ class Specialization:
             self._generations[component.vendored] |= _generations_with_own_code(_own(lists))
 
     def set_aside(self, outcomes: Sequence[GpuOutcome]) -> tuple[GpuOutcome, ...]:
-        """The outcomes on one GPU, each marked with what is specialised for other GPUs."""
+        """Mark, in the outcomes on one GPU, what is specialised for other GPUs."""
         all_native = not any(outcome.absent or outcome.jit for outcome in outcomes)
         if all_native or not any(outcome.any_runs for outcome in outcomes):
             return tuple(outcomes)
@@ -147,6 +155,7 @@ class Specialization:
         return tuple(marked)
 
     def summary(self, outcomes: Iterable[GpuOutcome]) -> tuple[SpecializedCode, ...]:
+        """List the code that was set aside, by binary and target list."""
         kernels: dict[tuple[str, tuple[Target, ...]], set[str]] = defaultdict(set)
         gpus: dict[tuple[str, tuple[Target, ...]], set[Gpu]] = defaultdict(set)
         for outcome in outcomes:
@@ -189,7 +198,7 @@ class Specialization:
         return _kernels(specialized) - _kernels(left_out)
 
     def _is_specialized(self, code: TargetList, library: _Library) -> bool:
-        """For code that cannot run, in a library whose main code does."""
+        """Whether code that cannot run, in a library whose main code does, is meant for other GPUs."""
         component = library.outcome.component
         gpu = library.outcome.gpu
         chosen_by_hand = any(target.suffix for target in code.targets - library.main_targets)
@@ -199,7 +208,7 @@ class Specialization:
             # Not all of such a library can be told by name, so what runs may be NVIDIA's alone.
             return code.is_linked_in and (code.starts_after(gpu) or _has_own_path(library))
         if code.starts_after(gpu):
-            # It may need what only newer GPUs have. A large part that lacks just one target forgot it.
+            # It may need what only newer GPUs have. Much code that lacks just one target forgot it.
             skipped = {target.sm for target in library.main_targets if code.starts_after(target.gpu)}
             is_small = len(code.kernels) <= _SMALL_SHARE * len(component.kernels)
             return len(skipped) > 1 or is_small or self._picks_by_gpu(component)
@@ -212,7 +221,10 @@ class Specialization:
         return self._picks_by_gpu(component) and gpu.major in own_generations
 
     def _negligible_jit(self, library: _Library) -> frozenset[str]:
-        """Such as one probe kernel that is left as PTX among ten thousand with machine code."""
+        """Return the kernels that run through PTX if they are a negligible share.
+
+        One probe kernel may be left as PTX among ten thousand with machine code.
+        """
         outcome = library.outcome
         is_negligible = len(outcome.jit) <= _NEGLIGIBLE_SHARE * len(outcome.component.kernels)
         return outcome.jit if is_negligible and self._picks_by_gpu(outcome.component) else NOTHING
@@ -236,7 +248,7 @@ class _Siblings:
                 self._kernels[library.architectures] |= library.outcome.component.kernels
 
     def replace(self, library: _Library) -> bool:
-        """Whether one that runs has the same name, or most of the same kernels."""
+        """Whether a sibling that runs has this library's name, or most of its kernels."""
         kernels = library.outcome.component.kernels
         for architectures, names in self._names.items():
             if not architectures.isdisjoint(library.architectures):
@@ -254,7 +266,7 @@ def _without_architecture(library: _Library) -> str:
 
 @lru_cache
 def _numbers_pattern(architectures: frozenset[int]) -> re.Pattern[str]:
-    """Matches each of these as a whole number, with its suffix."""
+    """Make a pattern that matches each SM number as a whole number, with its suffix."""
     return re.compile("|".join(rf"{sm}(?<![0-9]{sm})(?![0-9])[af]?" for sm in architectures))
 
 
@@ -279,12 +291,13 @@ def _own(lists: Iterable[TargetList]) -> list[TargetList]:
 
 
 def _outweighs(running: Iterable[TargetList], missing: Iterable[TargetList]) -> bool:
-    """Neither the widest list nor the one with most kernels is the main code: both count."""
+    """Whether the running code for several generations weighs more than any one missing list."""
     shared = [each for each in running if each.only_generation is None]
     return sum(map(_weight, shared)) > max(map(_weight, missing), default=0)
 
 
 def _weight(code: TargetList) -> float:
+    """Weigh a list by its kernels and its generations, since neither alone marks the main code."""
     if code.is_specific:
         return len(code.kernels) * _SPECIFIC_WEIGHT
     plain = {target.gpu.major for target in code.targets if not target.suffix}

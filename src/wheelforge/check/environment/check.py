@@ -22,12 +22,14 @@ from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
 
 @dataclass(frozen=True)
 class EnvironmentResult:
+    """The results of all distributions of an environment that concern GPUs."""
+
     source: str
     """The environment or the requirements files, as they were given."""
     files: tuple[FileResult, ...] = field(repr=False)
     """One for each distribution that holds GPU code, links a CUDA library, or could not be read."""
     distributions: int
-    """How many were looked at."""
+    """How many distributions were looked at."""
     notes: tuple[str, ...] = ()
     """What was read in another way than usual, or not at all."""
 
@@ -36,7 +38,7 @@ class EnvironmentResult:
         return all(result.ok for result in self.files)
 
     def __bool__(self) -> bool:
-        """So that an assertion which forgets `.ok` is no pass."""
+        """Return `ok`, so that an assertion which forgets `.ok` is no pass."""
         return self.ok
 
 
@@ -90,7 +92,7 @@ def check_distributions(
 
 
 def _has_map(read: Read) -> bool:
-    """A split wheel or a bundle says itself which files are loaded."""
+    """Whether it is a split wheel or a bundle, whose map says which files are loaded."""
     return any(name.startswith(PACKAGE_PREFIX) for name in read.contents.inventory.sizes)
 
 
@@ -111,6 +113,7 @@ def _concerns_gpus(binary: Binary) -> bool:
 
 
 def _result(read: Read, question: Question, more: Sequence[Finding]) -> FileResult:
+    """Judge one distribution, and add these findings. Here, having no kernels is no fault."""
     result = judge(read.contents, question)
     findings = list(more)
     for finding in result.findings:

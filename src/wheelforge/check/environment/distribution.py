@@ -37,13 +37,15 @@ class Distribution:
 
 @dataclass
 class Environment:
+    """The distributions that are checked together."""
+
     source: str
-    """As the user named it."""
+    """The path or the requirements files, as the user named them."""
     distributions: list[Distribution] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was read in another way than usual, or not at all."""
     library_folders: tuple[Path, ...] = ()
-    """Those that its interpreter has the loader search."""
+    """The folders that its interpreter has the dynamic linker search."""
 
 
 def is_named_as_binary(name: str) -> bool:

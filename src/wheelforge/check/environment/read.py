@@ -21,6 +21,8 @@ _WORKERS = min(os.cpu_count() or 1, 4)
 
 @dataclass(frozen=True)
 class Read:
+    """A distribution, with what was read from its files."""
+
     distribution: Distribution
     contents: FileContents
     links: dict[str, Path] = field(default_factory=dict)
@@ -30,7 +32,10 @@ class Read:
 
 
 def read_distribution(distribution: Distribution, listed_files: Collection[Path]) -> Read:
-    """`listed_files` are those of the whole environment."""
+    """Read a distribution's wheel, or else its installed files.
+
+    `listed_files` are those of the whole environment. A link to one of them is not read a second time.
+    """
     if distribution.is_wheel:
         return _read_wheel(distribution)
     sizes = {}
@@ -115,7 +120,7 @@ def _read_file(name: str, path: Path) -> list[Binary]:
 
 
 def _without_stubs(contents: FileContents) -> FileContents:
-    """A toolkit's `stubs` folder is for the linker. Its libraries have every symbol and no code."""
+    """Drop the libraries in a toolkit's `stubs` folder. They are for the linker, and have no code."""
     binaries = []
     for binary in contents.inventory.binaries:
         is_stub = Path(binary.path).parent.name == "stubs" and not binary.fatbins and not binary.problems

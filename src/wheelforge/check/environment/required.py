@@ -1,4 +1,4 @@
-"""The environment that requirements files would make."""
+"""Finding the environment that requirements files would make."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ from wheelforge.wheel.name import WheelName
 
 
 def find_required(files: Sequence[Path], wanted: WantedWheels) -> Environment:
+    """Resolve the requirements and download their wheels. A project without one counts as unread."""
     found = locked_wheels(files, wanted)
     distributions = []
     for wheel in found.wheels:

@@ -1,1 +1,1 @@
-"""One file a rule. Each has `findings(context)`, and is listed in check/judge.py."""
+"""The rules of the check, one a file. Each has `findings(context)`, and is listed in check/judge.py."""

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import Library, outside_imports
+from wheelforge.check.host_code import HostLibrary, outside_imports
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 from wheelforge.wheel.headers import Headers
@@ -40,7 +40,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _oldest_installed(tagged_minor: int, metadata: Headers) -> int:
-    """Installers also heed Requires-Python, which may shut out the Python of the tag."""
+    """Return the oldest minor Python that installs the wheel. Requires-Python may shut out the tag's."""
     from packaging.specifiers import InvalidSpecifier, SpecifierSet  # Only an abi3 wheel needs it.
 
     try:
@@ -54,7 +54,7 @@ def _oldest_installed(tagged_minor: int, metadata: Headers) -> int:
 
 
 def _problems(
-    context: CheckContext, library: Library, oldest_minor: int | None
+    context: CheckContext, library: HostLibrary, oldest_minor: int | None
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each line of the message, with the libraries or symbols that it is about."""
     for name in library.binary.needed:
@@ -84,7 +84,7 @@ def _problems(
 
 @cache
 def _stable_since() -> dict[str, int]:
-    """The minor version of Python 3 in which each symbol joined the stable ABI."""
+    """Return the minor version of Python 3 in which each symbol joined the stable ABI."""
     # Slow to import, and only an abi3 wheel needs it.
     import abi3info  # type: ignore[import-untyped]
 

@@ -1,4 +1,4 @@
-"""An allowance that excuses nothing would hide the next real loss."""
+"""Each allowance should excuse something, or it would hide the next real loss."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _gaps(context: CheckContext) -> Iterator[tuple[Gpu, frozenset[str]]]:
-    """All that an allowance could excuse: missing kernels and stubs, each with its GPU."""
+    """Yield all that an allowance could excuse: missing kernels and stubs, each with its GPU."""
     for outcome in context.judged_outcomes():
         # A kernel that `force-targets` emptied on every target is no stub, and needs an allowance too.
         yield outcome.gpu, outcome.absent | outcome.hollow

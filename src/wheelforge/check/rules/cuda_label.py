@@ -23,7 +23,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _claims(context: CheckContext) -> dict[Label, str]:
-    """Each CUDA version that is claimed, and by what. A label that agrees with the cell adds nothing."""
+    """Return each CUDA version that is claimed, and by what. A label that agrees with the cell adds none."""
     cuda = context.question.cuda
     claims = {}
     if context.wheel:
@@ -36,7 +36,7 @@ def _claims(context: CheckContext) -> dict[Label, str]:
 
 
 def _own_libraries(context: CheckContext) -> dict[str, Binary]:
-    """The project's host binaries with kernels, by path."""
+    """Return the project's host binaries with kernels, by path."""
     libraries = {}
     for component in context.own_components:
         if component.binary.format in ("elf", "pe"):

@@ -1,4 +1,7 @@
-"""Relocatable device code needs a device link, which a plain host link does not notice is missing."""
+"""Relocatable device code must have had a device link.
+
+A plain host link does not notice that it is missing.
+"""
 
 from collections.abc import Iterator
 

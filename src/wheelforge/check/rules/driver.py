@@ -1,4 +1,4 @@
-"""The wheel must work with the driver that was asked about, and must not bundle a driver."""
+"""The wheel must work with the driver that was asked about, and must not hold a copy of the driver."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def needs(context: CheckContext) -> set[DriverNeed]:
-    """Those of the code that would be loaded, and of each CUDA runtime that is linked."""
+    """Return the drivers needed by the code that would be loaded, and by each CUDA runtime that is linked."""
     found = set(_runtime_needs(context).values())
     for outcome in context.all_outcomes():
         found |= outcome.needs
@@ -83,7 +83,7 @@ def _too_old_finding(
 
 
 def _unknown_major(context: CheckContext, driver: int) -> Iterator[Finding]:
-    """A new major version of CUDA needs a driver that is newer than any known, but nothing says which."""
+    """Report code from an unknown major version of CUDA, for which nothing says what driver it needs."""
     for binary in context.inventory.binaries:
         newest = _newest_toolkit(binary)
         if newest and not newest.major_is_known and driver >= newest.sass_driver:

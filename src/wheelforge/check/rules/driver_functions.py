@@ -1,4 +1,7 @@
-"""Driver functions that a library without kernels needs. For one with kernels, its outcome holds them."""
+"""The driver must have each function that a library without kernels links.
+
+For a library with kernels, the outcome on each GPU covers this.
+"""
 
 from collections.abc import Iterator
 
@@ -24,6 +27,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def needs(context: CheckContext) -> set[DriverNeed]:
+    """Return the drivers needed by the functions that such libraries link."""
     found: set[DriverNeed] = set()
     for calls in _needs_by_path(context).values():
         found |= calls
@@ -41,7 +45,7 @@ def _needs_by_path(context: CheckContext) -> dict[str, frozenset[DriverNeed]]:
 
 
 def _is_loaded(context: CheckContext, path: str) -> bool:
-    """A split wheel loads a group's copy only on that group's GPUs."""
+    """Whether a GPU in question loads the file. A split wheel loads a copy only on its group's GPUs."""
     if context.split is None or (group := context.split.build_of(path)) is None:
         return True
     return any(context.split.build_for(gpu) is group for gpu in context.outcomes)

@@ -49,7 +49,7 @@ def _gpus_with_another_cpu(context: CheckContext) -> Iterator[Finding]:
 
 
 def _other_than_arm(context: CheckContext) -> str | None:
-    """The platform that the file is for, if that rules out Arm. Bare device code suits any CPU."""
+    """Name the platform that the file is for, if that rules out Arm. Bare device code suits any CPU."""
     platforms = context.wheel.name.platforms if context.wheel else ("any",)
     if not any(platform.endswith(("any", "aarch64", "arm64")) for platform in platforms):
         return listed(platforms)

@@ -61,7 +61,7 @@ def _finding(
 
 
 def _where(component: Component, kernels: frozenset[str]) -> str:
-    """The kernels' names, and the targets for which they do exist."""
+    """Name the kernels, and the targets for which they do exist."""
     # A kernel of the same name in another fatbin does not count: a target has to hold every copy.
     with_all = set(component.targets)
     with_any: set[Target] = set()
@@ -100,6 +100,7 @@ def _advice(context: CheckContext, outcome: GpuOutcome, kernels: frozenset[str])
 
 
 def _no_image(gpu: Gpu, targets: Sequence[Target]) -> str:
+    """Say why none of these targets loads on the GPU, and what to build instead."""
     near = None  # The newest older target of the GPU's generation, which a user may expect to run.
     for target in targets:
         if target.gpu.major == gpu.major and target.sm < gpu.sm:

@@ -1,4 +1,4 @@
-"""Running only through PTX has to be asked for."""
+"""A kernel may run through PTX alone only where the question accepts that."""
 
 from collections import defaultdict
 from collections.abc import Iterator

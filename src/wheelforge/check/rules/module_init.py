@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import Library, unimportable
+from wheelforge.check.host_code import HostLibrary, unimportable
 from wheelforge.check.module_use import Use
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
@@ -33,7 +33,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield Finding("module-init", message, binary=library.binary.path, facts=(wanted,))
 
 
-def _is_meant_for_import(context: CheckContext, library: Library) -> bool:
+def _is_meant_for_import(context: CheckContext, library: HostLibrary) -> bool:
+    """Whether Python code seems to import this library, and not to load it by its path."""
     use = context.module_uses.get(library.module or "", Use.UNKNOWN)
     if use == Use.IMPORTS:
         return True

@@ -1,4 +1,4 @@
-"""A file without kernels of its own fails. It would pass every other rule, having nothing to miss."""
+"""A file must have kernels of its own. Without any it would pass every other rule."""
 
 import re
 from collections.abc import Iterator

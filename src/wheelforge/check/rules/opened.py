@@ -48,6 +48,7 @@ def _is_required(file_name: str, requirements: tuple[str, ...]) -> bool:
 
 
 def _supplies(requirement: str, file_name: str) -> bool:
+    """Whether installing this requirement brings the library."""
     project = project_of(file_name)
     parsed = _REQUIREMENT.match(requirement)
     assert parsed is not None  # Each of its parts may be empty.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import TAGGED_MODULE, Library
+from wheelforge.check.host_code import TAGGED_MODULE, HostLibrary
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import WheelName
@@ -34,8 +34,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield Finding("platform-tag", message, binary=binary.path, facts=facts)
 
 
-def _misfits_that_load(context: CheckContext, name: WheelName) -> list[Library]:
-    """The libraries for another platform that are not mere data."""
+def _misfits_that_load(context: CheckContext, name: WheelName) -> list[HostLibrary]:
+    """List the libraries for another platform that are not mere data."""
     fitting_stems = {library.stem for library in context.libraries if _fits(library.binary, name)}
     if not fitting_stems and name.platforms != ("any",):
         return context.libraries
@@ -49,8 +49,8 @@ def _misfits_that_load(context: CheckContext, name: WheelName) -> list[Library]:
     return misfits
 
 
-def _is_mac_module(library: Library) -> bool:
-    """By its name alone: the symbols of a Mach-O file are not read."""
+def _is_mac_module(library: HostLibrary) -> bool:
+    """Whether it is a macOS extension module, by its name alone: Mach-O symbols are not read."""
     return (
         library.binary.format == "macho" and bool(library.module) and not library.file_name.startswith("lib")
     )

@@ -52,7 +52,7 @@ def _is_free_of_python(context: CheckContext, path: str) -> bool:
 
 
 def _builds_by_module(context: CheckContext) -> dict[str, dict[str, str]]:
-    """For each module, the path of its file by the ABI that it is built for, such as `cp312` or `abi3`."""
+    """Return each module's files, by the ABI that they are built for, such as `cp312` or `abi3`."""
     builds: dict[str, dict[str, str]] = defaultdict(dict)
     for binary in context.inventory.binaries:
         if found := TAGGED_MODULE.fullmatch(context.original_path(binary)):
@@ -62,6 +62,7 @@ def _builds_by_module(context: CheckContext) -> dict[str, dict[str, str]]:
 
 
 def _loads(python: str, abi: str, built_for: str) -> bool:
+    """Whether the Python of a wheel's tag imports a module that is built for this ABI."""
     interpreter = python if abi == "none" else abi.rstrip("dmu")
     if built_for == "abi3":
         return not interpreter.endswith("t")

@@ -1,4 +1,4 @@
-"""A kernel that is empty, traps or only asserts on one target, and is real on another."""
+"""A kernel should not be a stub (empty, trapping or only asserting) on one target and real on another."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -73,7 +73,7 @@ def _finding(
 
 
 def stubs_in_use(context: CheckContext, component: Component) -> dict[Target, dict[Gpu, frozenset[str]]]:
-    """The stubs in the images that were asked for or would be loaded, by target and GPU."""
+    """Return the stubs in the images that were asked for or would be loaded, by target and GPU."""
     question = context.question
     gpus = [gpu for gpu in context.gpus if applies_to(component, gpu, question, context.split)]
     asked = required_targets(component, question)

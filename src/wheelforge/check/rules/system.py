@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelforge.check import manylinux
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import Library
+from wheelforge.check.host_code import HostLibrary
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_name
 from wheelforge.support.text import listed
@@ -33,7 +33,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             yield _executable_stack(library, oldest_glibc)
 
 
-def _is_for(library: Library, platforms: Sequence[str]) -> bool:
+def _is_for(library: HostLibrary, platforms: Sequence[str]) -> bool:
     if library.binary.format != "elf":
         return False
     ending = f"_{library.binary.machine}"
@@ -41,7 +41,7 @@ def _is_for(library: Library, platforms: Sequence[str]) -> bool:
 
 
 def _symbol_versions(
-    context: CheckContext, libraries: Sequence[Library], glibc: manylinux.Version, tag: str
+    context: CheckContext, libraries: Sequence[HostLibrary], glibc: manylinux.Version, tag: str
 ) -> Iterator[Finding]:
     slightly_newer = []
     for library in libraries:
@@ -60,7 +60,7 @@ def _symbol_versions(
         yield Finding("symbol-version", message, "warning", first.binary.path)
 
 
-def _too_new(context: CheckContext, library: Library, glibc: manylinux.Version, tag: str) -> Finding:
+def _too_new(context: CheckContext, library: HostLibrary, glibc: manylinux.Version, tag: str) -> Finding:
     versions = _versions_beyond(context, [library], glibc)
     headline = f"it needs {listed(versions)}, which {tag} does not promise"
     if foreign := _optional_dependencies(context, library):
@@ -74,9 +74,9 @@ def _too_new(context: CheckContext, library: Library, glibc: manylinux.Version, 
 
 
 def _versions_beyond(
-    context: CheckContext, libraries: Sequence[Library], glibc: manylinux.Version
+    context: CheckContext, libraries: Sequence[HostLibrary], glibc: manylinux.Version
 ) -> list[str]:
-    """The newest version of each family that the libraries need and a system with this glibc may lack."""
+    """List the newest version of each family that the libraries need and this glibc's systems may lack."""
     needed_versions: set[tuple[str, str]] = set()
     for library in libraries:
         needed_versions |= library.binary.linking.versions
@@ -95,8 +95,8 @@ def _versions_beyond(
     return sorted(newest)
 
 
-def _optional_dependencies(context: CheckContext, library: Library) -> list[str]:
-    """What marks it as a plug-in for other software, such as a back end for another maker's GPUs."""
+def _optional_dependencies(context: CheckContext, library: HostLibrary) -> list[str]:
+    """List the foreign libraries that mark this one as a plug-in, as for another maker's GPUs."""
     if library in context.in_use:
         return []
     foreign = []
@@ -107,7 +107,7 @@ def _optional_dependencies(context: CheckContext, library: Library) -> list[str]
     return foreign
 
 
-def _executable_stack(library: Library, glibc: manylinux.Version | None) -> Finding:
+def _executable_stack(library: HostLibrary, glibc: manylinux.Version | None) -> Finding:
     message = (
         "it asks for an executable stack, so glibc 2.41 and later refuse to load it\n"
         "The usual cause is an assembly file without a .note.GNU-stack section. Link with -Wl,-z,noexecstack."

@@ -64,6 +64,7 @@ def _missing(context: CheckContext, component: Component) -> Iterator[Finding]:
 
 
 def _cause(component: Component, target: Target, asked: Sequence[Target]) -> str:
+    """Guess why a target is missing, from the targets that are there."""
     built = [unit for unit in component.units if target in unit.images]
     if len(built) == len(component.units):
         return "The target was compiled, but without these kernels: look for an #if on __CUDA_ARCH__."
@@ -99,7 +100,10 @@ def _extra(context: CheckContext, component: Component) -> Iterator[Finding]:
 def _missing_everywhere(
     context: CheckContext, components: Sequence[Component], reported: set[Target]
 ) -> Iterator[Finding]:
-    """Groups, `serves` and allowances excuse single components. They must not add up to a whole target."""
+    """Report a target that no kernel has at all.
+
+    Groups, `serves` and allowances excuse single components. They must not add up to a whole target.
+    """
     scopes = [("", "everywhere", context.question.targets, components)]
     for module in context.question.modules:
         if module_components := [component for component in components if component.module is module]:

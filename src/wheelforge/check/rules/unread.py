@@ -1,4 +1,4 @@
-"""What could not be read is never a pass."""
+"""All device code must be read. What could not be is never a pass."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _undecided_paths(context: CheckContext) -> set[str]:
-    """The binaries in which an answer depends on something that is not known."""
+    """Return the binaries in which an answer depends on something that is not known."""
     paths = set()
     for component in context.own_components:
         if component.may_hide_kernels:

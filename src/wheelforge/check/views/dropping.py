@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
-from wheelforge.binary.inventory import Binary
-from wheelforge.check.coverage.loading import NOTHING, Unit, seems_stub, uncompilable, units_of
+from wheelforge.binary.inventory import Binary, may_meet_tegra
+from wheelforge.check.coverage.loading import NOTHING, LoadUnit, seems_stub, uncompilable, units_of
 from wheelforge.check.tally import images_by_target
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.gpu import KNOWN_GPUS
@@ -54,15 +54,14 @@ def undecided_targets(binaries: Sequence[Binary]) -> set[str]:
 
 
 def _gpus(binaries: Sequence[Binary]) -> list[Gpu]:
-    machines = {binary.machine for binary in binaries if binary.machine}
-    may_be_arm = not machines or "aarch64" in machines
-    gpus = {gpu for gpu in KNOWN_GPUS if may_be_arm or not gpu.is_tegra}
+    with_tegra = may_meet_tegra(binaries)
+    gpus = {gpu for gpu in KNOWN_GPUS if with_tegra or not gpu.is_tegra}
     for binary in binaries:
         gpus.update(target.gpu for target in binary.targets)
     return [*sorted(gpus), FUTURE_GPU]
 
 
-def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[Unit]]) -> dict[Target, DropEffect]:
+def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[LoadUnit]]) -> dict[Target, DropEffect]:
     @cache  # Thousands of fatbins share a few lists of targets.
     def first_and_second(targets: frozenset[Target]) -> tuple[Target | None, Target | None]:
         first = best_target(targets, gpu, {})
@@ -91,7 +90,7 @@ def _changes_on(gpu: Gpu, units_by_binary: Sequence[Sequence[Unit]]) -> dict[Tar
     return changes
 
 
-def _working(unit: Unit, target: Target | None) -> frozenset[str]:
+def _working(unit: LoadUnit, target: Target | None) -> frozenset[str]:
     """Find the kernels that work in a target's image. One that is only a stub there does not."""
     if target is None or uncompilable(unit.images[target]):
         return NOTHING

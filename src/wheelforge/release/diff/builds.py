@@ -1,4 +1,4 @@
-"""How the builds of two files correspond, where one or both are bundles."""
+"""Pairing the builds of two files, where one or both are bundles."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,9 +19,9 @@ _LAST_MINOR = 99
 def successions(
     old: BuildMap | None, new: BuildMap, gpus: Iterable[Gpu]
 ) -> dict[tuple[str | None, str], list[Gpu]]:
-    """By the names of an old build and a new one, the GPUs on which some machine goes from that to this.
+    """Map each pair of an old and a new build to the GPUs on which some machine goes from one to the other.
 
-    A file that is no bundle has the name None.
+    Builds are given by name. A file that is no bundle has the name None.
     """
     found = defaultdict(list)
     for gpu in gpus:
@@ -48,7 +48,7 @@ def _successions_on(gpu: Gpu, old: BuildMap | None, new: BuildMap) -> Iterator[t
 
 
 def _successor(build: Build, new: BuildMap) -> str | None:
-    """The name of the new build for its torch or its drivers, whether or not that has code for the GPU."""
+    """Name the new build for this one's torch or drivers, whether or not it has code for the GPU."""
     others = [other for other in new.builds if other.can_replace(build)]
     if not others:
         return None
@@ -59,7 +59,7 @@ def _successor(build: Build, new: BuildMap) -> str | None:
 
 
 def lost_builds(old: FileContents, new: FileContents) -> list[Build]:
-    """Each served drivers or a torch that no new one serves."""
+    """List the old builds that served drivers, or a torch, which no new build serves."""
     return [build for build in (old.bundle.builds if old.bundle else ()) if not _is_replaced(build, new)]
 
 

@@ -1,4 +1,4 @@
-"""What one build loses or gains against another."""
+"""Comparing two files: which GPUs and kernels the new one loses or gains."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from wheelforge.binary.inventory import Binary
+from wheelforge.binary.inventory import Binary, may_meet_tegra
 from wheelforge.check.bundle.view import contents_of_build
 from wheelforge.check.contents import FileContents
 from wheelforge.check.judge import judge
@@ -39,6 +39,7 @@ class Accepted:
     """Glob patterns for the builds of a bundle."""
 
     def kernels_among(self, kernels: Collection[str]) -> set[str]:
+        """Return those of the kernels whose loss is allowed."""
         allowed: set[str] = set()
         for pattern in self.kernels:
             allowed.update(matching(kernels, pattern))
@@ -50,6 +51,8 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Loss:
+    """Something that ran with the old file and does not with the new one."""
+
     code: Code
     message: str
     accepted: bool
@@ -60,6 +63,8 @@ class Loss:
 
 @dataclass(frozen=True)
 class Diff:
+    """The comparison of an old file with a new one."""
+
     old: FileResult
     new: FileResult
     gpus: tuple[tuple[GpuResult, GpuResult], ...]
@@ -109,10 +114,12 @@ class _Side:
 
     @property
     def driver_floor(self) -> int | None:
+        """The oldest driver with which the file runs on any GPU."""
         drivers = [self.result.gpus[gpu].driver for gpu in self.served]
         return min(filter(None, drivers), default=None)
 
     def running_on(self, gpu: str, *, native: bool = False) -> _Running:
+        """Return the kernels that run on a GPU; with `native`, only those that do without PTX."""
         running: set[str] = set()
         failing: set[str] = set()
         for coverage in _own_coverage(self.result, self.result.gpus[gpu]):
@@ -128,6 +135,7 @@ class _Side:
 
 
 def diff_files(old_path: Path, new_path: Path, accepted: Accepted) -> Diff:
+    """Check both files on the same GPUs, and compare what runs."""
     old_contents = read_contents(old_path)
     new_contents = read_contents(new_path)
     before, after = _check_both(old_contents, new_contents)
@@ -169,7 +177,10 @@ def diff_files(old_path: Path, new_path: Path, accepted: Accepted) -> Diff:
 def _losses_by_build(
     old_contents: FileContents, new_contents: FileContents, old: _Side, new: _Side, accepted: Accepted
 ) -> Iterator[Loss]:
-    """A machine loads one build of a bundle, so what another still has makes up for nothing."""
+    """Compare each build of a bundle with the one that it replaces.
+
+    A machine loads one build, so what another still has makes up for nothing.
+    """
     if new_contents.bundle is None:
         return
     old_builds = _check_builds(old_contents, old.result)
@@ -233,13 +244,13 @@ def _losses_on(name: str, old: _Side, new: _Side, accepted: Accepted) -> Iterato
 
 
 def _stopped_running(gpu: str, old: _Side, new: _Side, *, native: bool) -> set[str]:
-    """The kernels that both files have, and that run on this GPU only in the old one."""
+    """Return the kernels that both files have, and that run on this GPU only in the old one."""
     names = old.running_on(gpu, native=native).lost_in(new.running_on(gpu, native=native))
     return {old.kernels[name] for name in names if name in new.kernels}
 
 
 def _new_and_missing(after: GpuResult, old: _Side) -> set[str]:
-    """The new kernels, and those of vendored libraries, that leave this GPU out."""
+    """Return the new kernels, and those of vendored libraries, that leave this GPU out."""
     found = set()
     for coverage in after.coverage:
         for kernel in coverage.missing:
@@ -258,7 +269,7 @@ def _own_kernels(*results: FileResult) -> set[str]:
 
 
 def _own_coverage(result: FileResult, gpu: GpuResult) -> list[Coverage]:
-    """Without NVIDIA's vendored libraries."""
+    """Return a GPU's coverage without NVIDIA's vendored libraries."""
     return [coverage for coverage in gpu.coverage if coverage.binary not in result.vendored]
 
 
@@ -274,6 +285,7 @@ def _sizes(result: FileResult) -> Counter[Target]:
 
 
 def _check_both(old_contents: FileContents, new_contents: FileContents) -> tuple[FileResult, FileResult]:
+    """Judge both files on every GPU that either could run on."""
     gpus = _possible_gpus([*old_contents.inventory.binaries, *new_contents.inventory.binaries])
     question = Question(gpus=tuple(PromisedGpu(gpu, jit=True) for gpu in gpus))
     before = _fully_read(judge(old_contents, question))
@@ -282,7 +294,7 @@ def _check_both(old_contents: FileContents, new_contents: FileContents) -> tuple
 
 
 def _check_builds(contents: FileContents, whole: FileResult) -> dict[str, FileResult]:
-    """Each build of a bundle alone, on the same GPUs as the whole."""
+    """Judge each build of a bundle alone, on the same GPUs as the whole."""
     bundle = contents.bundle
     if bundle is None:
         return {}
@@ -293,17 +305,17 @@ def _check_builds(contents: FileContents, whole: FileResult) -> dict[str, FileRe
 
 
 def _possible_gpus(binaries: Sequence[Binary]) -> list[Gpu]:
-    """All known GPUs, and any other that the code names. No Tegra GPU sits beside an x86_64 CPU."""
+    """List the known GPUs, and any other that the code names, that can sit beside the binaries' CPU."""
     gpus = set(KNOWN_GPUS)
     for binary in binaries:
         gpus.update(target.gpu for target in binary.targets)
-    cpus = {binary.machine for binary in binaries if binary.machine}
-    if cpus == {"x86_64"}:
+    if not may_meet_tegra(binaries):
         gpus = {gpu for gpu in gpus if not gpu.is_tegra}
     return sorted(gpus)
 
 
 def _fully_read(result: FileResult) -> FileResult:
+    """Return the result, or raise InputError if a loss could hide in what was not read."""
     for finding in result.findings:
         if finding.code in ("unreadable", "undecoded", "bundle-map") and finding.severity == "error":
             raise InputError(f"{result.path}: a loss could hide in what cannot be read: {finding.message}")

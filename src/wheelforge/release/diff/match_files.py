@@ -12,6 +12,8 @@ from wheelforge.wheel.name import WheelName, escape
 
 @dataclass(frozen=True)
 class ReleaseDiff:
+    """The comparison of each file of an old release with those that replace it."""
+
     files: Sequence[Diff]
     dropped: Sequence[Path]
     """The old files that nothing replaces."""
@@ -33,14 +35,14 @@ def diff_releases(old_files: Sequence[Path], new_files: Sequence[Path], accepted
 
 
 def match_files(old_files: Sequence[Path], new_files: Sequence[Path]) -> dict[Path, list[Path]]:
-    """For each old file, the new ones that replace it. Two single files are compared whatever their names."""
+    """Map each old file to the new ones that replace it. Two single files are paired whatever their names."""
     if len(old_files) == 1 and len(new_files) == 1:
         return {old_files[0]: [new_files[0]]}
     return {old: _successors(old, new_files) for old in old_files}
 
 
 def _successors(old: Path, new_files: Sequence[Path]) -> list[Path]:
-    """One wheel of the same platform for each label, preferring the old one's label and Python."""
+    """Pick one wheel of the same platform for each label, preferring the old one's label and Python."""
     if old.suffix != ".whl":
         return [path for path in new_files if path.name == old.name]
     wheels = [path for path in new_files if path.suffix == ".whl"]
@@ -56,7 +58,7 @@ def _with_same(key: Callable[[Path], object], old: Path, wheels: list[Path]) -> 
 
 
 def _platform(wheel: Path) -> str:
-    """Without the glibc version: `linux_x86_64` for any manylinux tag of that CPU."""
+    """Return a wheel's platform without the glibc version: `linux_x86_64` for any manylinux tag of it."""
     tag = WheelName.parse(wheel.name).platforms[0]
     return re.sub(r"^(many)?linux(_[0-9]+_[0-9]+|[0-9]*)", "linux", tag)
 

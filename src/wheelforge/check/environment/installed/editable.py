@@ -20,7 +20,7 @@ _BUILD_OUTPUT = ("build", "dist")
 
 
 def added_folders(path_file: Path) -> list[Path]:
-    """Those that a `.pth` or `.egg-link` file puts on `sys.path`, whether they exist or not."""
+    """List the folders that a `.pth` or `.egg-link` file puts on `sys.path`, whether they exist or not."""
     lines = (text_of(path_file) or "").splitlines()
     if path_file.suffix == ".egg-link":
         lines = lines[:1]
@@ -32,7 +32,7 @@ def added_folders(path_file: Path) -> list[Path]:
 
 
 def project_folder(distribution: Distribution) -> Path | None:
-    """Where an editable install says that its project is. None for any other distribution."""
+    """Return where an editable install says that its project is. None for any other distribution."""
     try:
         origin = json.loads(text_of(distribution.path / "direct_url.json") or "{}")
         if origin["dir_info"]["editable"]:
@@ -43,7 +43,7 @@ def project_folder(distribution: Distribution) -> Path | None:
 
 
 def package_folders(distribution: Distribution) -> dict[str, Path]:
-    """What its `.pth` files and import hook add, by the name below which Python finds it."""
+    """Return what a distribution's `.pth` files and import hook add, by the name that Python imports."""
     found: dict[str, Path] = {}
     for name, path in distribution.files.items():
         if name.endswith(".pth") and "/" not in name:
@@ -55,7 +55,7 @@ def package_folders(distribution: Distribution) -> dict[str, Path]:
 
 
 def packages_in(folder: Path, distribution: Distribution) -> dict[str, Path]:
-    """What Python can import from a folder on its path."""
+    """Return what Python can import from a folder on its path, by name."""
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
@@ -72,7 +72,10 @@ def packages_in(folder: Path, distribution: Distribution) -> dict[str, Path]:
 
 
 def add_binaries(distribution: Distribution, name: str, place: Path) -> None:
-    """A project's folder may hold any amount of data, so there a binary is known by its name."""
+    """Add the binaries at or below a place to the distribution's files.
+
+    A project's folder may hold any amount of data, so there a binary is known by its name.
+    """
     for inside, path in _files_at(name, place, distribution):
         if is_named_as_binary(path.name):
             distribution.files.setdefault(inside, path)
@@ -87,6 +90,7 @@ def _files_at(name: str, place: Path, distribution: Distribution) -> Iterator[tu
 
 
 def _mapped_packages(finder: Path) -> dict[str, Path]:
+    """Read where setuptools' import hook says that each package is, without running it."""
     mapping = _MAPPING.search(text_of(finder) or "")
     try:
         places = dict(ast.literal_eval(mapping[1])) if mapping else {}

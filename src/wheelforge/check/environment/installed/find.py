@@ -1,4 +1,4 @@
-"""Every distribution of an environment, with its files. A file that none lists is not left out."""
+"""Finding every distribution of an environment, with its files. A file that none lists is not left out."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelforge.check.environment.distribution import Distribution, Environment, Unread, is_named_as_binary
 from wheelforge.check.environment.installed import editable, records
-from wheelforge.check.environment.installed.layout import layout_of
+from wheelforge.check.environment.installed.layout import site_folders_of
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import escape
@@ -15,11 +15,12 @@ _METADATA = (".dist-info", ".egg-info")
 
 
 def find_installed(argument: str) -> Environment:
-    layout = layout_of(argument)
-    sites = _with_added_sites(layout.sites)
-    library_folders = tuple(prefix / "lib" for prefix in layout.conda_prefixes)
-    finder = _Finder(Environment(argument, library_folders=library_folders), sites)
-    for prefix in layout.conda_prefixes:
+    """List the distributions of a virtual or conda environment, an interpreter or a site-packages folder."""
+    folders = site_folders_of(argument)
+    sites = _with_added_sites(folders.sites)
+    library_folders = tuple(prefix / "lib" for prefix in folders.conda_prefixes)
+    finder = _DistributionFinder(Environment(argument, library_folders=library_folders), sites)
+    for prefix in folders.conda_prefixes:
         finder.read_conda(prefix)
     for site in sites:
         finder.read_site(site)
@@ -31,7 +32,7 @@ def find_installed(argument: str) -> Environment:
 
 
 def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
-    """A `.pth` file may add a whole other site-packages."""
+    """Add each other site-packages folder that a `.pth` file puts on the path."""
     found = list(sites)
     for site in sites:
         for path_file in sorted(site.glob("*.pth")):
@@ -41,7 +42,9 @@ def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
     return found
 
 
-class _Finder:
+class _DistributionFinder:
+    """Collects an environment's distributions, and gives each file to one of them."""
+
     def __init__(self, environment: Environment, sites: Sequence[Path]) -> None:
         self.environment = environment
         self._sites = sites
@@ -55,6 +58,7 @@ class _Finder:
         self.environment.notes.append(text)
 
     def read_conda(self, prefix: Path) -> None:
+        """Read the packages that conda records, and the libraries in `lib` that none of them owns."""
         for record in _entries(prefix / "conda-meta"):
             if record.suffix != ".json":
                 continue
@@ -80,6 +84,7 @@ class _Finder:
         self.environment.distributions += self._conda
 
     def read_site(self, site: Path) -> None:
+        """Read the distributions of one site-packages folder. Call it in the order of `sys.path`."""
         entries = _entries(site)
         found = []
         for entry in entries:
@@ -133,7 +138,10 @@ class _Finder:
             self._search_project(distribution, project)
 
     def _search_project(self, distribution: Distribution, project: Path | None) -> None:
-        """Only an import hook's code knows where the files are. Most often, in the project's build folder."""
+        """Look for an editable install's libraries in its whole project folder.
+
+        Only its import hook's code knows where they are. Most often that is the project's build folder.
+        """
         if project:
             self._add_places(distribution, {project.name: project})
         if project and any(map(is_named_as_binary, distribution.files)):
@@ -144,7 +152,7 @@ class _Finder:
             distribution.unread.append(Unread("import-hook", reason))
 
     def _follow_path_files(self, entries: Sequence[Path]) -> list[Distribution]:
-        """The folders that `setup.py develop`, or the user, has put on the path."""
+        """Make a distribution of each folder that `setup.py develop`, or the user, put on the path."""
         folders = []
         for entry in entries:
             if entry.suffix in (".pth", ".egg-link") and entry not in self._owned:
@@ -155,7 +163,7 @@ class _Finder:
         found = []
         for folder in dict.fromkeys(folders):
             if any(map(folder.is_relative_to, self._sites)):
-                continue  # It is read as a site, or as a part of one.
+                continue  # It is read as a site, or as a folder in one.
             metadata = min(folder.glob("*.egg-info"), default=None)
             distribution = (
                 records.python_distribution(metadata) if metadata else Distribution(folder.name, "", folder)
@@ -200,7 +208,7 @@ class _Finder:
 def _owners_of_folders(
     own: Sequence[Distribution], unlisted: Sequence[Distribution]
 ) -> dict[str, Distribution]:
-    """A folder that several share, such as `nvidia`, has none."""
+    """Map each top-level folder to its distribution. One that several share, such as `nvidia`, has none."""
     claims: dict[str, set[Distribution]] = {}
     for distribution in own:
         names = {name.partition("/")[0] for name in distribution.files}
@@ -213,7 +221,7 @@ def _owners_of_folders(
 
 
 def _is_replaced(package: Distribution) -> bool:
-    """pip leaves conda's record behind."""
+    """Whether pip has removed or replaced a conda package, which leaves conda's record behind."""
     metadata = []
     for name, path in package.files.items():
         if name.partition("/")[0].endswith(_METADATA):

@@ -1,4 +1,4 @@
-"""From the path that a user gives to the folders in which its Python finds packages."""
+"""Finding the folders in which an environment's Python looks for packages."""
 
 import os
 import re
@@ -15,20 +15,23 @@ _WHAT_TO_GIVE = "Give a virtual or conda environment, its Python, or a site-pack
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteFolders:
+    """An environment's site-packages folders, and the conda prefixes that they belong to."""
+
     sites: tuple[Path, ...]
     """In the order of `sys.path`."""
     conda_prefixes: tuple[Path, ...] = ()
 
 
-def layout_of(argument: str) -> Layout:
+def site_folders_of(argument: str) -> SiteFolders:
+    """Find the folders of what `--env` names: an environment, an interpreter or site-packages itself."""
     path = _existing(argument)
     if not path.is_dir():
         return _of_interpreter(path)
-    if layout := _of_prefix(path, version=None):
-        return layout
+    if folders := _of_prefix(path, version=None):
+        return folders
     if path.name in ("site-packages", "dist-packages") or any(path.glob("*.*-info")):
-        return Layout((path,))
+        return SiteFolders((path,))
     raise InputError(f"{argument}: no Python packages are installed there. {_WHAT_TO_GIVE}")
 
 
@@ -40,7 +43,7 @@ def _existing(argument: str) -> Path:
     return Path(os.path.abspath(found))  # noqa: PTH100
 
 
-def _of_interpreter(path: Path) -> Layout:
+def _of_interpreter(path: Path) -> SiteFolders:
     if not _INTERPRETER.fullmatch(path.name):
         raise InputError(f"{path}: not a Python interpreter. {_WHAT_TO_GIVE}")
     program = path
@@ -49,8 +52,8 @@ def _of_interpreter(path: Path) -> Layout:
             break
         program = program.parent.resolve() / program.readlink()
     version = _VERSION.search(program.name)
-    if layout := _of_prefix(_prefix_of(program), version[0] if version else None):
-        return layout
+    if folders := _of_prefix(_prefix_of(program), version[0] if version else None):
+        return folders
     raise InputError(
         f"{path}: no packages lie beside it, as with a shim of pyenv, and wheelforge does not run it.\n"
         f"Give the folder that this prints: {path} -c 'import sys; print(sys.prefix)'"
@@ -62,7 +65,8 @@ def _prefix_of(program: Path) -> Path:
     return folder.parent if folder.name in ("bin", "Scripts") else folder
 
 
-def _of_prefix(prefix: Path, version: str | None) -> Layout | None:
+def _of_prefix(prefix: Path, version: str | None) -> SiteFolders | None:
+    """Find the folders of a virtual environment or an installation. None if it is neither."""
     settings = _virtual_settings(prefix)
     if settings is None:
         return _of_installation(prefix, version)
@@ -71,7 +75,7 @@ def _of_prefix(prefix: Path, version: str | None) -> Layout | None:
     version = (stated[0] if stated else None) or _only_version(prefix)
     sites = _sites_below(prefix, version)
     if settings.get("include-system-site-packages", "").lower() != "true":
-        return Layout(sites, _conda(prefix)) if sites else None
+        return SiteFolders(sites, _conda(prefix)) if sites else None
     home = Path(settings.get("home", ""))
     base = _of_installation(_prefix_of(home / "python"), version) if home.is_absolute() else None
     if base is None:
@@ -79,10 +83,11 @@ def _of_prefix(prefix: Path, version: str | None) -> Layout | None:
             f"{prefix}: it includes the system's site-packages, but its Python in {home} is gone. "
             "To check its own packages alone, give its site-packages folder"
         )
-    return Layout((*sites, *base.sites), base.conda_prefixes)
+    return SiteFolders((*sites, *base.sites), base.conda_prefixes)
 
 
-def _of_installation(prefix: Path, version: str | None) -> Layout | None:
+def _of_installation(prefix: Path, version: str | None) -> SiteFolders | None:
+    """Find the folders of a Python installation, with the user's own site-packages first."""
     version = version or _only_version(prefix)
     sites = _sites_below(prefix, version)
     if prefix == Path("/usr"):  # There, pip installs below /usr/local.
@@ -92,10 +97,11 @@ def _of_installation(prefix: Path, version: str | None) -> Layout | None:
     if version and not os.environ.get("PYTHONNOUSERSITE"):
         user_base = Path(os.environ.get("PYTHONUSERBASE") or Path.home() / ".local")
         sites = (*_sites_below(user_base, version), *sites)
-    return Layout(tuple(dict.fromkeys(sites)), _conda(prefix))
+    return SiteFolders(tuple(dict.fromkeys(sites)), _conda(prefix))
 
 
 def _virtual_settings(prefix: Path) -> dict[str, str] | None:
+    """Read `pyvenv.cfg`. None if this is no virtual environment."""
     path = prefix / "pyvenv.cfg"
     if not path.is_file():
         return None
@@ -107,6 +113,7 @@ def _virtual_settings(prefix: Path) -> dict[str, str] | None:
 
 
 def _only_version(prefix: Path) -> str | None:
+    """Return the one Python version that has packages below the prefix. Several are an error."""
     versions = set()
     for site in prefix.glob("lib*/p*3.*/*-packages"):
         # conda links python3.1 to python3.12.

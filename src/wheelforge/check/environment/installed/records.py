@@ -1,4 +1,4 @@
-"""What installers record of a distribution: dist-info, egg-info and conda-meta."""
+"""Reading what installers record of a distribution (dist-info, egg-info, conda-meta), and listing files."""
 
 import csv
 import json
@@ -13,7 +13,7 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 def text_of(path: Path) -> str | None:
-    """None if the file is missing or cannot be read."""
+    """Read a text file. None if it is missing or cannot be read."""
     try:
         return path.read_text(encoding="utf-8-sig", errors="surrogateescape") if path.is_file() else None
     except OSError:
@@ -21,7 +21,7 @@ def text_of(path: Path) -> str | None:
 
 
 def python_distribution(metadata: Path) -> Distribution:
-    """From a dist-info or egg-info. It has no files if nothing lists them."""
+    """Read a dist-info or egg-info. The distribution has no files if nothing lists them."""
     text = text_of(metadata / "METADATA") or text_of(metadata / "PKG-INFO") or text_of(metadata) or ""
     headers = Headers.parse(text.encode("utf-8", "surrogateescape"))
     name, _, rest = metadata.stem.partition("-")
@@ -35,7 +35,7 @@ def python_distribution(metadata: Path) -> Distribution:
 
 
 def conda_package(record: Path, sites: Sequence[Path]) -> Distribution | None:
-    """None if the record is damaged."""
+    """Read a record in conda-meta. None if it is damaged."""
     prefix = record.parent.parent
     try:
         fields = json.loads(text_of(record) or "")
@@ -46,6 +46,7 @@ def conda_package(record: Path, sites: Sequence[Path]) -> Distribution | None:
 
 
 def top_level_names(distribution: Distribution) -> list[str]:
+    """Return the importable names that a distribution's `top_level.txt` lists."""
     return (text_of(distribution.path / "top_level.txt") or "").split()
 
 
@@ -60,7 +61,7 @@ def _listed_files(metadata: Path) -> list[Path]:
 
 
 def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> dict[str, Path]:
-    """Each file by its path below site-packages, or else from the other folder."""
+    """Name each file by its path below site-packages, or else by its path from the other folder."""
     starts = [f"{site}{os.sep}" for site in sites]
     files = {}
     for path in paths:
@@ -72,7 +73,10 @@ def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> d
 
 
 def files_below(folder: Path, unread: list[Unread], *, in_project: bool = False) -> Iterator[Path]:
-    """Broken links count as files. In a project, hidden folders and environments are left out."""
+    """Yield the files below a folder, and add each folder that cannot be listed to `unread`.
+
+    Broken links count as files. In a project, hidden folders and environments are left out.
+    """
 
     def note(error: OSError) -> None:
         reason = f"the folder {error.filename} was not read: {error.strerror}"

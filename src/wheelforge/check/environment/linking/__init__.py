@@ -1,1 +1,1 @@
-"""Whether the libraries of an environment fit one another, as the loader would link them."""
+"""Checking that an environment's libraries fit one another, by resolving them without loading them."""

@@ -12,11 +12,12 @@ _START = re.compile(r"_Z[A-Z]*")
 
 
 def is_cxx11(symbol: str) -> bool:
+    """Whether a mangled name uses libstdc++'s C++11 ABI."""
     return "7__cxx11" in symbol or "B5cxx11" in symbol
 
 
 def twins(missing: Iterable[str], exports: Sequence[frozenset[str]]) -> dict[str, str]:
-    """For each symbol that has one, the export that differs only in the ABI of its strings and lists."""
+    """Map each symbol to the export, if any, that differs only in the ABI of its strings and lists."""
     found = {}
     for symbol in missing:
         start = _qualified_name(symbol)
@@ -34,7 +35,7 @@ def _without_abi(symbol: str) -> str:
 
 
 def _qualified_name(symbol: str) -> str:
-    """The start of a mangled name, up to where an ABI tag or a type could come. Empty for a C name."""
+    """Return the start of a mangled name, up to where an ABI tag or a type could come. Empty for C."""
     start = _START.match(symbol)
     position = start.end() if start else 0
     while start and (length := _IDENTIFIER_LENGTH.match(symbol, position)):

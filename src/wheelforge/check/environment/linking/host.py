@@ -1,4 +1,4 @@
-"""The libraries that this machine's loader finds outside the environment."""
+"""Finding libraries outside the environment, as this machine's dynamic linker would."""
 
 import os
 import re
@@ -13,6 +13,7 @@ DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 def find_on_host(name: str, machine: str | None, first_folders: Iterable[Path]) -> Path | None:
+    """Search these folders, LD_LIBRARY_PATH, ldconfig's cache and the default folders for a library."""
     folders = [*first_folders]
     for entry in re.split("[:;]", os.environ.get("LD_LIBRARY_PATH", "")):
         if entry:
@@ -27,7 +28,7 @@ def find_on_host(name: str, machine: str | None, first_folders: Iterable[Path]) 
 
 
 def _cached(name: str) -> list[Path]:
-    """Each format of ldconfig's cache ends in a table of NUL-terminated paths."""
+    """List the library's paths in ldconfig's cache. Each of its formats ends in a table of paths."""
     if not LOADER_CACHE.is_file():
         return []
     paths = re.findall(rb"(/[ -~]*/%s)\0" % re.escape(os.fsencode(name)), LOADER_CACHE.read_bytes())

@@ -1,4 +1,4 @@
-"""The findings on one distribution's libraries, without those of files that it does not depend on."""
+"""Judging how one distribution's libraries link, without failing it for files that it does not depend on."""
 
 import re
 from collections import defaultdict
@@ -23,6 +23,8 @@ _BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt)[-_]?[0-9]+(?:[._][0-9]+)*
 
 
 class Links(NamedTuple):
+    """What linking a distribution's libraries has shown."""
+
     findings: list[Finding]
     unused: list[str]
     """The builds for other CUDA or torch versions, which cannot load where another one can."""
@@ -31,6 +33,7 @@ class Links(NamedTuple):
 def judge_links(
     distribution: Distribution, contents: FileContents, loader: Loader, library_folders: Sequence[Path]
 ) -> Links:
+    """Find the libraries and symbols that a distribution's libraries need and do not get."""
     libraries = loader.libraries_of(distribution)
     optional = _optional_needs(libraries, contents, loader)
     found = {}
@@ -72,7 +75,7 @@ def _findings(
 def _optional_needs(
     libraries: Sequence[SharedLibrary], contents: FileContents, loader: Loader
 ) -> dict[SharedLibrary, list[str]]:
-    """For each library, the missing names that only a plug-in needs, or only the binding of an add-on."""
+    """Return, for each library, the missing names that only a plug-in or an add-on's binding needs."""
     unsupplied = {library: missing_libraries.unsupplied(library, loader) for library in libraries}
     optional: dict[SharedLibrary, list[str]] = defaultdict(list)
     if all(unsupplied.values()) or not any(unsupplied.values()):
@@ -98,6 +101,6 @@ def _optional_needs(
 
 
 def _is_add_on(name: str) -> bool:
-    """Such as cuDNN, NCCL and TensorRT, which are no part of the toolkit."""
+    """Whether it is a library outside torch and the CUDA toolkit, such as cuDNN, NCCL or TensorRT."""
     known = library_for(name)
     return not is_torch_library(name) and (known is None or not known.in_toolkit)

@@ -25,6 +25,8 @@ _SITE_OF_WHEELS = "/nowhere/lib/python3/site-packages"
 
 @dataclass(frozen=True, eq=False)
 class SharedLibrary:
+    """An ELF library of a distribution. Its symbols are read when first needed."""
+
     distribution: Distribution
     binary: Binary
 
@@ -34,13 +36,14 @@ class SharedLibrary:
 
     @cached_property
     def names(self) -> set[str]:
-        """Its soname too: once a package has loaded the file by its path, that name is taken."""
+        """Its file name and its soname: once a package has loaded the file by its path, both are taken."""
         return {self.file_name, self.binary.soname or self.file_name}
 
     def is_hidden_from(self, other: "SharedLibrary") -> bool:
-        """A repair tool's copy may keep its soname, but that name is free until the copy is loaded.
+        """Whether this is a vendored copy whose soname the other library cannot count on.
 
-        So only the copies beside it, and a library that also links it by its new name, can count on it.
+        A repair tool's copy may keep its soname, but that name is free until the copy is loaded. So only the
+        copies beside it, and a library that also links it by its new name, can count on it.
         """
         folder = self.binary.path.partition("/")[0]
         if not folder.endswith(".libs") or len(self.names) == 1:
@@ -49,7 +52,7 @@ class SharedLibrary:
 
     @property
     def stem(self) -> str:
-        """`libcudart`, whatever its version."""
+        """Its name without any version, such as `libcudart`."""
         return self.file_name.partition(".")[0]
 
     @cached_property
@@ -62,6 +65,7 @@ class SharedLibrary:
 
     @cached_property
     def location(self) -> Path:
+        """Where it is installed, or for a wheel where it would be."""
         if self.distribution.is_wheel:
             return Path(_SITE_OF_WHEELS, _INSTALLED_AT_TOP.sub("", self.binary.path))
         return self.distribution.files[self.binary.path]
@@ -91,11 +95,12 @@ class SharedLibrary:
 
     @cached_property
     def versions(self) -> frozenset[str]:
+        """The symbol versions that it defines."""
         return self.tables.versions()
 
     @cached_property
     def search_folders(self) -> list[Path]:
-        """Those of its RUNPATH or RPATH. One that depends on the working directory does not count."""
+        """The folders of its RUNPATH or RPATH, without those that depend on the working directory."""
         folders = []
         for entry in self.tables.search_path:
             folder = entry.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", str(self.location.parent))
@@ -109,5 +114,5 @@ def is_torch_library(name: str) -> bool:
 
 
 def is_cuda_library(name: str) -> bool:
-    """One of NVIDIA's that does not come with the driver."""
+    """Whether it is one of NVIDIA's libraries that does not come with the driver."""
     return library_for(name) is not None or is_nvidia_name(name)

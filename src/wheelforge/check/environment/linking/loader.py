@@ -1,4 +1,4 @@
-"""Which library of the environment the loader would take for a name."""
+"""Resolving a library's name within the environment, as the dynamic linker would."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ from wheelforge.check.environment.read import Read
 
 
 class Loader:
+    """All shared libraries of an environment, by distribution, location and name."""
+
     def __init__(self) -> None:
         self._by_distribution: dict[Distribution, list[SharedLibrary]] = defaultdict(list)
         self._by_location: dict[Path, SharedLibrary] = {}
@@ -18,6 +20,7 @@ class Loader:
         self._link_targets: dict[Path, Path] = {}
 
     def add(self, read: Read) -> None:
+        """Register a distribution's libraries, and the links to them."""
         for binary in read.contents.inventory.binaries:
             is_installed_file = "!" not in binary.path and not binary.problems
             if binary.format == "elf" and binary.linking.is_library and is_installed_file:
@@ -40,7 +43,7 @@ class Loader:
         return self._by_distribution.get(distribution, [])
 
     def named_like(self, stem: str) -> list[SharedLibrary]:
-        """The libraries of any version, such as of `libcudart`."""
+        """List the libraries with this stem, such as `libcudart`, of any version."""
         found = []
         for name, locations in self._locations_by_name.items():
             if name.partition(".so")[0] == stem:
@@ -48,7 +51,11 @@ class Loader:
         return found
 
     def suppliers(self, library: SharedLibrary, name: str) -> list[SharedLibrary]:
-        """The one on its search path; else its distribution's; else any, since packages preload them."""
+        """List the libraries that may supply a name to this library.
+
+        The one on its search path comes first; else its distribution's; else any, since packages preload
+        them.
+        """
         candidates = []
         for candidate in self._at(self._locations_by_name.get(name, ())):
             is_hidden = name != candidate.file_name and candidate.is_hidden_from(library)
@@ -62,7 +69,7 @@ class Loader:
         return [each for each in candidates if each.distribution is library.distribution] or candidates
 
     def loaded_with(self, library: SharedLibrary) -> list[SharedLibrary]:
-        """All that it links, directly or not, without the C and C++ runtimes."""
+        """List all that a library links, directly or not, without the C and C++ runtimes."""
         found = [library]
         for each in found:
             for name in each.binary.needed:

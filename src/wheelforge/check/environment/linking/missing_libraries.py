@@ -15,6 +15,7 @@ _NUMBERED_AS_CUDA = ("cudart", "cublas", "nvrtc", "nvjitlink", "nvjpeg", "npp")
 
 
 def unsupplied(library: SharedLibrary, loader: Loader) -> list[str]:
+    """List the CUDA and torch libraries that this one links and that no distribution has."""
     names = []
     for name in library.binary.needed:
         if (is_cuda_library(name) or is_torch_library(name)) and not loader.suppliers(library, name):
@@ -25,7 +26,7 @@ def unsupplied(library: SharedLibrary, loader: Loader) -> list[str]:
 def findings(
     library: SharedLibrary, loader: Loader, optional: Collection[str], library_folders: Sequence[Path]
 ) -> Iterator[Finding]:
-    """`optional` are the names without which the rest of its distribution seems to work."""
+    """Report each such library. `optional` are those without which its distribution seems to work."""
     path = library.binary.path
     for name in unsupplied(library, loader):
         headline = f"it needs {name}, which no distribution here supplies"
@@ -44,6 +45,7 @@ def findings(
 
 
 def _cure(library: SharedLibrary, name: str, loader: Loader) -> str:
+    """Say what to install so that the name is supplied."""
     own = library.distribution
     if is_torch_library(name):
         torch = loader.named_like("libc10")
@@ -65,7 +67,7 @@ def _cure(library: SharedLibrary, name: str, loader: Loader) -> str:
 
 
 def _package_of(name: str, library: SharedLibrary) -> str | None:
-    """NVIDIA's wheel of the library, for the CUDA version that the binary was built with."""
+    """Name NVIDIA's wheel of the library, for the CUDA version that the binary was built with."""
     known = library_for(name)
     if known is None:
         return None

@@ -49,7 +49,7 @@ def _is_torch(library: SharedLibrary) -> bool:
 
 
 def _supplier_of(symbol: Import, loaded: Sequence[SharedLibrary]) -> SharedLibrary | None:
-    """The library of torch or CUDA that it is meant to come from. None for anyone else's symbol."""
+    """Return the library of torch or CUDA that a symbol should come from. None for anyone else's."""
     if symbol.library and not (is_cuda_library(symbol.library) or is_torch_library(symbol.library)):
         return None
     if _TORCH_SYMBOL.match(symbol.name):

@@ -7,7 +7,7 @@ from wheelforge.wheel.name import escape
 
 
 def requirements_on(name: str, distribution: Distribution) -> list[Requirement]:
-    """Also those in an extra or for another platform."""
+    """List a distribution's requirements on another, also those in an extra or for another platform."""
     found = []
     for text in distribution.requires:
         try:
@@ -20,7 +20,7 @@ def requirements_on(name: str, distribution: Distribution) -> list[Requirement]:
 
 
 def unmet_requirement(distribution: Distribution, supplier: Distribution) -> str | None:
-    """Such as `torch==2.9.0`, if the supplier's version is none that the distribution asks for."""
+    """Return the pin, such as `torch==2.9.0`, that the supplier's version does not satisfy, if any."""
     pins = [each for each in requirements_on(supplier.name, distribution) if each.specifier]
     if not pins or any(pin.specifier.contains(supplier.version, prereleases=True) for pin in pins):
         return None
