@@ -116,7 +116,7 @@ def launcher(folder, arguments):
             for way, variables in ways.items():
                 _, cpu = timed(subprocess.run, command, cwd=project.folder, env=variables, check=True)
                 seconds[way].append(cpu)
-        if [event for event, _ in workspace.cache_uses()] != ["compiled", "reused"] * CALLS:
+        if [event for event, _ in workspace.read_journal().cache_uses] != ["compiled", "reused"] * CALLS:
             sys.exit("the calls did not miss and hit in turn")
     plain = statistics.median(seconds["plain"])
     for way in ("hit", "miss"):

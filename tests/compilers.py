@@ -51,7 +51,7 @@ class Compiler:
         done = subprocess.run(command, cwd=self.folder, env=full, input=stdin, capture_output=True, text=True)
         assert done.returncode == code, done.stderr
         self.said = done.stderr
-        self.steps = collections.Counter(event for event, _ in workspace.cache_uses())
+        self.steps = collections.Counter(event for event, _ in workspace.read_journal().cache_uses)
         self.workspace = workspace
 
     @property

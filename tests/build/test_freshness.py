@@ -7,10 +7,13 @@ import pytest
 from matrices import plan
 
 from wheelforge.build.freshness import Freshness
+from wheelforge.plan.digest import settings_digest
 from wheelforge.support.digest import file_digest
-from wheelforge.wheelhouse.folder import BuiltWheel, built_wheels_in
+from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
-from wheelforge.wheelhouse.publish import finished_folder, publish
+from wheelforge.wheelhouse.output import OutputFolder, finished_folder
+from wheelforge.wheelhouse.ownership import Owner
+from wheelforge.wheelhouse.reconcile import reconcile
 
 MATRIX = "cuda: 13.0\npython: [3.11, 3.12]\nsm: [80]\n"
 
@@ -22,22 +25,24 @@ def session(tmp_path, monkeypatch):
     return SimpleNamespace(
         plan=plan(MATRIX),
         folder=tmp_path,
-        output=tmp_path / "wheelhouse",
+        output=OutputFolder(tmp_path / "wheelhouse"),
+        owner=Owner.of(plan(MATRIX), tmp_path, tmp_path / "wheelhouse"),
         earlier=[],
-        compiled=set(),
-        wheels_in=lambda folder, cells: built_wheels_in(folder),
         source=SimpleNamespace(digest="source", order_digest="order"),
         lock=SimpleNamespace(digest=lambda cell: "pins"),
-        context=lambda job: "context",
-        host_changes=lambda recorded: [],
-        owner=SimpleNamespace(owns=lambda built, cell: cell.id in built.manifest.cells),
+        context="context",
+        changed_host_files=lambda manifest: [],
         observer=SimpleNamespace(note=notes.append),
         notes=notes,
     )
 
 
 def freshness(session, number=0):
-    return Freshness(session, SimpleNamespace(cell=session.plan.cells[number]))
+    return Freshness(session, session.plan.cells[number], session.context)
+
+
+def is_outdated(session, built):
+    return bool(reconcile(session.plan, session.plan.cells[:1], [built], freshness(session).inputs).outdated)
 
 
 def build(session, tags="cp311-cp311", folder=None, **fields):
@@ -55,8 +60,8 @@ def build(session, tags="cp311-cp311", folder=None, **fields):
         platform=cell.platform,
         sm_set=cell.sm_set,
         targets=["sm_80"],
-        source=now.source,
-        settings=now.settings,
+        source=session.source.digest,
+        settings=settings_digest(cell),
         lock="pins",
         context=now.context,
         engine="local",
@@ -64,8 +69,9 @@ def build(session, tags="cp311-cp311", folder=None, **fields):
         kernels={},
         **fields,
     )
-    built = publish(BuiltWheel(wheel, manifest), folder or session.output, now.is_current)
-    session.earlier = [built]
+    output = OutputFolder(folder) if folder else session.output
+    built = output.publish(session.owner.sign(BuiltWheel(wheel, manifest)), now.is_current)
+    session.earlier = [built.manifest]
     return built
 
 
@@ -75,7 +81,7 @@ def test_an_unchanged_cell_is_reused_and_the_log_says_so(session, caplog):
     built = build(session)
     assert freshness(session).find() == built
     assert freshness(session).was_tested(built)
-    assert not freshness(session).is_outdated(built)
+    assert not is_outdated(session, built)
     assert f"reusing {built.wheel}: its inputs are unchanged" in caplog.text
 
 
@@ -85,16 +91,20 @@ def test_an_unchanged_cell_is_reused_and_the_log_says_so(session, caplog):
         ("source", SimpleNamespace(digest="edited", order_digest="touched"), "the source"),
         ("source", SimpleNamespace(digest="source", order_digest="touched"), "the order of the files' times"),
         ("lock", SimpleNamespace(digest=lambda cell: "other pins"), "the lock"),
-        ("context", lambda job: "other", "the commit, engine, passed variables or wheelforge"),
-        ("host_changes", lambda recorded: ["/a.h"], "/a.h"),
-        ("host_changes", lambda recorded: ["/a.h", "/b.h"], "/a.h (and 1 more of this machine's files)"),
+        ("context", "other", "the commit, engine, passed variables or wheelforge"),
+        ("changed_host_files", lambda manifest: ["/a.h"], "/a.h"),
+        (
+            "changed_host_files",
+            lambda manifest: ["/a.h", "/b.h"],
+            "/a.h (and 1 more of this machine's files)",
+        ),
     ],
 )
 def test_each_input_makes_the_wheel_stale_and_is_named(session, name, value, reason):
     built = build(session, file_order="order")
     setattr(session, name, value)
     assert freshness(session).find() is None
-    assert freshness(session).is_outdated(built)
+    assert is_outdated(session, built)
     assert freshness(session).why_stale() == f"{reason} changed"
 
 
@@ -117,7 +127,7 @@ def test_a_wheel_is_neither_used_nor_withdrawn_while_its_pins_are_unknown(sessio
     built = build(session)
     session.lock.digest = lambda cell: None
     assert freshness(session).find() is None
-    assert not freshness(session).is_outdated(built)
+    assert not is_outdated(session, built)
 
 
 def test_a_damaged_wheel_gives_way_to_the_caches_copy(session):
@@ -136,9 +146,7 @@ def test_only_an_abi3_wheel_serves_another_python_and_it_is_still_to_be_tested(s
 
 
 def test_a_wheel_with_unrecorded_inputs_serves_only_the_run_that_compiled_it(session):
-    build(session, unrecorded="the build used the network")
-    (built,) = session.earlier = built_wheels_in(session.output)
+    built = build(session, unrecorded="the build used the network")
     assert freshness(session).find() is None
     assert freshness(session).why_stale() == "the build used the network"
-    session.compiled.add(built.manifest.sha256)
-    assert freshness(session).find() == built
+    assert freshness(session).find(compiled={built.manifest.sha256}) == built

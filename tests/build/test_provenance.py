@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from projects import member
 
-from wheelforge.build.provenance import swallowed_failures
+from wheelforge.build.guards import swallowed_failures
 from wheelforge.compiler.journal import read_journal
 
 PROGRAM = "int main() { return 0; }"

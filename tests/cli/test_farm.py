@@ -15,7 +15,6 @@ from release_wheels import wheel_for, write_manifest
 
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Observer, Options, open_session
-from wheelforge.build.siblings import refuse_siblings_name
 from wheelforge.cli import main
 from wheelforge.matrix.farm import load_farm
 from wheelforge.matrix.load import load_plan
@@ -24,6 +23,7 @@ from wheelforge.support import process
 from wheelforge.support.errors import InputError
 from wheelforge.wheelhouse.folder import built_wheels_in
 from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
+from wheelforge.wheelhouse.output import OutputFolder
 
 BASE = "cuda: [12.6, 12.9]\npython: 3.12\nsm: [80]\n"
 FARM = Path("farm")
@@ -224,11 +224,12 @@ def test_the_work_grows_in_step_with_the_farm(monkeypatch):
 
 
 def test_a_siblings_wheel_name_is_refused():
-    wheel = build("a", "1.0")[0]
-    a, b = load_farm(FARM).plans
-    refuse_siblings_name(a, wheel)
+    build("a", "1.0")
+    built = built_wheels_in(OUT)[0]
+    output = OutputFolder(OUT, {"a", "b"})
+    assert output.publish(built, lambda manifest: False) == built
     with pytest.raises(InputError, match="both the matrices a and b"):
-        refuse_siblings_name(b, wheel)
+        output.publish(built.with_fields(matrix="b"), lambda manifest: False)
 
 
 def test_a_siblings_lock_is_no_source_of_the_project_that_holds_the_farm():

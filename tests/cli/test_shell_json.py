@@ -8,8 +8,8 @@ from unittest import mock
 
 import pytest
 
+from wheelforge.build import shell
 from wheelforge.cli import main
-from wheelforge.cli.commands import shell
 from wheelforge.platform import build_platform
 
 

@@ -5,8 +5,7 @@ import random
 import pytest
 
 from wheelforge.compiler.journal import CudaFile
-from wheelforge.compiler.parts import Part, parse_part, share_of
-from wheelforge.support.errors import InputError
+from wheelforge.compiler.parts import Part, share_of
 
 
 def file(number, size=1000, targets=1):
@@ -37,9 +36,3 @@ def test_a_large_file_counts_for_several(large):
 
 def test_the_odd_file_of_each_cell_is_not_always_the_first_parts():
     assert {deal([file(0)], 2, seed).index({"name0"}) for seed in "abcdefgh"} == {0, 1}
-
-
-@pytest.mark.parametrize("text", ["", "2", "0/4", "5/4", "1/0", "-1/2", "a/b", "1/2/3", "1/" + "9" * 5000])
-def test_a_bad_part(text):
-    with pytest.raises(InputError, match="is not K/N"):
-        parse_part(text)

@@ -17,7 +17,7 @@ from wheelforge.toolchain.lock import Lock
 from wheelforge.wheel.variants import read_properties
 from wheelforge.wheelhouse.folder import built_wheels_in
 from wheelforge.wheelhouse.manifest import read_manifest
-from wheelforge.wheelhouse.publish import withdraw
+from wheelforge.wheelhouse.output import OutputFolder
 from wheelforge.wheelhouse.record import read_record, write_record
 
 V1 = Path(__file__).with_name("v1")
@@ -52,7 +52,7 @@ def test_the_list_of_an_index_in_the_output_folder(tmp_path):
     wheel_for(tmp_path, matrices.cell(), code=b"not read")
     as_version(2, "wheelforge-index.json", tmp_path)
     with pytest.raises(NewerFormatError):
-        withdraw(tmp_path, lambda wheel: True, print)
+        OutputFolder(tmp_path).discard(built_wheels_in(tmp_path)[0])
     assert len(built_wheels_in(tmp_path)) == 1
 
 

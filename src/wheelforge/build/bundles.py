@@ -1,4 +1,4 @@
-"""The last step of a build with `bundle`: merging the cells' wheels, and keeping the output folder true.
+"""The last step of a build with `bundle`: merging the cells' wheels, and testing the merged wheel.
 
 The cells deliver to the folder `unmerged`. A wheel stays there only while its bundle lacks a cell that this
 run was not asked for, so that a later run or `wheelforge merge` can finish the work.
@@ -6,16 +6,15 @@ run was not asked for, so that a later run or `wheelforge merge` can finish the 
 
 import functools
 import shutil
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from wheelforge.build.freshness import Freshness
 from wheelforge.build.install_test import import_and_test
-from wheelforge.build.pipeline import CellResult
 from wheelforge.build.provision import Provision
+from wheelforge.build.result import CellResult
 from wheelforge.build.session import Session
-from wheelforge.build.siblings import refuse_siblings_name
-from wheelforge.plan.bundle import Bundle, bundles_of
+from wheelforge.plan.bundle import Bundle, bundles_of, bundles_with
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.platform import can_run
 from wheelforge.support.digest import digest
@@ -23,27 +22,23 @@ from wheelforge.support.errors import WheelforgeError
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
-from wheelforge.wheelhouse.bundle import (
-    Merge,
-    is_merged_as_planned,
-    make_bundle,
-    possible_merges,
-    publish_bundle,
-    remove_if_empty,
-)
 from wheelforge.wheelhouse.folder import BuiltWheel
-from wheelforge.wheelhouse.publish import finished_folder
+from wheelforge.wheelhouse.merge import merge_bundles, remove_unmerged
+from wheelforge.wheelhouse.output import finished_folder
+from wheelforge.wheelhouse.reconcile import CurrentInputs, reconcile
 
 
-def merge_bundles(session: Session, results: Sequence[CellResult]) -> None:
-    """Each result then names its bundle's wheel, or says why there is none."""
-    attempted = [result for result in results if result.cell.bundle and result.status != "skipped"]
-    if attempted:
-        # Of two runs that each finish one cell, the later must see the wheels of both.
-        turn = finished_folder(digest("merge", session.wheelhouse))
-        turn.parent.mkdir(parents=True, exist_ok=True)
-        with file_lock(turn):
-            _Bundler(session, attempted).run()
+def finish_bundles(session: Session, results: Sequence[CellResult]) -> list[CellResult]:
+    """Merge the bundles of a matrix's cells. Each result then names its bundle's wheel, or says why not."""
+    attempted = {each.cell.id: each for each in results if each.cell.bundle and each.status != "skipped"}
+    if not attempted:
+        return list(results)
+    # Of two runs that each finish one cell, the later must see the wheels of both.
+    turn = finished_folder(digest("merge", session.wheelhouse.path))
+    turn.parent.mkdir(parents=True, exist_ok=True)
+    with file_lock(turn):
+        updated = _merge(session, attempted)
+    return [updated.get(result.cell.id, result) for result in results]
 
 
 def cells_to_test(plan: Plan, built: BuiltWheel) -> list[Cell]:
@@ -56,9 +51,7 @@ def run_bundle_tests(session: Session, built: BuiltWheel) -> BuiltWheel:
     """Run the imports and tests of those cells on the merged wheel. Its new manifest says so."""
     untested = list(built.manifest.untested)
     for cell in cells_to_test(session.plan, built):
-        workspace = session.workspace(cell)
-        if cell.timeout:
-            workspace.deadline = min(workspace.deadline or float("inf"), time.monotonic() + cell.timeout)
+        workspace = session.workspace(cell).with_timeout()
         workspace.write(f"==> testing the merged wheel {built.wheel.name}")
         try:
             provision = Provision(workspace, session.lock, session.engine)
@@ -69,143 +62,131 @@ def run_bundle_tests(session: Session, built: BuiltWheel) -> BuiltWheel:
         finally:
             shutil.rmtree(session.folder / cell.id, ignore_errors=True)
         untested.remove(cell.id)
-    return BuiltWheel(built.wheel, built.manifest.model_copy(update={"untested": untested}))
+    return built.with_fields(untested=untested)
 
 
-class _Bundler:
-    def __init__(self, session: Session, results: Sequence[CellResult]) -> None:
-        self._session = session
-        self._results = {result.cell.id: result for result in results}
-        self._cells = {cell.id: cell for cell in session.plan.cells}
-        self._bundles = bundles_of(session.plan.cells)
-        self._wheel_of = functools.cache(self._find_wheel)
+def _merge(session: Session, attempted: Mapping[str, CellResult]) -> dict[str, CellResult]:
+    """Return the new results of the attempted cells, by id."""
+    plan = session.plan
+    note = session.observer.note
+    cells = [result.cell for result in attempted.values()]
+    chosen = bundles_with(cells, plan.cells)
+    compiled = {result.sha256 for result in attempted.values() if result.sha256}
 
-    def run(self) -> None:
-        session = self._session
-        cells = session.plan.cells
-        finished = list(filter(self._is_up_to_date, session.wheels_in(session.wheelhouse, cells)))
-        if not session.options.use_cache:
-            finished = [built for built in finished if not self._was_rebuilt(built)]
-        session.withdraw(
-            session.wheelhouse, cells, lambda built: self._is_ours(built) and built not in finished
-        )
-        for built in finished:
-            if built.manifest.untested:
-                self._finish_tests(built)
-        for planned in possible_merges(self._bundles, lambda cell: self._wheel_of(cell.id)):
-            ids = {cell.id for cell in planned.cells}
-            is_there = any(ids <= built.manifest.cells.keys() for built in finished)
-            if not is_there and not ids.isdisjoint(self._results):
-                finished += self._merge(planned)
+    @functools.cache
+    def wheel_of(cell_id: str) -> BuiltWheel | None:
+        return _own_wheel(session, plan.cells_by_id[cell_id], attempted, compiled)
 
-        merged = {}
-        for built in finished:
-            merged.update(dict.fromkeys(built.manifest.cells, built.wheel))
-        waiting: set[str] = set()
-        for bundle in self._bundles:
-            if bundle.cells[0].id not in merged:
-                waiting.update(self._wait_or_give_up(bundle))
-        for cell_id, result in self._results.items():
-            if result.wheel and cell_id not in waiting:
-                result.wheel = merged.get(cell_id)
-        self._clear_unmerged({*merged, *self._results}, waiting)
+    current = _current_bundles(session, attempted, compiled)
+    session.wheelhouse.keep_only(lambda built: built in current, session.owner, cells, note)
+    by_cell = {cell_id: built for built in current for cell_id in built.manifest.cells}
+    bundles = bundles_of(plan.cells)
+    finished = {bundle.id: by_cell[bundle.cells[0].id] for bundle in bundles if bundle.cells[0].id in by_cell}
+    merged = merge_bundles(
+        plan,
+        chosen,
+        session.wheelhouse,
+        finished=finished,
+        wheel_of=lambda cell: wheel_of(cell.id),
+        test=lambda built: session.owner.sign(run_bundle_tests(session, built)),
+        scratch=session.folder,
+        note=note,
+    )
 
-    def _note(self, text: str) -> None:
-        self._session.observer.note(text)
+    updated: dict[str, CellResult] = {}
+    settled = [each.bundle for each in merged.values() if each.wheel or each.bundle.id in finished]
+    for bundle in chosen:
+        results = [attempted[cell.id] for cell in bundle.cells if cell.id in attempted]
+        is_left_to_others = len(results) < len(bundle.cells)
+        outcome = merged.get(bundle.id)
+        if outcome is None:
+            lacking = [cell.id for cell in bundle.cells if wheel_of(cell.id) is None]
+            results = _without_bundle(session, bundle, results, lacking, is_left_to_others=is_left_to_others)
+        elif outcome.error:
+            note(f"\nerror: {bundle.id}: {outcome.error}\n")
+            results = [replace(result.failed(outcome.error), wheel=None) for result in results]
+        else:
+            results = [replace(result, wheel=result.wheel and outcome.wheel) for result in results]
+        updated |= {result.cell.id: result for result in results}
+        if not is_left_to_others:
+            settled.append(bundle)
 
-    def _freshness(self, cell: Cell) -> Freshness:
-        return Freshness(self._session, self._session.workspace(cell))
+    # The cache still has copies of the wheels that go.
+    own_wheels = filter(session.owner.owns, session.output.candidates(session.owner, plan.cells))
+    remove_unmerged(plan, settled, own_wheels, session.output)
+    session.output.remove_if_empty()
+    return updated
 
-    def _find_wheel(self, cell_id: str) -> BuiltWheel | None:
-        """That of this run, or else an earlier one's that is still up to date."""
-        if cell_id in self._results and self._results[cell_id].status == "failed":
-            return None
-        if self._cells[cell_id].platform not in {each.cell.platform for each in self._results.values()}:
-            return None
-        try:
-            freshness = self._freshness(self._cells[cell_id])
-            found = freshness.find()
-        except WheelforgeError:
-            return None  # The run that builds this cell reports it.
-        return found if found and freshness.was_tested(found) else None
 
-    def _is_ours(self, built: BuiltWheel) -> bool:
-        return any(self._session.owner.owns(built, result.cell) for result in self._results.values())
+def _current_bundles(
+    session: Session, attempted: Mapping[str, CellResult], compiled: Collection[str]
+) -> list[BuiltWheel]:
+    """Return the merged wheels in the output folder that these cells can keep."""
+    plan = session.plan
+    cells = [result.cell for result in attempted.values()]
+    found = session.wheelhouse.candidates(session.owner, cells)
+    current = []
+    for built in reconcile(
+        plan, cells, found, CurrentInputs(session.source.digest), session.owner.owns
+    ).current:
+        served = [plan.cells_by_id[each] for each in built.manifest.cells if each in plan.cells_by_id]
+        was_rebuilt = any(attempted[cell.id].wheel for cell in served if cell.id in attempted)
+        if not built.manifest.builds or (was_rebuilt and not session.options.use_cache):
+            continue
+        if all(_has_build_for(session, cell, built, compiled) for cell in served) and built.is_intact():
+            current.append(built)
+    return current
 
-    def _was_rebuilt(self, built: BuiltWheel) -> bool:
-        return any(self._results[each].wheel for each in built.manifest.cells if each in self._results)
 
-    def _is_up_to_date(self, built: BuiltWheel) -> bool:
-        manifest = built.manifest
-        if not manifest.builds or not self._is_ours(built):
-            return False
-        for cell_id in manifest.cells.keys() & self._cells.keys():
-            cell = self._cells[cell_id]
-            if not is_merged_as_planned(manifest, cell, self._session.plan):
-                return False
-            own = BuiltWheel(built.wheel, manifest.of_cell(cell_id))
-            try:
-                freshness = self._freshness(cell)
-            except WheelforgeError:
-                return False
-            if not (freshness.serves(own) and freshness.was_tested(own)):
-                return False
-        return built.is_intact()
+def _has_build_for(session: Session, cell: Cell, bundle: BuiltWheel, compiled: Collection[str]) -> bool:
+    """Whether the cell could reuse its build in the merged wheel."""
+    own = BuiltWheel(bundle.wheel, bundle.manifest.of_cell(cell.id))
+    try:
+        freshness = _freshness(session, cell)
+    except WheelforgeError:
+        return False
+    return freshness.serves(own, compiled) and freshness.was_tested(own)
 
-    def _merge(self, planned: Merge) -> list[BuiltWheel]:
-        """The bundle in the output folder; nothing if it failed."""
-        session = self._session
-        scratch = session.folder / planned.id
-        self._note(f"{planned.id}: merging {listed(planned.bundles[0].builds, 12)}")
-        try:
-            built = run_bundle_tests(session, make_bundle(planned, scratch))
-            refuse_siblings_name(session.plan, session.wheelhouse / built.wheel.name)
-            owner = {"origin": session.owner.origin, "matrix": session.plan.name}
-            built = BuiltWheel(built.wheel, built.manifest.model_copy(update=owner))
-            return [publish_bundle(built, session.commons.catalog(session.wheelhouse), session.plan)]
-        except WheelforgeError as error:
-            self._fail(planned.id, [cell.id for cell in planned.cells], error)
-            return []
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
-    def _finish_tests(self, built: BuiltWheel) -> None:
-        """Test a bundle that `wheelforge merge` left untested."""
-        try:
-            publish_bundle(run_bundle_tests(self._session, built), built.wheel.parent, self._session.plan)
-        except WheelforgeError as error:
-            self._fail(built.wheel.name, built.manifest.cells, error)
+def _own_wheel(
+    session: Session, cell: Cell, attempted: Mapping[str, CellResult], compiled: Collection[str]
+) -> BuiltWheel | None:
+    """Return the cell's tested wheel: that of this run, or an earlier run's that is still current."""
+    if cell.id in attempted and attempted[cell.id].status == "failed":
+        return None
+    if not any(result.cell.platform == cell.platform for result in attempted.values()):
+        return None
+    try:
+        freshness = _freshness(session, cell)
+        found = freshness.find(compiled)
+    except WheelforgeError:
+        return None  # The run that builds this cell reports it.
+    return found if found and freshness.was_tested(found) else None
 
-    def _fail(self, name: str, cell_ids: Iterable[str], error: WheelforgeError) -> None:
-        self._note(f"\nerror: {name}: {error}\n")
-        for cell_id in self._results.keys() & set(cell_ids):
-            self._results[cell_id].fail(error)
-            self._results[cell_id].wheel = None
 
-    def _wait_or_give_up(self, bundle: Bundle) -> list[str]:
-        """For a bundle without a wheel: the cells whose wheels are to wait for those of another run."""
-        ids = [cell.id for cell in bundle.cells]
-        built = [self._results[each] for each in ids if each in self._results and self._results[each].wheel]
-        lacking = [each for each in ids if self._wheel_of(each) is None] if built else []
-        is_left_to_others = not self._results.keys() >= set(ids)
-        if lacking:
-            message = f"its bundle lacks {listed(lacking, 4)}"
-            for result in built:
-                result.message = message
-            way_out = "Build that into the same folder, or gather all and run `wheelforge merge`"
-            self._note(f"{bundle.id} is not merged: it lacks {listed(lacking, 4)}")
-            if is_left_to_others:
-                self._note(f"  {way_out}")
-        return ids if is_left_to_others else []
+def _freshness(session: Session, cell: Cell) -> Freshness:
+    return Freshness(session, cell, session.context(session.workspace(cell)))
 
-    def _clear_unmerged(self, done: set[str], waiting: set[str]) -> None:
-        """The cache keeps the wheels that go."""
-        session = self._session
 
-        def has_served(built: BuiltWheel) -> bool:
-            cells = [self._cells[each] for each in built.manifest.cells if each in done & self._cells.keys()]
-            is_ours = any(session.owner.owns(built, cell) for cell in cells)
-            return is_ours and waiting.isdisjoint(built.manifest.cells)
-
-        session.withdraw(session.output, session.plan.cells, has_served, quiet=True)
-        remove_if_empty(session.output)
+def _without_bundle(
+    session: Session,
+    bundle: Bundle,
+    results: Sequence[CellResult],
+    lacking: Sequence[str],
+    *,
+    is_left_to_others: bool,
+) -> list[CellResult]:
+    """Say which cells a bundle lacks. The others keep their wheels only if another run can complete it."""
+    if any(result.wheel for result in results):
+        session.observer.note(f"{bundle.id} is not merged: it lacks {listed(lacking, 4)}")
+        if is_left_to_others:
+            session.observer.note(
+                "  Build that into the same folder, or gather all and run `wheelforge merge`"
+            )
+    updated = []
+    for result in results:
+        if result.wheel:
+            wheel = result.wheel if is_left_to_others else None
+            result = replace(result, message=f"its bundle lacks {listed(lacking, 4)}", wheel=wheel)
+        updated.append(result)
+    return updated

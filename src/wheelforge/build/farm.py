@@ -1,61 +1,153 @@
-"""Opening a session for each matrix of a farm. Each has its own scratch folder, logs, source and lock."""
+"""`wheelforge build` and `wheelforge lock`, from the chosen cells of all matrices to their results."""
 
-import contextlib
-import math
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from wheelforge.build.commons import Commons
-from wheelforge.build.runs import new_run, new_share
-from wheelforge.build.scheduler import from_os_error
-from wheelforge.build.session import Observer, Options, Session
+from wheelforge.build import steps
+from wheelforge.build.bundles import finish_bundles
+from wheelforge.build.part import build_part, prepare_part
+from wheelforge.build.provision import Provision
+from wheelforge.build.remote_cache import pin_sccache, remote_cache_for
+from wheelforge.build.result import CellResult, attempt
+from wheelforge.build.scheduler import Share, run_cells
+from wheelforge.build.session import Observer, Options, Session, open_run, open_session
+from wheelforge.build.steps import CellBuild
+from wheelforge.compiler.storage.local import mark_build_start
 from wheelforge.plan.cell import Cell, Plan
-from wheelforge.plan.farm import Farm
-from wheelforge.platform import build_platform
-from wheelforge.support.errors import WheelforgeError
-
-OnFailure = Callable[[Plan, WheelforgeError], None]
+from wheelforge.plan.farm import FailedMatrix, Farm, isolating_failure
+from wheelforge.plan.python import PythonVersion
+from wheelforge.platform import can_build_for
 
 
-@contextlib.contextmanager
-def on_its_own(plan: Plan, on_failure: OnFailure) -> Iterator[None]:
-    """In a farm, one matrix's failure is reported, and does not end the others."""
-    try:
-        yield
-    except (WheelforgeError, OSError) as error:
-        if not plan.farm:
-            raise
-        on_failure(plan, from_os_error(error) if isinstance(error, OSError) else error)
+@dataclass(frozen=True)
+class FarmBuild:
+    """What a build has done."""
+
+    farm: Farm
+    """With the matrices that failed to start among its failures."""
+    results: Sequence[tuple[Plan, CellResult]] = ()
+    engine: str | None = None
 
 
-@contextlib.contextmanager
-def open_sessions(
-    farm: Farm, options: Options, observer_for: Callable[[Plan], Observer], on_failure: OnFailure
-) -> Iterator[list[tuple[Session, list[Cell]]]]:
-    """A session with its cells, for each matrix whose source could be had."""
-    chosen = farm.cells_by_plan() if farm.folder else [(farm.plans[0], [each.cell for each in farm.cells])]
-    started = time.monotonic()
-    sessions: list[tuple[Session, list[Cell]]] = []
+def build_farm(
+    farm: Farm,
+    options: Options,
+    observer_for: Callable[[Plan], Observer],
+    on_done: Callable[[Plan, CellResult], None],
+    on_failure: Callable[[FailedMatrix], None],
+) -> FarmBuild:
+    """Build the chosen cells, and then merge their bundles.
+
+    The cells of all matrices share the threads, so that one matrix's last cell leaves no core idle.
+    """
+    # With an empty shard, a matrix on its own still reports its errors and its engine.
+    chosen = farm.cells_by_plan() or [(plan, []) for plan in farm.plans if not plan.farm]
     if not chosen:
-        yield sessions
-        return
-    build_platform()  # Refuses a machine for which there are no toolchains.
-    commons = Commons(chosen[0][0])
-    with new_run() as run:
+        return FarmBuild(farm)
+    failures = []
+    ended: dict[tuple[str, str], CellResult] = {}
+
+    def fail(failed: FailedMatrix) -> None:
+        failures.append(failed)
+        on_failure(failed)
+
+    def end(plan: Plan, result: CellResult) -> None:
+        ended[plan.name, result.cell.id] = result
+        on_done(plan, result)
+
+    with open_run(farm.plans[0], options) as run:
+        matrices = []
         for number, (plan, cells) in enumerate(chosen, 1):
-            with on_its_own(plan, on_failure):
-                folder = new_share(run, number) if plan.farm else run
+            with isolating_failure(plan, fail):
                 building = () if options.part else cells
-                own_options = _with_time_left(options, started)
-                sessions.append(
-                    (Session(plan, own_options, observer_for(plan), folder, building, commons), cells)
-                )
-        yield sessions
+                matrices.append((run.session(plan, observer_for(plan), building, number), cells))
+
+        families = []
+        for session, cells in matrices:
+            families += _start_families(session, cells, end)
+        if families:
+            mark_build_start()
+            _run_families(families, options, end)
+
+        run.wheelhouse.forget_listings()  # A bundle's other cells may just have come from another run.
+        results = []
+        for session, cells in matrices:
+            of_matrix = [ended[session.plan.name, cell.id] for cell in cells]
+            if not options.part:
+                of_matrix = finish_bundles(session, of_matrix)
+            results += [(session.plan, result) for result in of_matrix]
+    engine = matrices[0][0].engine.name if matrices else None
+    return FarmBuild(farm.with_failures(failures), results, engine)
 
 
-def _with_time_left(options: Options, started: float) -> Options:
-    """The time limit is the whole run's, however long the earlier matrices took to fetch."""
-    if options.time_limit is None:
-        return options
-    return replace(options, time_limit=options.time_limit - math.floor(time.monotonic() - started))
+def _start_families(
+    session: Session, cells: Sequence[Cell], end: Callable[[Plan, CellResult], None]
+) -> list[list[CellBuild]]:
+    """Start the cells that this machine can build, and group them by family with the leader first.
+
+    All outdated wheels go now, so that a killed build leaves none of a cell that was still waiting.
+    """
+    remote_cache = remote_cache_for(session)
+    families: dict[str, list[CellBuild]] = {}
+    for cell in sorted(cells, key=_lead_order):
+        if not can_build_for(cell.platform):
+            end(session.plan, CellResult(cell, "skipped", message=f"it needs an {cell.platform} machine"))
+            continue
+        with attempt() as starting:
+            build = steps.start(session, cell, remote_cache)
+            if not session.options.part:
+                steps.withdraw_outdated(build)
+        if starting.error:
+            end(session.plan, CellResult(cell, seconds=starting.seconds).failed(starting.error))
+        else:
+            families.setdefault(cell.family, []).append(build.after(starting))
+    return list(families.values())
+
+
+def _lead_order(cell: Cell) -> tuple[bool, PythonVersion]:
+    """Sort the oldest Python first, and free-threaded ones last, since their wheels serve no other."""
+    return cell.python_version.free_threaded, cell.python_version
+
+
+def _run_families(
+    families: Sequence[Sequence[CellBuild]], options: Options, end: Callable[[Plan, CellResult], None]
+) -> None:
+    """Have the scheduler run each cell's steps: those of a wheel, or with `--part` those of a part."""
+    prepare = prepare_part if options.part else steps.prepare
+
+    def build(cell: CellBuild, share: Share[CellBuild]) -> None:
+        results = build_part(options.part, cell, share) if options.part else steps.build_cell(cell, share)
+        for result in results:
+            end(cell.session.plan, result)
+
+    run_cells(families, prepare, build, options.jobs or families[0][0].session.resources.cores)
+
+
+def lock_farm(
+    farm: Farm,
+    engine: str,
+    observer_for: Callable[[Plan], Observer],
+    on_pinned: Callable[[Plan, Cell], None],
+    on_failure: Callable[[FailedMatrix], None],
+) -> tuple[Farm, list[Plan]]:
+    """Write a new lock for each matrix that has a chosen cell.
+
+    Returns the farm with the matrices that failed, and the plans that were locked.
+    """
+    failures = []
+
+    def fail(failed: FailedMatrix) -> None:
+        failures.append(failed)
+        on_failure(failed)
+
+    options = Options(engine=engine, lock="refresh")
+    locked = []
+    for plan, _ in farm.cells_by_plan():
+        with isolating_failure(plan, fail), open_session(plan, options, observer_for(plan)) as session:
+            for cell in plan.cells:
+                Provision(session.workspace(cell), session.lock, session.engine).pin()
+                on_pinned(plan, cell)
+            pin_sccache(session)
+            session.lock.save()
+            locked.append(plan)
+    return farm.with_failures(failures), locked

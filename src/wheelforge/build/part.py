@@ -1,23 +1,27 @@
-"""One part of one cell.
+"""The steps of `build --part`, which compiles a share of a cell's CUDA files into the compiler cache.
 
 No build system tells which files it is going to compile. So a survey runs the project's build with a
-placeholder for each CUDA file. The files are dealt out, and the build runs again to compile this part's.
+placeholder for each CUDA file. The files are divided, and the build runs again to compile this part's.
+A part makes no wheel, and leaves the output folder alone.
 """
 
 import shutil
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelforge.build.pipeline import CellBuild, CellResult, PartResult
-from wheelforge.build.provenance import swallowed_failures
-from wheelforge.build.session import Session
-from wheelforge.build.workspace import OutOfMemoryError
+from wheelforge.build.compiling import run_engine
+from wheelforge.build.guards import refuse_swallowed_failures, swallowed_failures
+from wheelforge.build.remote_cache import shared_with
+from wheelforge.build.result import CellResult, PartResult, attempt
+from wheelforge.build.scheduler import Share
+from wheelforge.build.steps import CellBuild, conclude, install
 from wheelforge.check.cells import has_tags
 from wheelforge.compiler.journal import Journal
 from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.compiler.parts import Part, share_of
-from wheelforge.plan.cell import BuildSpec
+from wheelforge.plan.cell import BuildSpec, Cell
+from wheelforge.plan.digest import settings_digest
 from wheelforge.support.errors import BuildError
 from wheelforge.support.text import count
 from wheelforge.wheel.name import WheelName
@@ -27,124 +31,133 @@ _MOST_SURVEYS = 8
 
 @dataclass(frozen=True)
 class _Pass:
-    """One run of the project's build."""
+    """One run of the project's build, with placeholders for some CUDA files."""
 
     journal: Journal
-    left_out: set[str]
+    left_out: Set[str]
     """The names of the files that got placeholders."""
     error: BuildError | None
+    jobs: int
+    wheel_name: WheelName | None
+    """What the project called its wheel, if this pass or an earlier one got that far."""
 
 
-class PartBuild(CellBuild):
-    """It makes no wheel, and leaves the output folder alone."""
+def prepare_part(build: CellBuild) -> CellBuild:
+    """Pin and install the cell's toolchain. A finished wheel here is of no use to the last build."""
+    with attempt() as preparing:
+        build.provision.pin()
+        install(build)
+    return build.after(preparing)
 
-    def __init__(self, session: Session, result: CellResult, part: Part) -> None:
-        super().__init__(session, result)
-        self._part = part
-        self._wheel_name: WheelName | None = None
-        """What the project called the wheel of placeholders."""
 
-    def find(self) -> None:
-        """A finished wheel on this machine is of no use to the one that runs the last build."""
-        self.provision.pin()
+def build_part(part: Part, build: CellBuild, share: Share[CellBuild]) -> list[CellResult]:
+    """Compile the part's share of a prepared cell.
 
-    def withdraw_outdated(self) -> None:
-        pass
+    Returns the cell's result, and those of the other Pythons for which the last build compiles nothing.
+    """
+    cell = build.cell
+    if build.error:
+        return [conclude(build, CellResult(cell))]
+    with attempt() as compiling, shared_with(build.remote_cache, build.session, build.workspace):
+        done, wheel_name = _compile_share(replace(build, workspace=build.workspace.with_timeout()), part)
+    build = build.after(compiling)
+    if build.error:
+        return [conclude(build, CellResult(cell))]
 
-    def withdraw_others(self) -> None:
-        pass
+    message = f"part {part}: {len(done.compiled)} of {count(done.files, 'CUDA file')}"
+    if done.in_every_part:
+        message += f", and {len(done.in_every_part)} that every part needs"
+    results = [conclude(build, CellResult(cell, "compiled", message=message, part=done))]
+    for other in share(lambda other: _serves(wheel_name, cell, other.cell)):
+        skipped = CellResult(other.cell, "skipped", message=f"its wheel is also that of {cell.id}")
+        results.append(conclude(other, skipped))
+    return results
 
-    def compile_share(self) -> None:
-        self.start_clock()
-        total = PartResult(self._part)
-        for spec in self.workspace.cell.build_specs:
-            self._compile_variant(spec, total)
-        self.result.status = "compiled"
-        self.result.part = total
-        self.result.message = f"part {self._part}: {len(total.compiled)} of {count(total.files, 'CUDA file')}"
-        if total.in_every_part:
-            self.result.message += f", and {len(total.in_every_part)} that every part needs"
 
-    def serves(self, other: CellBuild) -> bool:
-        """Whether the last build compiles nothing for the other cell, as with an abi3 wheel."""
-        if self._wheel_name is None or other.freshness.settings != self.freshness.settings:
-            return False
-        return has_tags(self._wheel_name, other.workspace.cell)
+def _serves(wheel_name: WheelName | None, builder: Cell, other: Cell) -> bool:
+    """Whether the builder's wheel will serve the other cell too, as an abi3 wheel does."""
+    if wheel_name is None or settings_digest(other) != settings_digest(builder):
+        return False
+    return has_tags(wheel_name, other)
 
-    def _compile_variant(self, spec: BuildSpec, total: PartResult) -> None:
-        survey, needed = self._survey(spec)
-        files = survey.journal.cuda_files
-        cell = self.workspace.cell
-        # Cells that can use each other's device code deal alike.
-        seed = f"{self.workspace.project.name} {cell.cuda_version} {cell.torch}"
-        share = share_of(self._part, [files[name] for name in survey.left_out], seed)
-        last = survey
+
+def _compile_share(build: CellBuild, part: Part) -> tuple[PartResult, WheelName | None]:
+    """Survey and compile each of the cell's builds. Also returns the name of the project's wheel."""
+    cell = build.cell
+    # Cells that can use each other's device code divide the files the same way.
+    seed = f"{build.workspace.project.name} {cell.cuda_version} {cell.torch}"
+    total = 0
+    compiled: list[str] = []
+    in_every_part: list[str] = []
+    last = None
+    for spec in cell.build_specs:
+        last, needed = _survey(build, part, spec, last)
+        files = last.journal.cuda_files
+        share = share_of(part, [files[name] for name in last.left_out], seed)
         if share:
-            last = self._run(
-                spec, needed | share, f"compiling {len(share)} of {count(len(files), 'CUDA file')}"
-            )
-        compiled = share & last.journal.share_compiled
+            phase = f"compiling {len(share)} of {count(len(files), 'CUDA file')}"
+            last = _run(build, spec, needed | share, phase, last)
+        done = share & last.journal.share_compiled
         if last.error:
-            if compiled != share and not last.journal.placeholders_loaded:
+            if done != share and not last.journal.placeholders_loaded:
                 raise last.error
-            self.session.observer.note(
+            build.session.observer.note(
                 f"{cell.id}: the project's build ended early, as it may with placeholders for the files of "
-                f"other parts. Any file that it did not reach is left to the last build. Log: "
-                f"{self.workspace.log}"
+                "other parts. Any file that it did not reach is left to the last build. "
+                f"Log: {build.workspace.log}"
             )
-        total.files += len(files)
-        total.compiled += sorted(files[name].path for name in compiled)
-        total.in_every_part += sorted(files[name].path for name in needed & files.keys())
+        total += len(files)
+        compiled += sorted(files[name].path for name in done)
+        in_every_part += sorted(files[name].path for name in needed & files.keys())
+    return PartResult(part, total, compiled, in_every_part), last.wheel_name if last else None
 
-    def _survey(self, spec: BuildSpec) -> tuple[_Pass, set[str]]:
-        """The last survey, and the names of the files without which the build does not take its usual way."""
-        needed: set[str] = set()
-        survey = self._run(spec, needed, "listing the CUDA files")
-        for _ in range(_MOST_SURVEYS - 1):
-            if not (more := self._needed_by_build(survey)):
-                break
-            needed |= more
-            survey = self._run(spec, needed, "listing the CUDA files, with those that the build itself needs")
-        return survey, needed
 
-    def _needed_by_build(self, survey: _Pass) -> set[str]:
-        journal = survey.journal
-        needed = set(journal.placeholders_run)
-        # The build may load its main library, as for type stubs. That one has to be divided all the same.
-        if len(journal.placeholders_loaded) < self._part.count:
-            needed |= journal.placeholders_loaded
-        # An object that nothing links is a probe, which a placeholder may have given the wrong answer.
-        unlinked = survey.left_out - journal.placeholders_linked
-        if len(unlinked) < self._part.count:
-            needed |= unlinked
-        elif not survey.error:
-            own = {
-                str(Path(PROJECT, self.workspace.source.prefix, name)) for name in self.workspace.source.files
-            }
-            needed |= {name for name in unlinked if journal.cuda_files[name].source not in own}
-        return needed & survey.left_out
+def _survey(build: CellBuild, part: Part, spec: BuildSpec, earlier: _Pass | None) -> tuple[_Pass, set[str]]:
+    """List the build's CUDA files. Returns the last pass, and the files that the build itself needs."""
+    needed: set[str] = set()
+    survey = _run(build, spec, needed, "listing the CUDA files", earlier)
+    for _ in range(_MOST_SURVEYS - 1):
+        more = _needed_by_build(build, part, survey)
+        if not more:
+            break
+        needed |= more
+        phase = "listing the CUDA files, with those that the build itself needs"
+        survey = _run(build, spec, needed, phase, survey)
+    return survey, needed
 
-    def _run(self, spec: BuildSpec, share: Set[str], phase: str) -> _Pass:
-        """Raises a failure that the placeholders cannot have caused."""
-        workspace = self.workspace
-        output = workspace.folder / "placeholders"
-        error = None
-        workspace.share = sorted(share)
-        try:
-            self.run_engine(spec, output, phase)
-        except OutOfMemoryError:
-            raise
-        except BuildError as failure:
-            workspace.check_time()
-            error = failure
-        finally:
-            workspace.share = None
-            for wheel in output.glob("*.whl"):
-                self._wheel_name = WheelName.parse(wheel.name)
-            shutil.rmtree(output, ignore_errors=True)
-        journal = workspace.read_journal(self.journal_start)
-        left_out = journal.cuda_files.keys() - share
-        if error and (not left_out or swallowed_failures(journal, workspace.source, workspace.cell.may_fail)):
-            raise error
-        self.refuse_swallowed_failures()
-        return _Pass(journal, left_out, error)
+
+def _needed_by_build(build: CellBuild, part: Part, survey: _Pass) -> set[str]:
+    """Return the files whose placeholders may have led the build another way than the real files would."""
+    journal = survey.journal
+    needed = set(journal.placeholders_run)
+    # The build may load its main library, as for type stubs. That one has to be divided all the same.
+    if len(journal.placeholders_loaded) < part.count:
+        needed |= journal.placeholders_loaded
+    # An object that nothing links is a probe, which a placeholder may have given the wrong answer.
+    unlinked = survey.left_out - journal.placeholders_linked
+    if len(unlinked) < part.count:
+        needed |= unlinked
+    elif not survey.error:
+        source = build.session.source
+        own = {str(Path(PROJECT, source.prefix, name)) for name in source.files}
+        needed |= {name for name in unlinked if journal.cuda_files[name].source not in own}
+    return needed & survey.left_out
+
+
+def _run(build: CellBuild, spec: BuildSpec, share: Set[str], phase: str, earlier: _Pass | None) -> _Pass:
+    """Run the build with placeholders for all files but `share`. Raises a failure that they cannot cause."""
+    jobs = earlier.jobs if earlier else build.workspace.jobs
+    workspace = replace(build.workspace, share=sorted(share), jobs=jobs)
+    output = workspace.folder / "placeholders"
+    run = run_engine(build.session, workspace, build.provision, spec, output, phase)
+    wheel_name = earlier.wheel_name if earlier else None
+    for wheel in output.glob("*.whl"):
+        wheel_name = WheelName.parse(wheel.name)
+    shutil.rmtree(output, ignore_errors=True)
+    left_out = run.journal.cuda_files.keys() - share
+    if run.error:
+        workspace.check_time()
+        if not left_out or swallowed_failures(run.journal, workspace.source, build.cell.may_fail):
+            raise run.error
+    refuse_swallowed_failures(workspace, run.journal)
+    return _Pass(run.journal, left_out, run.error, run.jobs, wheel_name)

@@ -1,9 +1,9 @@
-"""What one cell's commands run with: a scratch folder, a log and a time limit."""
+"""A cell's workspace, and the installed toolchain that it builds with."""
 
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.build.diagnostics.explain import Explanation, explain
@@ -18,7 +18,7 @@ from wheelforge.support.redaction import redact
 
 
 class OutOfMemoryError(BuildError):
-    """Worth another try with fewer jobs."""
+    """The build ran out of memory, and is worth another try with fewer jobs."""
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,20 @@ class Toolchain:
         return (self.cuda_home, self.python, *self.compilers, self.tools, self.repair, *optional)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Workspace:
+    """What one cell's commands run with: its source, scratch folder, log and limits."""
+
     cell: Cell
     source: SourceTree
     project: Project
     run: Path
-    """The scratch folder of the whole run."""
+    """The scratch folder of the cell's matrix, whose name marks the run's processes and containers."""
     snapshot: Callable[[], Path]
-    """The run's clean copy of the source, made at first use."""
+    """Gives the clean copy of the source, which is made at first use."""
     log: Path
     report: Callable[[str, int, int], None]
-    """Shows progress: the phase, and how many of how many parts are done."""
+    """Shows progress: the phase, and how many of how many items are done."""
     jobs: int
     """Compiler processes at a time."""
     use_cache: bool
@@ -64,18 +66,20 @@ class Workspace:
     """By `time.monotonic`."""
     profile: bool = False
     long_files: Sequence[str] = ()
-    """The sources whose steps get a workspace slot before others."""
+    """The sources whose steps get a job slot before others."""
     share: Sequence[str] | None = None
     """While a part runs the project's build: the names of the CUDA files that get no placeholder."""
 
     @property
     def folder(self) -> Path:
+        """The cell's scratch folder."""
         folder = self.run / self.cell.id
         folder.mkdir(exist_ok=True)
         return folder
 
     @property
     def identifier(self) -> str:
+        """What cibuildwheel calls this build."""
         return cibuildwheel_identifier(self.cell)
 
     @property
@@ -95,21 +99,21 @@ class Workspace:
 
     @property
     def secrets(self) -> dict[str, str]:
+        """The variables of `pass-env` that are set."""
         return {name: os.environ[name] for name in self.cell.pass_env if name in os.environ}
 
-    def cache_uses(self) -> list[tuple[str, str]]:
-        """What became of each compiler step, and its key."""
-        return self.read_journal().cache_uses
-
     def read_journal(self, start: int = 0) -> Journal:
+        """Read the journal, from this offset in bytes."""
         return read_journal(self.journal, start)
 
     def phase(self, name: str) -> None:
+        """Log and show that a step begins. Raises if the run has been stopped."""
         process.raise_if_stopping()
         self.write(f"==> {name}")
         self.report(name, 0, 0)
 
     def write(self, line: str) -> None:
+        """Append a line to the log, with the secrets masked."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a", encoding="utf-8") as log:
             log.write(redact(line, self.secrets.values()) + "\n")
@@ -136,11 +140,20 @@ class Workspace:
                 log.seek(start)
                 raise _failure(what, explain(log, returncode), failure)
 
+    def with_timeout(self) -> "Workspace":
+        """Return the workspace with the cell's `timeout` running from now. An earlier deadline stays."""
+        if not self.cell.timeout:
+            return self
+        deadline = time.monotonic() + self.cell.timeout
+        return replace(self, deadline=min(deadline, self.deadline or deadline))
+
     def check_time(self) -> None:
+        """Raise if the deadline has passed."""
         if self.deadline is not None and time.monotonic() >= self.deadline:
             raise self.out_of_time()
 
     def out_of_time(self) -> BuildError:
+        """Return the error for a deadline that has passed."""
         return BuildError(
             "stopped at the time limit. The compiler cache is kept, so the next run goes on from here"
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wheelforge.cli import output
 from wheelforge.plan.farm import FailedMatrix, Farm
-from wheelforge.plan.farm_select import select_in_farm
+from wheelforge.plan.select import select
 from wheelforge.support.text import listed
 
 
@@ -33,7 +33,7 @@ def select_and_report(whole: Farm, arguments: argparse.Namespace) -> Farm:
     if whole.folder is None:
         for warning in whole.plans[0].warnings:
             output.note(f"warning: {warning}")
-    farm = select_in_farm(whole, arguments.only, arguments.shard)
+    farm = select(whole, arguments.only, arguments.shard)
     if farm.folder is not None:
         for plan, _ in farm.cells_by_plan():
             for warning in plan.warnings:

@@ -4,7 +4,6 @@ Each part divides the files on its own, and all come to the same answer. `launch
 part's files and writes placeholders for the others.
 """
 
-import re
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from wheelforge.binary.inventory import Inventory
 from wheelforge.compiler.journal import CudaFile
 from wheelforge.compiler.launcher.parts import PLACEHOLDER_MARK
 from wheelforge.support.digest import digest
-from wheelforge.support.errors import BuildError, InputError
+from wheelforge.support.errors import BuildError
 
 # Every CUDA file costs at least its headers. They count as this many bytes of its own.
 _HEADERS_AS_BYTES = 30_000
@@ -31,13 +30,6 @@ class Part:
 
     def __str__(self) -> str:
         return f"{self.number}/{self.count}"
-
-
-def parse_part(text: str) -> Part:
-    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise InputError(f"--part {text!r} is not K/N with K from 1 to N: write one such as 2/4")
-    return Part(int(found[1]), int(found[2]))
 
 
 def share_of(part: Part, files: Iterable[CudaFile], seed: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Bundles: the cells that differ only in bundled axes, and become one wheel."""
+"""Bundles: the cells that differ only in the axes that `bundle` names, and become one wheel."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from wheelforge.support.digest import digest
 
 @dataclass(frozen=True)
 class Bundle:
+    """The cells that are merged into one wheel."""
+
     id: str
     """Like a cell's, without the bundled axes: `bundle-default-cp312`."""
     cells: tuple[Cell, ...]
 
     @property
     def builds(self) -> list[str]:
+        """The names of its builds, such as `cu126`."""
         return [cell.build_name for cell in self.cells]
 
     @property
@@ -27,7 +30,7 @@ class Bundle:
 
 
 def bundles_of(cells: Iterable[Cell]) -> list[Bundle]:
-    """Give it all cells of a plan: with fewer, a bundle would lack builds."""
+    """Group all cells of a plan into bundles. With only some cells, a bundle would lack builds."""
     by_id: dict[str, list[Cell]] = {}
     for cell in cells:
         if cell.bundle:
@@ -36,12 +39,19 @@ def bundles_of(cells: Iterable[Cell]) -> list[Bundle]:
 
 
 def bundle_with(cell: Cell, cells: Iterable[Cell]) -> Bundle:
-    """The bundle of one of a plan's cells."""
+    """Return the bundle of one of a plan's cells."""
     [bundle] = bundles_of(other for other in cells if bundle_id(other) == bundle_id(cell))
     return bundle
 
 
+def bundles_with(chosen: Iterable[Cell], cells: Iterable[Cell]) -> list[Bundle]:
+    """Return the bundles of some of a plan's cells."""
+    ids = set(map(bundle_id, chosen))
+    return [bundle for bundle in bundles_of(cells) if bundle.id in ids]
+
+
 def bundle_id(cell: Cell) -> str:
+    """Return the id of the cell's bundle."""
     words = ["bundle"]
     if "cuda" not in cell.bundle:
         words.append(cell.cuda_tag)

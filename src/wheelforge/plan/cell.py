@@ -1,5 +1,6 @@
 """A plan and its cells: the matrix with every condition decided."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from wheelforge.platform import Platform
 
 
 def normal_label(label: str) -> str:
-    """A local version label as installers compare it."""
+    """Normalize a local version label, as installers do before they compare it."""
     return str(Version(f"0+{label}").local)
 
 
@@ -26,7 +27,7 @@ LabelKind = Literal["local", "name", "none", "variant"]
 
 
 class WheelLabel(NamedTuple):
-    """The parts of a wheel's name that tell it from the project's other wheels. Each may be empty."""
+    """The pieces of a wheel's name that tell it from the project's other wheels. Each may be empty."""
 
     local: str = ""
     name_suffix: str = ""
@@ -122,7 +123,7 @@ class Cell:
     cuda: CellCuda | None
     """None for a cell that is built without a toolkit, and has no kernels."""
     python: str
-    """Text, such as `3.14t`. `python_version` has its parts."""
+    """Text, such as `3.14t`. `python_version` is its parsed form."""
     build_specs: tuple[BuildSpec, ...]
     """One for the fat layout; one for each group of the split layout."""
     torch: str | None = None
@@ -200,7 +201,7 @@ class Cell:
 
     @property
     def python_tag(self) -> str:
-        """`cp312` or `cp314t`. Every id needs it, so it is made without parsing."""
+        """`cp312` or `cp314t`."""
         return "cp" + self.python.replace(".", "")
 
     @property
@@ -209,7 +210,7 @@ class Cell:
 
     @property
     def family(self) -> str:
-        """Shared by the cells that differ only in Python, and so have the same device code."""
+        """The id without Python. The cells of a family have the same device code."""
         return f"{self.cuda_tag}-{self.sm_set}{self._id_suffix}"
 
     @property
@@ -225,7 +226,7 @@ class Cell:
 
     @property
     def local_label(self) -> str:
-        """What follows the `+` in the version of the cell's own wheel. One that awaits a merge has it all."""
+        """What follows the `+` in the version of the cell's own wheel. Before a merge, it has all axes."""
         return self._label("local", ()).local if self.bundle else self.release_label.local
 
     @property
@@ -235,7 +236,7 @@ class Cell:
 
     @property
     def release_label(self) -> WheelLabel:
-        """That of the wheel which users get: the cell's own, or its bundle."""
+        """The label of the wheel that users get: the cell's own wheel, or its bundle."""
         return self._label(self.label, self.bundle)
 
     def _label(self, kind: str, bundled: tuple[str, ...]) -> WheelLabel:
@@ -253,6 +254,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Plan:
+    """A matrix file, resolved into its cells."""
+
     path: Path
     """The matrix file."""
     project: Path
@@ -271,3 +274,7 @@ class Plan:
     def name(self) -> str:
         """What a farm and the manifests call this matrix."""
         return self.path.stem
+
+    @functools.cached_property
+    def cells_by_id(self) -> Mapping[str, Cell]:
+        return {cell.id: cell for cell in self.cells}

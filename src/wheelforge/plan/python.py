@@ -14,7 +14,7 @@ class PythonVersion:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The inverse of `str`. The matrix reads the other spellings, such as `cp312`."""
+        """Parse what `str` gives. The matrix reads the other spellings, such as `cp312`."""
         major, minor = text.removesuffix("t").split(".")
         return cls(int(major), int(minor), free_threaded=text.endswith("t"))
 

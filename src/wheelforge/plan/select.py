@@ -1,49 +1,86 @@
-"""Choosing some of a plan's cells, as `--only` and `--shard` do."""
+"""Choosing cells, as `--only` and `--shard` do."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from wheelforge.plan.cell import Cell, Plan
+from wheelforge.plan.cell import Plan
+from wheelforge.plan.farm import Farm, MatrixCell, qualified
 from wheelforge.plan.shard import balanced_shard
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
 
-_IDS_SHOWN = 6
+_NAMES_SHOWN = 6
 
 
-def select(plan: Plan, only: Sequence[str] = (), shard: str | None = None) -> tuple[Cell, ...]:
-    """The cells whose id matches one of the globs, and of those the shard `K/N`, which may be empty."""
-    cells = plan.cells
+def select(farm: Farm, only: Sequence[str] = (), shard: str | None = None) -> Farm:
+    """Keep the cells that match one of the globs, and of those the shard `K/N`, which may be empty.
+
+    A matrix that failed stays among the failures only if a glob might have chosen one of its cells.
+    """
+    cells = farm.cells
+    failed = farm.failed
     if only:
-        ids: set[str] = set()
+        chosen: set[MatrixCell] = set()
         for pattern in only:
-            ids.update(_matching_ids(plan, pattern))
-        cells = tuple(cell for cell in cells if cell.id in ids)
-    if shard is None:
-        return cells
-    number, count = parse_shard(shard)
-    return balanced_shard(cells, number, count)
+            chosen.update(_matching_cells(farm, pattern))
+        cells = [cell for cell in cells if cell in chosen]
+        failed = [matrix for matrix in failed if any(_may_choose(pattern, matrix.name) for pattern in only)]
+    if shard is not None:
+        cells = balanced_shard(cells, *parse_k_of_n(shard, "--shard"))
+    return replace(farm, cells=cells, failed=failed)
 
 
-def _matching_ids(plan: Plan, pattern: str) -> list[str]:
-    ids = [cell.id for cell in plan.cells]
-    matching = [cell_id for cell_id in ids if fnmatchcase(cell_id, pattern)]
-    if matching:
+def parse_k_of_n(text: str, option: str) -> tuple[int, int]:
+    """Parse the `K/N` that was given to `--shard` or `--part`."""
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text.strip())
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"{option} {text!r} is not K/N with K from 1 to N: write one such as 2/4")
+    return int(match[1]), int(match[2])
+
+
+def _matching_cells(farm: Farm, pattern: str) -> list[MatrixCell]:
+    """Return the cells that `GLOB` or `NAME/GLOB` matches. Raises if it can match none."""
+    has_name = "/" in pattern
+    matching = [each for each in farm.cells if fnmatchcase(each.id if has_name else each.cell.id, pattern)]
+    if matching or any(_may_choose(pattern, matrix.name) for matrix in farm.failed):
         return matching
-    for cell_id, reason in plan.left_out.items():
-        if fnmatchcase(cell_id, pattern):
-            raise InputError(f"--only {pattern!r} matches only cells that are left out: {reason}")
+    raise InputError(f"--only {pattern!r} matches {_what_matches_instead(farm, pattern)}")
+
+
+def _may_choose(pattern: str, matrix: str) -> bool:
+    name_glob, slash, _ = pattern.partition("/")
+    return not slash or fnmatchcase(matrix, name_glob)
+
+
+def _what_matches_instead(farm: Farm, pattern: str) -> str:
+    """Return the end of the message for a pattern that matches no cell."""
+    if farm.folder is None:
+        return _why_left_out(farm.plans, pattern) or _hint_at_ids(farm, pattern)
+    names = [plan.name for plan in farm.plans]
+    plans = [plan for plan in farm.plans if _may_choose(pattern, plan.name)]
+    if not plans:
+        return f"no matrix of {farm.folder}. The matrices are {listed(names, _NAMES_SHOWN)}"
+    if any(fnmatchcase(name, pattern) for name in names):
+        return f"no cell: for a whole matrix, write '{pattern}/*'"
+    if reason := _why_left_out(plans, pattern.split("/", 1)[-1]):
+        return reason
+    ids = [qualified(plan, cell.id) for plan in plans for cell in plan.cells]
+    return f"no cell: a glob must fit the whole id. The cells are {listed(ids, _NAMES_SHOWN)}"
+
+
+def _why_left_out(plans: Sequence[Plan], id_glob: str) -> str | None:
+    for plan in plans:
+        for cell_id, reason in plan.left_out.items():
+            if fnmatchcase(cell_id, id_glob):
+                return f"only cells that are left out: {reason}"
+    return None
+
+
+def _hint_at_ids(farm: Farm, pattern: str) -> str:
+    ids = [cell.id for cell in farm.cells]
     widened = f"*{pattern.strip('*')}*"
     if any(fnmatchcase(cell_id, widened) for cell_id in ids):
-        raise InputError(
-            f"--only {pattern!r} matches no cell: a glob must fit the whole id, so try {widened!r}"
-        )
-    raise InputError(f"--only {pattern!r} matches no cell. The cells are {listed(ids, _IDS_SHOWN)}")
-
-
-def parse_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
-    if match is None or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"--shard {text!r} is not K/N with K from 1 to N: write one such as 2/4")
-    return int(match[1]), int(match[2])
+        return f"no cell: a glob must fit the whole id, so try {widened!r}"
+    return f"no cell. The cells are {listed(ids, _NAMES_SHOWN)}"

@@ -2,27 +2,23 @@
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
 
-from wheelforge.plan.cell import Cell
 from wheelforge.plan.farm import MatrixCell
-
-_Cell = TypeVar("_Cell", Cell, MatrixCell)
 
 # A family compiles its targets once. Each further Python costs far less than a target.
 _COST_OF_A_TARGET = 4
 _COST_OF_A_FURTHER_PYTHON = 1
 
 
-def group_by_family(cells: Iterable[_Cell]) -> dict[str, list[_Cell]]:
-    families: dict[str, list[_Cell]] = {}
+def group_by_family(cells: Iterable[MatrixCell]) -> dict[str, list[MatrixCell]]:
+    families: dict[str, list[MatrixCell]] = {}
     for cell in cells:
         families.setdefault(cell.family, []).append(cell)
     return families
 
 
-def balanced_shard(cells: Sequence[_Cell], number: int, count: int) -> tuple[_Cell, ...]:
-    """Shard `number`, from 1, of `count` shards of about equal work. It may be empty."""
+def balanced_shard(cells: Sequence[MatrixCell], number: int, count: int) -> tuple[MatrixCell, ...]:
+    """Return shard `number`, from 1, of `count` shards of about equal work. It may be empty."""
     costs = {name: _cost(family) for name, family in group_by_family(cells).items()}
     shards = range(1, min(count, len(costs)) + 1)
     loads = [(0, shard) for shard in shards]
@@ -36,12 +32,12 @@ def balanced_shard(cells: Sequence[_Cell], number: int, count: int) -> tuple[_Ce
     return tuple(cell for cell in cells if cell.family in chosen)
 
 
-def batch_by_platform(cells: Sequence[_Cell], limit: int) -> list[list[_Cell]]:
-    """One batch for each family. Past `limit` batches, families of one platform share a batch.
+def batch_by_platform(cells: Sequence[MatrixCell], limit: int) -> list[list[MatrixCell]]:
+    """Make one batch for each family. Past `limit` batches, families of one platform share a batch.
 
     `limit` must be at least the number of platforms.
     """
-    by_platform: dict[str, list[list[_Cell]]] = {}
+    by_platform: dict[str, list[list[MatrixCell]]] = {}
     for family in group_by_family(cells).values():
         by_platform.setdefault(family[0].platform, []).append(family)
     family_counts = {platform: len(families) for platform, families in by_platform.items()}
@@ -51,12 +47,12 @@ def batch_by_platform(cells: Sequence[_Cell], limit: int) -> list[list[_Cell]]:
     return batches
 
 
-def _cost(family: Sequence[_Cell]) -> int:
-    return _COST_OF_A_TARGET * len(family[0].targets) + _COST_OF_A_FURTHER_PYTHON * (len(family) - 1)
+def _cost(family: Sequence[MatrixCell]) -> int:
+    return _COST_OF_A_TARGET * len(family[0].cell.targets) + _COST_OF_A_FURTHER_PYTHON * (len(family) - 1)
 
 
 def _batch_counts(family_counts: Mapping[str, int], limit: int) -> dict[str, int]:
-    """Batches by platform: each further one goes to the platform whose batches are the fullest."""
+    """Count the batches of each platform. Each further one goes where the batches are the fullest."""
     counts = dict.fromkeys(family_counts, 1)
     total = min(limit, sum(family_counts.values()))
     for _ in range(total - len(counts)):
@@ -65,7 +61,7 @@ def _batch_counts(family_counts: Mapping[str, int], limit: int) -> dict[str, int
     return counts
 
 
-def _join_neighbours(families: Sequence[list[_Cell]], count: int) -> list[list[_Cell]]:
+def _join_neighbours(families: Sequence[list[MatrixCell]], count: int) -> list[list[MatrixCell]]:
     """Make `count` batches. Neighbours stay together, since they tend to share a toolchain."""
     batches = []
     for number in range(count):

@@ -13,8 +13,8 @@ from wheelforge.support.text import count
 
 if TYPE_CHECKING:  # Each command imports only its own, and `test` must run without the build tools.
     from wheelforge.release.gpu_test import GpuMachine, GpuTestResult
-    from wheelforge.release.merge import MergeResult
     from wheelforge.release.site.site import Indexed
+    from wheelforge.wheelhouse.merge import MergeResult
 
 _TestResults = Sequence[tuple[Plan, "GpuTestResult"]]
 

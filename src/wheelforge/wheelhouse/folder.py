@@ -1,6 +1,7 @@
 """Listing the wheels in a folder, each with the manifest beside it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,12 @@ class BuiltWheel:
     manifest: Manifest
 
     def is_intact(self) -> bool:
+        """Whether the wheel is there, and has the hash that its manifest gives."""
         return self.wheel.is_file() and file_digest(self.wheel) == self.manifest.sha256
+
+    def with_fields(self, **fields: object) -> "BuiltWheel":
+        """Return the same wheel, with these fields of its manifest replaced."""
+        return BuiltWheel(self.wheel, self.manifest.model_copy(update=fields))
 
 
 @dataclass(frozen=True)
@@ -32,18 +38,24 @@ class FoundWheel:
     """Why the manifest does not match this file."""
 
     def valid_manifest(self) -> Manifest:
+        """Return the manifest. Raises InputError if there is none, or if it does not match the file."""
         if self.manifest is None or self.fault:
             raise InputError(f"{self.path}: {self.fault}")
         return self.manifest
 
 
+def with_manifests(wheels: Iterable[FoundWheel]) -> list[BuiltWheel]:
+    """Return the wheels that have a manifest, whether or not it matches the file."""
+    return [BuiltWheel(wheel.path, wheel.manifest) for wheel in wheels if wheel.manifest]
+
+
 def built_wheels_in(folder: Path) -> list[BuiltWheel]:
-    """What builds left directly in the folder."""
+    """Read the manifests that lie directly in the folder."""
     return list(filter(None, map(read_built_wheel, sorted(folder.glob(f"*.whl{SUFFIX}")))))
 
 
 def read_built_wheel(manifest_file: Path) -> BuiltWheel | None:
-    """None for a missing or damaged manifest, so its cell is built again. A newer format is an error."""
+    """Read a manifest. Returns None for a missing or damaged one, but raises for one of a newer format."""
     try:
         return BuiltWheel(_wheel_beside(manifest_file), read_manifest(manifest_file))
     except NewerFormatError:
@@ -53,7 +65,7 @@ def read_built_wheel(manifest_file: Path) -> BuiltWheel | None:
 
 
 def find_wheels(folder: Path) -> list[FoundWheel]:
-    """Every wheel under the folder, whoever put it there, except earlier releases that an index lists."""
+    """List and hash every wheel under the folder, except the earlier releases that a site still lists."""
     found = []
     releases = Releases()
     for wheel in files_under(folder, ".whl"):
@@ -63,7 +75,7 @@ def find_wheels(folder: Path) -> list[FoundWheel]:
 
 
 def missing_wheels(folder: Path) -> list[Path]:
-    """The wheels under the folder of which only the manifest is left."""
+    """List the wheels under the folder of which only the manifest is left."""
     missing = []
     for manifest_file in files_under(folder, SUFFIX):
         wheel = _wheel_beside(manifest_file)
@@ -73,7 +85,7 @@ def missing_wheels(folder: Path) -> list[Path]:
 
 
 def files_under(folder: Path, suffix: str) -> list[Path]:
-    """At any depth, since CI artifacts often arrive each in a folder. An unreadable folder is an error."""
+    """List the files with this suffix at any depth, since CI artifacts often arrive each in a folder."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}. Name a folder of wheels") from error
@@ -91,7 +103,7 @@ def _wheel_beside(manifest_file: Path) -> Path:
 
 
 def _is_earlier_release(wheel: Path, releases: Releases) -> bool:
-    """Whether a build kept it because an index lists it, and it is still listed and unaltered."""
+    """Whether a build kept it because a site lists it, and it is still listed and unaltered."""
     if manifest_path(wheel).exists() or not retired_manifest_path(wheel).exists():
         return False
     return releases.listed_hash(wheel) == file_digest(wheel)

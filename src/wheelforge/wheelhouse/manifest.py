@@ -8,9 +8,13 @@ import pydantic
 from wheelforge.support import versioned
 
 SUFFIX = ".manifest.json"
+ANY = "*"
+"""The `origin` or `matrix` of a wheel that may be of any."""
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
+    """What a wheel was built from, and for which cells."""
+
     version: Literal[1] = 1
     wheel: str
     sha256: str
@@ -62,7 +66,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
         return bool(self.bundle) and not self.builds
 
     def of_cell(self, cell_id: str) -> "Manifest":
-        """That of the cell's build in a bundle; otherwise this one."""
+        """Return the manifest of the cell's build if this is a bundle's, and otherwise this one."""
         return next((build for build in self.builds if cell_id in build.cells), self)
 
     @property
@@ -70,10 +74,21 @@ class Manifest(pydantic.BaseModel, frozen=True):
         """The cell that compiled the wheel."""
         return next(iter(self.cells), "")
 
+    def may_be_from(self, origin: str) -> bool:
+        """Whether the wheel's project may be the one at this place."""
+        return self.origin in (origin, ANY)
+
 
 def manifest_path(wheel: Path) -> Path:
     return wheel.with_name(wheel.name + SUFFIX)
 
 
 def read_manifest(path: Path) -> Manifest:
-    return versioned.parse(Manifest, path.read_bytes(), str(path), "a manifest that this wheelforge reads")
+    stored = versioned.parse(Manifest, path.read_bytes(), str(path), "a manifest that this wheelforge reads")
+    return _migrated(stored)
+
+
+def _migrated(manifest: Manifest) -> Manifest:
+    """Fill in the owner, which the manifests of the first releases do not name."""
+    owner = {"origin": manifest.origin or ANY, "matrix": manifest.matrix or ANY}
+    return manifest.model_copy(update=owner)

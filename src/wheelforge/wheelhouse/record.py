@@ -13,6 +13,8 @@ SUFFIX = ".test.json"
 
 
 class Record(pydantic.BaseModel, frozen=True, strict=True):
+    """What `wheelforge test` found, as it is stored beside the wheel."""
+
     version: Literal[1]
     wheel: str
     sha256: str
@@ -29,7 +31,7 @@ class Record(pydantic.BaseModel, frozen=True, strict=True):
 
 
 def record_path(wheel: Path, cell: Cell, gpu: Gpu) -> Path:
-    """One file for each record, so that those of several machines can be copied into one folder."""
+    """Return a record's path. Each has its own file, so that several machines' can share a folder."""
     build = f"{cell.build_name}-" if cell.bundle else ""
     return wheel.with_name(f"{wheel.name}.{build}{cell.python_tag}-sm{gpu.sm}{SUFFIX}")
 

@@ -1,4 +1,4 @@
-"""Wheels that an index serves from the output folder itself. A build neither removes nor changes them."""
+"""Released wheels, which a site serves from the output folder itself. A build leaves them as they are."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ STATE_FILE = "wheelforge-index.json"
 
 
 class _Listing(pydantic.BaseModel):
-    """The part of `release.index.state.Listing` that a build needs."""
+    """The fields of a site's listing that a build needs."""
 
     file: str
     url: str
@@ -31,18 +31,18 @@ def is_url(text: str) -> bool:
 
 
 def retired_manifest_path(wheel: Path) -> Path:
-    """Where an earlier release's manifest goes, so that nothing takes its wheel for the current one."""
+    """Return where an earlier release's manifest goes, so that its wheel is not taken for a current one."""
     return wheel.with_name(wheel.name + ".released")
 
 
 class Releases:
-    """The wheels that indexes list. Each list is read once, however many wheels are looked up."""
+    """The wheels that sites list. Each list is read once, however many wheels are looked up."""
 
     def __init__(self) -> None:
         self._listings_of = functools.cache(_listings_by_file)
 
     def listed_hash(self, wheel: Path) -> str | None:
-        """The SHA-256 under which an index in the wheel's folder, or in one above it, lists this file."""
+        """Return the SHA-256 under which a site in the wheel's folder, or above it, lists this file."""
         location = wheel.parent.resolve() / wheel.name
         for site in location.parents:
             for listing in self._listings_of(site).get(wheel.name, ()):

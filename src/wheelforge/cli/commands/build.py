@@ -6,22 +6,21 @@ import json
 from pathlib import Path
 
 from wheelforge.build import cache
-from wheelforge.build.bundles import merge_bundles
-from wheelforge.build.farm import open_sessions
-from wheelforge.build.pipeline import CellResult
-from wheelforge.build.scheduler import Work, build_matrices
+from wheelforge.build.farm import build_farm
+from wheelforge.build.result import CellResult
 from wheelforge.build.session import Options
 from wheelforge.build.view import Results, build_document, build_json, details, step_summary, write_trace
 from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
 from wheelforge.cli.progress import Display, display
-from wheelforge.compiler.parts import parse_part
+from wheelforge.compiler.parts import Part
 from wheelforge.matrix.syntax import values
 from wheelforge.plan.cell import Plan
-from wheelforge.plan.farm import FailedMatrix, Farm, qualified
+from wheelforge.plan.farm import Farm, qualified
+from wheelforge.plan.select import parse_k_of_n
 from wheelforge.report import github
-from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
+from wheelforge.support.errors import InputError, UnavailableError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +70,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         use_cache=not arguments.no_cache,
         jobs=arguments.jobs,
         time_limit=values.duration(arguments.time_limit) if arguments.time_limit else None,
-        part=None if arguments.part is None else parse_part(arguments.part),
+        part=None if arguments.part is None else Part(*parse_k_of_n(arguments.part, "--part")),
         profile=arguments.profile,
     )
 
@@ -81,7 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
     limit = cache.size_limit()
     farm = selected_farm(arguments)
     with display() as progress:
-        farm, results, engine = _build(farm, options, progress)
+        on_done = functools.partial(_announce, progress)
+        on_failure = functools.partial(report_failure, note=progress.note)
+        built = build_farm(farm, options, progress.observer_for, on_done, on_failure)
+    farm, results = built.farm, built.results
     if options.part or any(result.stale for _, result in results):
         cache.keep_within(limit)
     exit_code = max([farm.exit_code, *(result.exit_code for _, result in results)])
@@ -91,37 +93,13 @@ def run(arguments: argparse.Namespace) -> int:
     _report_to_actions(farm, results, options.output.resolve())
     trace = write_trace(results)
     if arguments.json:
-        fields = build_json(farm, results, engine, exit_code)
+        fields = build_json(farm, results, built.engine, exit_code)
         if options.profile:
             fields["trace"] = trace and str(trace)
         output.print_json(fields)
     else:
         output.print_document(build_document(farm, results, with_profiles=options.profile, trace=trace))
     return exit_code
-
-
-def _build(farm: Farm, options: Options, progress: Display) -> tuple[Farm, Results, str | None]:
-    """The farm with the matrices that failed to start, the results, and the engine's name."""
-    failures = []
-
-    def on_failure(plan: Plan, error: WheelforgeError) -> None:
-        failures.append(FailedMatrix(plan.name, error))
-        report_failure(failures[-1], progress.note)
-
-    with open_sessions(farm, options, progress.observer_for, on_failure) as sessions:
-        matrices = []
-        for session, cells in sessions:
-            matrices.append(Work(session, cells, functools.partial(_announce, progress, session.plan)))
-        by_matrix = build_matrices(matrices)
-        if matrices:  # A bundle's other cells may just have come from another run.
-            matrices[0].session.commons.forget_listings()
-        results = []
-        for work, of_matrix in zip(matrices, by_matrix, strict=True):
-            if not options.part:
-                merge_bundles(work.session, of_matrix)
-            results += [(work.session.plan, result) for result in of_matrix]
-    engine = matrices[0].session.engine.name if matrices else None
-    return farm.with_failures(failures), results, engine
 
 
 def _announce(progress: Display, plan: Plan, result: CellResult) -> None:

@@ -1,19 +1,16 @@
 """`wheelforge lock`: resolve toolchains and build requirements, and write the lock file."""
 
 import argparse
+import functools
 
-from wheelforge.build.farm import on_its_own
-from wheelforge.build.provision import Provision
-from wheelforge.build.remote_cache import pin_sccache
-from wheelforge.build.session import Options, open_session
+from wheelforge.build.farm import lock_farm
 from wheelforge.build.view import lock_document, lock_json
 from wheelforge.cli import output
 from wheelforge.cli.farm import report_failure, selected_farm
 from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
-from wheelforge.cli.progress import Display, display
-from wheelforge.plan.cell import Plan
-from wheelforge.plan.farm import FailedMatrix, qualified
-from wheelforge.support.errors import WheelforgeError
+from wheelforge.cli.progress import display
+from wheelforge.plan.cell import Cell, Plan
+from wheelforge.plan.farm import qualified
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,31 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     farm = selected_farm(arguments)
-    options = Options(engine=chosen_engine(arguments), lock="refresh")
-    locked = []
-    failures = []
     with display() as progress:
 
-        def on_failure(plan: Plan, error: WheelforgeError) -> None:
-            failures.append(FailedMatrix(plan.name, error))
-            report_failure(failures[-1], progress.note)
+        def on_pinned(plan: Plan, cell: Cell) -> None:
+            progress.done(qualified(plan, cell.id), "pinned")
 
-        for plan, _ in farm.cells_by_plan():
-            with on_its_own(plan, on_failure):
-                _lock(plan, options, progress)
-                locked.append(plan)
-    farm = farm.with_failures(failures)
+        on_failure = functools.partial(report_failure, note=progress.note)
+        farm, locked = lock_farm(farm, chosen_engine(arguments), progress.observer_for, on_pinned, on_failure)
     if arguments.json:
         output.print_json(lock_json(farm, locked))
     else:
         output.print_document(lock_document(farm, locked))
     return farm.exit_code
-
-
-def _lock(plan: Plan, options: Options, progress: Display) -> None:
-    with open_session(plan, options, progress.observer_for(plan)) as session:
-        for cell in plan.cells:
-            Provision(session.workspace(cell), session.lock, session.engine).pin()
-            progress.done(qualified(plan, cell.id), "pinned")
-        pin_sccache(session)
-        session.lock.save()

@@ -5,17 +5,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from wheelforge.build.engines.engine import Task
-from wheelforge.build.environment import matrix_environment
-from wheelforge.build.provision import Provision
-from wheelforge.build.session import Options, open_session
+from wheelforge.build.shell import open_shell
 from wheelforge.cli import output
 from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
 from wheelforge.cli.progress import Display
 from wheelforge.matrix.load import load_plan
-from wheelforge.plan.select import select
-from wheelforge.platform import can_build_for
-from wheelforge.support.errors import BuildError, InputError, UnavailableError
+from wheelforge.support.errors import BuildError
 
 _STDOUT = 1
 _STDERR = 2
@@ -32,38 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     plan = load_plan(arguments.matrix)
-    cell, *others = select(plan, [arguments.cell], None)
-    if others:
-        raise InputError(f"{arguments.cell!r} fits more than one cell, such as {cell.id} and {others[0].id}")
-    if not can_build_for(cell.platform):
-        raise UnavailableError(f"{cell.id} needs an {cell.platform} machine")
-    progress = Display(None)
-    with open_session(plan, Options(engine=chosen_engine(arguments)), progress.observer) as session:
-        workspace = session.workspace(cell)
-        session.context(workspace)  # Refuses what the engine cannot honour.
-        provision = Provision(workspace, session.lock, session.engine)
-        command = ["bash", "--norc", *(["-c", arguments.line] if arguments.line else [])]
-        env = {**matrix_environment(cell.build_specs[0]), "PS1": f"({cell.id}) \\w \\$ "}
-        task = Task(
-            lambda _: command,
-            "the shell",
-            BuildError,
-            env,
-            provision.build_venv(),
-            building=True,
-            interactive=True,
-        )
-        progress.note(
-            "You are in a copy of the project, which is deleted when you exit. Build: python -m build -wn"
-        )
-        toolchain = provision.toolchain()
+    observer = Display(None).observer
+    with open_shell(plan, arguments.cell, arguments.line, chosen_engine(arguments), observer) as shell:
         if not arguments.json:
-            session.engine.run(workspace, toolchain, task)
+            shell.run()
             return 0
-        result = {"ok": True, "cell": cell.id, "engine": session.engine.name, "message": None}
+        result = {"ok": True, "cell": shell.cell.id, "engine": shell.engine, "message": None}
         try:
             with _child_output_on_stderr():
-                session.engine.run(workspace, toolchain, task)
+                shell.run()
         except BuildError as error:
             output.print_json({**result, "ok": False, "message": str(error)})
             raise

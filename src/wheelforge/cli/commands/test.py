@@ -12,8 +12,8 @@ from wheelforge.cuda import driver
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import qualified
 from wheelforge.plan.view import failures_line
+from wheelforge.release.gathered import GatheredWheels
 from wheelforge.release.gpu_test import GpuTestResult, run_gpu_tests, this_machine
-from wheelforge.release.owners import WheelsByMatrix
 from wheelforge.release.view import gpu_test_document, gpu_test_json
 from wheelforge.report import github
 from wheelforge.support.errors import InputError, UnavailableError
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"there is no cell to test; {failures_line(farm)}")
     all_cells = [chosen.cell for chosen in farm.cells]
     machine = this_machine(driver.query(), all_cells, arguments.python, arguments.system_site_packages)
-    wheels = WheelsByMatrix(arguments.folder, farm)
+    wheels = GatheredWheels(arguments.folder, farm)
     for wheel in wheels.unowned:
         output.note(f"warning: {wheel.path} is of no matrix of this farm, and is not tested")
     results = []

@@ -2,21 +2,16 @@
 
 import argparse
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from wheelforge.check.options import parse_gpu_option
 from wheelforge.cli import output
 from wheelforge.cli.farm import select_and_report, whole_farm
 from wheelforge.cli.options import add_matrix_options
-from wheelforge.plan.farm_select import select_in_farm
-from wheelforge.release.verify import destinations
-from wheelforge.release.verify.gate import tag_problems, verify
-from wheelforge.release.verify.problem import Problem
-from wheelforge.release.verify.tested import record_problems, records_by_cell
+from wheelforge.plan.select import select
+from wheelforge.release.verify.gate import Demands, verify
 from wheelforge.release.verify.view import step_summary, verify_document, verify_json
 from wheelforge.support.errors import CheckError, InputError
-from wheelforge.wheelhouse.folder import files_under
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,34 +52,24 @@ def run(arguments: argparse.Namespace) -> int:
     farm = select_and_report(whole, arguments)
     must_be_tested: set[str] = set()
     for pattern in arguments.require_test:
-        must_be_tested.update(cell.id for cell in select_in_farm(whole, [pattern]).cells)
-    gpus = parse_gpu_option(arguments.require_gpu)
-    result = verify(arguments.folder, farm)
-    records = records_by_cell(arguments.folder, result)
-    result = result.with_problems(
-        [
-            *record_problems(result, records, must_be_tested, gpus),
-            *_release_problems(arguments, result.wheels),
-        ]
+        must_be_tested.update(cell.id for cell in select(whole, [pattern]).cells)
+    demands = Demands(
+        tested_cells=must_be_tested,
+        tested_gpus=parse_gpu_option(arguments.require_gpu),
+        tag=arguments.tag,
+        destination=arguments.destination,
+        pypi_index=arguments.pypi_index or Demands.pypi_index,
+        file_limit=arguments.file_limit * 2**20 if arguments.file_limit else Demands.file_limit,
     )
-    document = verify_document(result, records)
+    result = verify(arguments.folder, farm, demands)
+    document = verify_document(result)
     if arguments.json:
-        output.print_json(verify_json(result, records))
+        output.print_json(verify_json(result))
     else:
         output.print_document(document)
     if output.in_actions():
-        output.write_summary(step_summary(result, records))
+        output.write_summary(step_summary(result))
         releasable = list(map(str, result.wheels)) if result.ok else []
         output.write_outputs({"wheels": json.dumps(releasable)})
         output.annotate_notices(document)
     return 0 if result.ok else max(CheckError.exit_code, result.farm.exit_code)
-
-
-def _release_problems(arguments: argparse.Namespace, wheels: list[Path]) -> Iterator[Problem]:
-    if arguments.tag is not None:
-        yield from tag_problems(wheels, arguments.tag)
-    if arguments.destination == "github":
-        yield from destinations.github_refusals(wheels, len(files_under(arguments.folder, ".json")))
-    elif arguments.destination == "pypi":
-        limit = arguments.file_limit * 2**20 if arguments.file_limit else destinations.PYPI_FILE_LIMIT
-        yield from destinations.pypi_refusals(wheels, arguments.pypi_index or destinations.PYPI_INDEX, limit)

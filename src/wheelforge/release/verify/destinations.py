@@ -18,7 +18,7 @@ from packaging.utils import (
 from packaging.version import Version
 
 from wheelforge.release.verify.bundle_size import what_to_drop
-from wheelforge.release.verify.problem import Problem
+from wheelforge.release.verify.result import Problem
 from wheelforge.support import http, versioned
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
@@ -47,6 +47,7 @@ class _Project(pydantic.BaseModel):
 
 
 def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Problem]:
+    """Report what a GitHub release would refuse, if the wheels are uploaded with this many other files."""
     for wheel in wheels:
         if (size := wheel.stat().st_size) >= _GITHUB_FILE_LIMIT:
             yield _refusal(wheel, f"a release asset must be under 2 GiB, and this is {format_size(size)}")
@@ -54,13 +55,14 @@ def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Proble
             yield _refusal(
                 wheel, f"GitHub renames an asset with {unsafe[0]!r} in its name, which breaks its link"
             )
-    # Each wheel's metadata file and the index's list are uploaded too.
+    # Each wheel's metadata file and the site's list are uploaded too.
     assets = 2 * len(wheels) + other_files + 1
     if assets > _GITHUB_ASSET_LIMIT:
         yield Problem("refused", f"a release takes {_GITHUB_ASSET_LIMIT:,} assets, and this has {assets:,}")
 
 
 def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterator[Problem]:
+    """Report what PyPI would refuse. `index` is asked which files it has already."""
     published: dict[str, list[_Published]] = {}
     for wheel in wheels:
         reasons = list(_unfit_for_pypi(wheel, file_limit))
@@ -131,7 +133,7 @@ def _clashes(wheel: Path, version: Version, published: Sequence[_Published]) -> 
 
 
 def _version_of(file_name: str) -> Version | None:
-    """None for what is neither a wheel nor an sdist, such as an egg."""
+    """Return the version of a wheel or an sdist, and None for another file, such as an egg."""
     try:
         if file_name.endswith(".whl"):
             return parse_wheel_filename(file_name)[1]

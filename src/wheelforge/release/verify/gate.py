@@ -1,77 +1,82 @@
 """The release gate: comparing a folder of wheels, collected from many jobs, with the matrix."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
 from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
+from wheelforge.cuda import Gpu
 from wheelforge.plan.bundle import bundle_id, bundle_with
 from wheelforge.plan.cell import Cell, Plan
-from wheelforge.plan.farm import FailedMatrix, Farm, qualified
+from wheelforge.plan.farm import FailedMatrix, Farm, isolating_failure, qualified
 from wheelforge.plan.question import question_for, question_for_bundle
-from wheelforge.release.owners import WheelsByMatrix
-from wheelforge.release.verify.problem import Code, Problem, in_report_order
-from wheelforge.release.verify.stale import why_stale
-from wheelforge.support.errors import InputError, WheelforgeError
-from wheelforge.toolchain.lock import Lock, lock_path
+from wheelforge.release.gathered import GatheredWheels, why_stale
+from wheelforge.release.verify import destinations
+from wheelforge.release.verify.result import Code, Problem, Verification, in_report_order
+from wheelforge.release.verify.tested import record_problems, records_by_cell
+from wheelforge.support.errors import InputError
 from wheelforge.wheel.label import without_label
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheel.tags import installs_in
-from wheelforge.wheelhouse.folder import FoundWheel, missing_wheels
+from wheelforge.wheelhouse.folder import FoundWheel, files_under, missing_wheels, with_manifests
+from wheelforge.wheelhouse.manifest import ANY
+from wheelforge.wheelhouse.reconcile import Change, CurrentInputs, reconcile
 
 _Fault = tuple[Code, str]
 """A problem's code and message, before it is tied to a wheel and its cells."""
 
 
 @dataclass(frozen=True)
-class Verification:
-    farm: Farm
-    served: Mapping[str, FoundWheel]
-    """By `MatrixCell.id`, where exactly one unaltered wheel claims the cell."""
-    checks: Sequence[FileResult]
-    problems: Sequence[Problem]
+class Demands:
+    """What a release must meet besides having a current, checked wheel for each cell."""
 
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    @property
-    def wheels(self) -> list[Path]:
-        return list(dict.fromkeys(wheel.path for wheel in self.served.values()))
-
-    def with_problems(self, more: Sequence[Problem]) -> "Verification":
-        return replace(self, problems=in_report_order([*self.problems, *more]))
+    tested_cells: Collection[str] = ()
+    """The cells that need a passed GPU test, by `MatrixCell.id`."""
+    tested_gpus: Collection[Gpu] = ()
+    tag: str | None = None
+    destination: Literal["github", "pypi"] | None = None
+    pypi_index: str = destinations.PYPI_INDEX
+    file_limit: int = destinations.PYPI_FILE_LIMIT
+    """The project's limit on PyPI, in bytes."""
 
 
-def verify(folder: Path, farm: Farm) -> Verification:
+def verify(folder: Path, farm: Farm, demands: Demands) -> Verification:
+    """Find every reason why the folder's wheels must not be released."""
     if not farm.cells and not farm.failed:
         raise InputError("no cell is selected, so there is nothing to verify")
-    wheels = WheelsByMatrix(folder, farm)
+    found = _verify_wheels(folder, farm)
+    records = records_by_cell(folder, found)
+    problems = [*found.problems, *record_problems(found, records, demands.tested_cells, demands.tested_gpus)]
+    if demands.tag is not None:
+        problems += _tag_problems(found.wheels, demands.tag)
+    if demands.destination == "github":
+        problems += destinations.github_refusals(found.wheels, len(files_under(folder, ".json")))
+    elif demands.destination == "pypi":
+        problems += destinations.pypi_refusals(found.wheels, demands.pypi_index, demands.file_limit)
+    return replace(found, records=records, problems=in_report_order(problems))
+
+
+def _verify_wheels(folder: Path, farm: Farm) -> Verification:
+    """Find where the folder is not exactly one current, checked wheel for each chosen cell."""
+    wheels = GatheredWheels(folder, farm)
     problems = [*_unowned(wheels.unowned), *_doubled_names(wheels.all, farm)]
     for path in missing_wheels(folder):
         problems.append(Problem("missing", "its manifest is here, but the wheel is not", path))
     served: dict[str, FoundWheel] = {}
     checks: list[FileResult] = []
-    failures = []
+    failures: list[FailedMatrix] = []
     chosen = farm.cells_by_plan()
     for plan, cells in chosen:
-        try:
-            source = wheels.source(plan)
-            lock = Lock(lock_path(plan.path))
-        except WheelforgeError as error:
-            if farm.folder is None:
-                raise
-            failures.append(FailedMatrix(plan.name, error))
-            continue
-        of_matrix = _verify_matrix(wheels.of(plan.name), plan, cells, source, lock)
-        served |= {qualified(plan, cell_id): wheel for cell_id, wheel in of_matrix.served.items()}
-        checks += of_matrix.checks
-        for problem in of_matrix.problems:
-            problems.append(replace(problem, matrix=plan.name) if plan.farm else problem)
+        with isolating_failure(plan, failures.append):
+            of_matrix = _verify_matrix(wheels.of(plan.name), plan, cells, wheels.inputs(plan))
+            served |= {qualified(plan, cell_id): wheel for cell_id, wheel in of_matrix.served.items()}
+            checks += of_matrix.checks
+            problems += [problem.of_matrix(plan) for problem in of_matrix.problems]
     farm = farm.with_failures(failures)
     for failed in farm.failed:
         problems.append(Problem("matrix", str(failed.error), matrix=failed.name))
@@ -79,12 +84,12 @@ def verify(folder: Path, farm: Farm) -> Verification:
     for plan in farm.plans:
         if plan.name not in chosen_names:
             problems.extend(_not_of_its_matrix(wheels.of(plan.name), plan))
-    return Verification(farm, served, checks, in_report_order(problems))
+    return Verification(farm, served, checks, problems)
 
 
 @dataclass(frozen=True)
 class _OfMatrix:
-    """As `Verification`, with the ids that the cells have within their matrix."""
+    """What is found for one matrix, with the ids that the cells have within it."""
 
     served: Mapping[str, FoundWheel]
     checks: Sequence[FileResult]
@@ -92,9 +97,9 @@ class _OfMatrix:
 
 
 def _verify_matrix(
-    wheels: Sequence[FoundWheel], plan: Plan, cells: Sequence[Cell], source: str, lock: Lock
+    wheels: Sequence[FoundWheel], plan: Plan, cells: Sequence[Cell], inputs: CurrentInputs
 ) -> _OfMatrix:
-    lock_digests = {cell.id: lock.digest(cell) for cell in plan.cells}
+    state = reconcile(plan, cells, with_manifests(wheels), inputs)
     selected = {cell.id: cell for cell in cells}
     problems = []
     claims: dict[str, list[FoundWheel]] = defaultdict(list)
@@ -103,7 +108,7 @@ def _verify_matrix(
         claimed = _claimed_cells(wheel, selected)
         for cell in claimed:
             claims[cell.id].append(wheel)
-        faults = list(_manifest_faults(wheel, plan, claimed, source, lock_digests))
+        faults = list(_manifest_faults(wheel, claimed, state.changes.get(wheel.path, ())))
         if not faults:
             result, faults = _check(wheel, claimed[0], plan)
             if result is not None:
@@ -116,7 +121,8 @@ def _verify_matrix(
     for cell_id, claimants in claims.items():
         if len(claimants) == 1 and not claimants[0].fault:
             served[cell_id] = claimants[0]
-    problems.extend(_missing_or_doubled(plan, cells, claims))
+    problems.extend(_missing(plan, state.missing))
+    problems.extend(_doubled(cells, claims))
     problems.extend(_mixed_versions(served, selected))
     return _OfMatrix(served, checks, problems)
 
@@ -125,26 +131,25 @@ def _unowned(wheels: Sequence[FoundWheel]) -> Iterator[Problem]:
     for wheel in wheels:
         if wheel.manifest is None:
             message = str(wheel.fault)
-        elif wheel.manifest.matrix:
-            message = f"it was built by {wheel.manifest.matrix}, which is no matrix of this farm. Remove it"
-        else:
+        elif wheel.manifest.matrix == ANY:
             message = "no matrix of this farm has the source and settings that it was built from. Remove it"
+        else:
+            message = f"it was built by {wheel.manifest.matrix}, which is no matrix of this farm. Remove it"
         yield Problem("stray", message, wheel.path)
 
 
 def _not_of_its_matrix(wheels: Sequence[FoundWheel], plan: Plan) -> Iterator[Problem]:
-    """The wheels of a matrix that is not chosen go unchecked, but must at least be of its cells."""
-    cells = {cell.id: cell for cell in plan.cells}
+    """Report altered and stray wheels of a matrix that is not chosen. Its other wheels go unchecked."""
     for wheel in wheels:
         if wheel.fault:
             yield Problem("altered", wheel.fault, wheel.path, matrix=plan.name)
-        elif not _claimed_cells(wheel, cells):
+        elif not _claimed_cells(wheel, plan.cells_by_id):
             message = f"it was built for a cell that {plan.name} no longer has. Remove it"
             yield Problem("stray", message, wheel.path, matrix=plan.name)
 
 
 def _doubled_names(wheels: Sequence[FoundWheel], farm: Farm) -> Iterator[Problem]:
-    """Two matrices, built apart, can give wheels of one name, of which an index holds only one."""
+    """Report wheels of one name from two matrices, since an index can hold only one of them."""
     if farm.folder is None:
         return
     first_by_name: dict[str, FoundWheel] = {}
@@ -155,8 +160,8 @@ def _doubled_names(wheels: Sequence[FoundWheel], farm: Farm) -> Iterator[Problem
             yield Problem("doubled", f"the matrices {both} both give a wheel of this name", wheel.path)
 
 
-def tag_problems(wheels: Sequence[Path], tag: str) -> Iterator[Problem]:
-    """A forgotten version bump would publish new content under an earlier release's file names."""
+def _tag_problems(wheels: Sequence[Path], tag: str) -> Iterator[Problem]:
+    """Report wheels whose version is not the tag's, as after a forgotten version bump."""
     try:
         tagged = Version(Version(tag).public)
     except InvalidVersion:
@@ -172,9 +177,8 @@ def _claimed_cells(wheel: FoundWheel, selected: Mapping[str, Cell]) -> list[Cell
     return [selected[cell_id] for cell_id in wheel.manifest.cells if cell_id in selected]
 
 
-def _manifest_faults(
-    wheel: FoundWheel, plan: Plan, cells: Sequence[Cell], source: str, lock_digests: Mapping[str, str | None]
-) -> Iterator[_Fault]:
+def _manifest_faults(wheel: FoundWheel, cells: Sequence[Cell], changes: Sequence[Change]) -> Iterator[_Fault]:
+    """Yield what is wrong with a wheel before it is checked. `cells` are the chosen ones that it claims."""
     manifest = wheel.manifest
     if manifest is None:
         yield "stray", str(wheel.fault)
@@ -190,8 +194,8 @@ def _manifest_faults(
         message = f"it is one cell's wheel, and users need the whole of {bundle_id(cells[0])}"
         yield "unmerged", f"{message}. Build the other cells, or gather them and run `wheelforge merge`"
         return
-    for reason in why_stale(manifest, plan, cells, source, lock_digests):
-        yield "stale", reason
+    for change in changes:
+        yield "stale", why_stale(change)
     name = WheelName.parse(wheel.path.name)
     for cell in cells:
         if not installs_in(name, cell.python, cell.platform):
@@ -211,22 +215,22 @@ def _check(wheel: FoundWheel, cell: Cell, plan: Plan) -> tuple[FileResult | None
     return result, faults
 
 
-def _missing_or_doubled(
-    plan: Plan, cells: Sequence[Cell], claims: Mapping[str, Sequence[FoundWheel]]
-) -> Iterator[Problem]:
+def _missing(plan: Plan, cells: Sequence[Cell]) -> Iterator[Problem]:
+    farm_option = f"-m {plan.path.parent} " if plan.farm else ""
+    for cell in cells:
+        message = f"no wheel serves it: wheelforge build {farm_option}--only {qualified(plan, cell.id)}"
+        yield Problem("missing", message, cells=(cell.id,))
+
+
+def _doubled(cells: Sequence[Cell], claims: Mapping[str, Sequence[FoundWheel]]) -> Iterator[Problem]:
     for cell in cells:
         paths = [str(wheel.path) for wheel in claims.get(cell.id, ())]
-        if not paths:
-            farm_option = f"-m {plan.path.parent} " if plan.farm else ""
-            message = f"no wheel serves it: wheelforge build {farm_option}--only {qualified(plan, cell.id)}"
-            yield Problem("missing", message, cells=(cell.id,))
-        elif len(paths) > 1:
-            message = "\n".join(["keep one of these wheels:", *paths])
-            yield Problem("doubled", message, cells=(cell.id,))
+        if len(paths) > 1:
+            yield Problem("doubled", "\n".join(["keep one of these wheels:", *paths]), cells=(cell.id,))
 
 
 def _mixed_versions(served: Mapping[str, FoundWheel], cells: Mapping[str, Cell]) -> Iterator[Problem]:
-    """The same files can give two versions, since version tools read git and the date."""
+    """Report cells that differ in version. Version tools read git and the date, so the same files can."""
     releases: dict[str, list[str]] = defaultdict(list)
     for cell_id, wheel in served.items():
         cell = cells[cell_id]

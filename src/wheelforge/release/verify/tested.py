@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wheelforge.cuda import Gpu
-from wheelforge.release.verify.gate import Verification
-from wheelforge.release.verify.problem import Problem
+from wheelforge.release.verify.result import Problem, Verification
 from wheelforge.support.errors import InputError
 from wheelforge.wheelhouse.folder import files_under
 from wheelforge.wheelhouse.record import SUFFIX, Record, read_record
 
 
 def records_by_cell(folder: Path, verification: Verification) -> dict[str, list[Record]]:
-    """The records of exactly these wheels and test commands.
+    """Read the records of exactly these wheels and test commands, by cell.
 
     An unreadable record is an error, since it might be of a failed test.
     """
@@ -35,8 +34,9 @@ def record_problems(
     required_cells: Collection[str],
     required_gpus: Collection[Gpu],
 ) -> Iterator[Problem]:
-    """`required_cells` need a test on any GPU; every cell needs one on each required GPU it promises.
+    """Report failed tests, and those that are required but have no record.
 
+    `required_cells` need a test on any GPU, and every cell needs one on each required GPU that it promises.
     A cell of a bundle also needs one if its merged wheel has had no other test.
     """
     promised = {}
@@ -52,20 +52,19 @@ def record_problems(
         wheel = verification.served.get(cell_id)
         if wheel is None:
             continue
-        matrix = chosen.plan.name if chosen.plan.farm else None
         cell_records = records.get(cell_id, ())
         for record in cell_records:
             if not record.passed:
                 message = f"its test failed on {record.gpu} ({record.gpu_name})"
-                yield Problem("test-failed", message, wheel.path, (chosen.cell.id,), matrix)
+                yield Problem("test-failed", message, wheel.path, (chosen.cell.id,)).of_matrix(chosen.plan)
         if chosen.cell.id in wheel.valid_manifest().untested and not cell_records:
             machine = f"a machine for {chosen.cell.platform}"
             message = f"it has not been tested since its merge: run `wheelforge merge` again, on {machine}"
-            yield Problem("untested", message, wheel.path, (chosen.cell.id,), matrix)
+            yield Problem("untested", message, wheel.path, (chosen.cell.id,)).of_matrix(chosen.plan)
         gpus = promised[cell_id].intersection(required_gpus)
         for where in _untested(cell_records, gpus, needs_any=cell_id in required_cells):
             message = f"no record shows this very file tested on {where}: run `wheelforge test` there"
-            yield Problem("untested", message, wheel.path, (chosen.cell.id,), matrix)
+            yield Problem("untested", message, wheel.path, (chosen.cell.id,)).of_matrix(chosen.plan)
 
 
 def _untested(records: Sequence[Record], gpus: Collection[Gpu], *, needs_any: bool) -> list[str]:

@@ -1,33 +1,28 @@
 """The result of `verify` as a document and as JSON."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.plan.view import failures_field, matrix_field
-from wheelforge.release.verify.gate import Verification
-from wheelforge.release.verify.problem import Problem
+from wheelforge.release.verify.result import Problem, Verification
 from wheelforge.report.document import Conclusion, Document, Notice, Panel, Table
 from wheelforge.support.text import count
-from wheelforge.wheelhouse.record import Record
-
-Records = Mapping[str, Sequence[Record]]
 
 
-def verify_document(verification: Verification, records: Records) -> Document:
+def verify_document(verification: Verification) -> Document:
     """Show a row for each cell, and then each problem."""
-    table = Panel(table=_table(verification, records))
+    table = Panel(table=_table(verification))
     conclusion = Conclusion(verification.ok, _conclusion(verification))
     return Document([table, *map(_notice, verification.problems)], conclusion=conclusion)
 
 
-def step_summary(verification: Verification, records: Records) -> Document:
+def step_summary(verification: Verification) -> Document:
     """Show the gate's result under a title, and then each wheel's check."""
-    gate = replace(verify_document(verification, records), title="Release gate")
+    gate = replace(verify_document(verification), title="Release gate")
     return Document([gate, *map(file_document, verification.checks)])
 
 
-def _table(verification: Verification, records: Records) -> Table:
+def _table(verification: Verification) -> Table:
     rows = []
     failed = {matrix.name for matrix in verification.farm.failed}
     for cell in verification.farm.cells:
@@ -35,7 +30,7 @@ def _table(verification: Verification, records: Records) -> Table:
         if cell.plan.name in failed:
             codes.append("matrix")
         state = ", ".join(dict.fromkeys(codes)) or "ok"
-        passed_on = {record.gpu for record in records.get(cell.id, ()) if record.passed}
+        passed_on = {record.gpu for record in verification.records.get(cell.id, ()) if record.passed}
         wheel = verification.served.get(cell.id)
         rows.append((cell.id, state, ", ".join(sorted(passed_on)) or "-", wheel.path.name if wheel else "-"))
     return Table(("cell", "state", "tested on", "wheel"), tuple(rows), names=frozenset({0, 3}))
@@ -57,7 +52,7 @@ def _conclusion(verification: Verification) -> str:
     return f"not fit for release: {count(len(verification.problems), 'problem')}"
 
 
-def verify_json(verification: Verification, records: Records) -> dict[str, object]:
+def verify_json(verification: Verification) -> dict[str, object]:
     cells = []
     for cell in verification.farm.cells:
         wheel = verification.served.get(cell.id)
@@ -67,7 +62,7 @@ def verify_json(verification: Verification, records: Records) -> dict[str, objec
                 "id": cell.cell.id,
                 "wheel": str(wheel.path) if wheel else None,
                 "sha256": wheel.valid_manifest().sha256 if wheel else None,
-                "tests": [record.model_dump(mode="json") for record in records.get(cell.id, ())],
+                "tests": [record.model_dump(mode="json") for record in verification.records.get(cell.id, ())],
             }
         )
     problems = list(map(_problem_json, verification.problems))

@@ -13,7 +13,7 @@ from packaging.direct_url import DirectUrl, DirectUrlValidationError
 
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm
-from wheelforge.plan.farm_select import select_in_farm
+from wheelforge.plan.select import select
 from wheelforge.plan.view import failures_line
 from wheelforge.platform import Platform
 from wheelforge.project.sources.lfs import uses_lfs
@@ -128,7 +128,7 @@ def _validate(request: WorkflowRequest, farm: Farm) -> None:
         if request.gpu_cells:
             raise InputError("--gpu-cells has no effect without --gpu-runner")
         return
-    cells = select_in_farm(farm, [request.gpu_cells or "*"]).cells
+    cells = select(farm, [request.gpu_cells or "*"]).cells
     for chosen in cells:
         if not chosen.cell.test:
             raise InputError(

@@ -1,0 +1,97 @@
+"""Running the project's build in the engine, again with fewer jobs if it runs out of memory."""
+
+import functools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advice
+from wheelforge.build.guards import refuse_swallowed_failures
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Session
+from wheelforge.build.workspace import OutOfMemoryError, Workspace
+from wheelforge.compiler.journal import Journal, log_cache_use
+from wheelforge.compiler.profile import History, load_history, showing_time_left
+from wheelforge.compiler.targets import forcing_log, refuse_missing_targets, report_losses
+from wheelforge.plan.cell import BuildSpec
+from wheelforge.support.errors import BuildError
+
+
+@dataclass(frozen=True)
+class EngineRun:
+    """How one run of the project's build went."""
+
+    journal: Journal
+    """The compiler calls of this run alone."""
+    jobs: int
+    """How many jobs at a time fitted the memory."""
+    error: BuildError | None
+
+
+def compile_wheels(session: Session, workspace: Workspace, provision: Provision) -> list[Path]:
+    """Build and repair the project's wheel: one, or one for each group of targets in the split layout."""
+    cell = workspace.cell
+    wheels = []
+    for number, spec in enumerate(cell.build_specs):
+        output = workspace.folder / f"wheel-{number}"
+        run = run_engine(session, workspace, provision, spec, output, "compiling")
+        if run.error:
+            raise run.error
+        refuse_swallowed_failures(workspace, run.journal)
+        secrets = workspace.secrets.values()
+        report_losses(cell, run.journal.comparisons, workspace.write, session.observer.note, secrets)
+        found = list(output.glob("*.whl"))
+        if len(found) != 1:
+            raise BuildError(f"the repair left {len(found)} wheels where there must be one")
+        wheels += found
+        workspace = replace(workspace, jobs=run.jobs)
+    return wheels
+
+
+def run_engine(
+    session: Session, workspace: Workspace, provision: Provision, spec: BuildSpec, output: Path, phase: str
+) -> EngineRun:
+    """Run the project's build, with half as many jobs each time that it runs out of memory.
+
+    A failure of the build itself is returned, since a part expects some.
+    """
+    cell = workspace.cell
+    venv = provision.build_venv()
+    if cell.split:
+        phase += f" for {' '.join(map(str, spec.targets))}"
+    # A profile is of the whole cell, so it says little of one share or one group of targets.
+    is_whole = workspace.share is None and len(cell.build_specs) == 1
+    history = load_history(session.plan, cell) if is_whole else History()
+    while True:
+        workspace.check_time()
+        workspace.phase(phase)
+        journal_start = workspace.journal.stat().st_size if workspace.journal.exists() else 0
+        read_journal = functools.partial(workspace.read_journal, journal_start)
+        error = None
+        try:
+            with showing_time_left(history, phase, workspace.jobs, read_journal, workspace.report):
+                session.engine.build(workspace, provision.toolchain(), venv, spec, output)
+        except OutOfMemoryError:
+            if workspace.jobs == 1:
+                raise
+            workspace = replace(workspace, jobs=workspace.jobs // 2)
+            session.observer.note(
+                f"{cell.id} ran out of memory: trying again with {workspace.jobs} at a time"
+            )
+            continue
+        except BuildError as failure:
+            error = failure
+        finally:
+            journal = read_journal()
+            _log_decisions(workspace, journal)
+        # Also after a success: the project may have gone on without the file that the launcher refused.
+        refuse_missing_targets(journal)
+        if error and made_pure_wheel(error):
+            error = BuildError(f"{error}{switch_advice(workspace.source, cell)}")
+        return EngineRun(journal, workspace.jobs, error)
+
+
+def _log_decisions(workspace: Workspace, journal: Journal) -> None:
+    """Log what the launcher took from the cache, and which targets it replaced."""
+    log_cache_use(workspace.cell, journal, workspace.use_cache, workspace.secrets.values())
+    for line in forcing_log(journal.forced_targets):
+        workspace.write(line)

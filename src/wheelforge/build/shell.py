@@ -1,0 +1,50 @@
+"""A shell in a cell's build environment."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from wheelforge.build.engines.engine import Task
+from wheelforge.build.environment import matrix_environment
+from wheelforge.build.provision import Provision
+from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.plan.cell import Cell, Plan
+from wheelforge.plan.farm import Farm, all_cells
+from wheelforge.plan.select import select
+from wheelforge.platform import can_build_for
+from wheelforge.support.errors import BuildError, InputError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Shell:
+    """A shell whose toolchain is installed, and which is ready to run."""
+
+    cell: Cell
+    engine: str
+    run: Callable[[], None]
+    """Hands the terminal over to it. Raises BuildError if it exits with an error."""
+
+
+@contextlib.contextmanager
+def open_shell(
+    plan: Plan, pattern: str, line: str | None, engine: str, observer: Observer
+) -> Iterator[Shell]:
+    """Prepare a shell for the one cell that the glob matches. It runs `line`, or else is interactive."""
+    cell, *others = (chosen.cell for chosen in select(Farm([plan], all_cells([plan])), [pattern]).cells)
+    if others:
+        raise InputError(f"{pattern!r} fits more than one cell, such as {cell.id} and {others[0].id}")
+    if not can_build_for(cell.platform):
+        raise UnavailableError(f"{cell.id} needs an {cell.platform} machine")
+    with open_session(plan, Options(engine=engine), observer) as session:
+        workspace = session.workspace(cell)
+        session.context(workspace)  # Refuses what the engine cannot honour.
+        provision = Provision(workspace, session.lock, session.engine)
+        command = ["bash", "--norc", *(["-c", line] if line else [])]
+        env = {**matrix_environment(cell.build_specs[0]), "PS1": f"({cell.id}) \\w \\$ "}
+        venv = provision.build_venv()
+        task = Task(lambda _: command, "the shell", BuildError, env, venv, building=True, interactive=True)
+        observer.note(
+            "You are in a copy of the project, which is deleted when you exit. Build: python -m build -wn"
+        )
+        toolchain = provision.toolchain()
+        yield Shell(cell, session.engine.name, lambda: session.engine.run(workspace, toolchain, task))

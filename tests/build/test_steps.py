@@ -1,0 +1,215 @@
+"""The order of cells and steps, and the handling of failures. Nothing is installed, compiled or imported."""
+
+import errno
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from wheelforge.build import farm, steps
+from wheelforge.build.recorder.inputs import Inputs
+from wheelforge.build.session import Observer, Options
+from wheelforge.matrix.farm import load_farm
+from wheelforge.platform import Platform, build_platform
+from wheelforge.support.errors import BuildError, CheckError, InputError, UnavailableError
+from wheelforge.toolchain.lock import Lock
+
+QUIET = Observer(lambda *unused: None, lambda note: None)
+OUT = Path("wheelhouse")
+
+
+class Project:
+    """A project in the current folder, with a stand-in for each step that needs a toolchain."""
+
+    def __init__(self, monkeypatch):
+        self.steps = []
+        self.failures = {}
+        self.abi3 = False
+        self.version = "1.0"
+        Path("pyproject.toml").write_text("[project]\nname = 'mylib'\n")
+        check = SimpleNamespace(inventory=SimpleNamespace(binaries=[]))
+        stand_ins = {
+            "Provision": self.provision,
+            "install": lambda build: self.step("install", build.cell),
+            "compile_wheels": lambda session, workspace, provision: self.step("compile", workspace.cell),
+            "_record_inputs": lambda build: Inputs({}, ""),
+            "_label": self.make_wheel,
+            "_check": lambda build, wheel: check,
+            "refuse_faulty_wheel": lambda workspace, *unused: self.step("check", workspace.cell),
+            "run_install_test": lambda workspace, *unused: self.step("test", workspace.cell),
+            "withdraw_outdated": self.noting("withdraw", steps.withdraw_outdated, lambda build: build),
+            "_deliver": self.noting("deliver", steps._deliver, lambda built, served: served[0]),
+            "_end": lambda served, check=None, delivered=None, end=steps._end: end(served, None, delivered),
+        }
+        for name, stand_in in stand_ins.items():
+            monkeypatch.setattr(steps, name, stand_in)
+        monkeypatch.setattr(Lock, "digest", lambda lock, cell: "pins")
+
+    def step(self, name, cell):
+        self.steps.append((name, cell.python))
+        if error := self.failures.get((name, cell.python)):
+            raise error
+
+    def noting(self, name, function, build_among):
+        def noted(*arguments):
+            self.step(name, build_among(*arguments).cell)
+            return function(*arguments)
+
+        return noted
+
+    def provision(self, workspace, *unused):
+        return SimpleNamespace(pin=lambda: self.step("pin", workspace.cell), versions=dict)
+
+    def make_wheel(self, build, wheels):
+        python = build.cell.python_version
+        tags = f"{python.interpreter_tag}-{'abi3' if self.abi3 else python.abi_tag}"
+        name = f"mylib-{self.version}+{build.cell.local_label}-{tags}-{build.cell.platform.manylinux_tag}.whl"
+        (build.workspace.folder / name).write_text(build.session.source.digest)
+        return build.workspace.folder / name
+
+    def build(self, pythons, platform=None, more="", **options):
+        """Return the results by Python."""
+        axes = f"cuda: 13.0\npython: [{pythons}]\nsm: [80]\nplatform: {platform or build_platform()}\n"
+        Path("matrix.yaml").write_text(axes + more)
+        return {result.cell.python: result for result in self.build_farm(None, **options)}
+
+    def build_farm(self, folder, **options):
+        self.steps.clear()
+        planned = load_farm(folder)
+        reported = []
+        options = Options(engine="local", jobs=2, **options)
+        built = farm.build_farm(
+            planned, options, lambda _: QUIET, lambda _, each: reported.append(each), print
+        )
+        results = [result for _, result in built.results]
+        assert [result.cell for result in results] == [chosen.cell for chosen in planned.cells]
+        assert sorted(map(id, reported)) == sorted(map(id, results))
+        return results
+
+    def pythons_at(self, name):
+        return [python for step, python in self.steps if step == name]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path / "cache"))
+    return Project(monkeypatch)
+
+
+def wheels():
+    return sorted(OUT.resolve().glob("*.whl"))
+
+
+def test_a_cells_steps(project):
+    (result,) = project.build("3.12").values()
+    order = ["withdraw", "pin", "withdraw", "install", "compile", "check", "test", "deliver"]
+    assert [step for step, _ in project.steps] == order
+    assert (result.status, result.stale, [result.wheel]) == ("built", "not built yet", wheels())
+
+
+def test_matrices_compile_side_by_side(project, monkeypatch):
+    both_compile = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(steps, "compile_wheels", lambda *unused: both_compile.wait())
+    Path("farm").mkdir()
+    for name, cuda in (("a", "12.9"), ("b", "13.0")):
+        axes = f"cuda: {cuda}\npython: 3.12\nsm: [80]\nplatform: {build_platform()}\n"
+        Path(f"farm/{name}.yaml").write_text(f"{axes}project: ..\n")
+    assert [result.status for result in project.build_farm(Path("farm"))] == ["built", "built"]
+
+
+def test_the_oldest_python_with_a_gil_compiles_first(project):
+    results = project.build("3.14, 3.13t, 3.15")
+    assert project.pythons_at("compile")[0] == "3.14"
+    assert sorted(result.wheel for result in results.values()) == wheels()
+    assert len(wheels()) == 3
+
+
+def test_every_outdated_wheel_goes_before_any_download(project):
+    project.build("3.11, 3.12, 3.13")
+    assert [step for step, _ in project.steps[:4]] == ["withdraw", "withdraw", "withdraw", "pin"]
+
+
+def test_an_abi3_wheel_is_compiled_once_and_tested_in_each_python(project):
+    project.abi3 = True
+    results = project.build("3.12, 3.10, 3.9")
+    assert project.pythons_at("compile") == project.pythons_at("deliver") == ["3.9"]
+    assert project.pythons_at("test") == ["3.9", "3.10", "3.12"]
+    assert [result.wheel for result in results.values()] == wheels() * 3
+
+
+def test_an_abi3_wheel_is_only_tested_in_a_python_that_is_added(project):
+    project.abi3 = True
+    project.build("3.11")
+    results = project.build("3.11, 3.12")
+    assert (project.pythons_at("compile"), project.pythons_at("test")) == ([], ["3.12"])
+    assert [result.status for result in results.values()] == ["reused", "built"]
+
+
+def test_an_abi3_wheel_that_fails_in_one_python_is_delivered_for_none(project):
+    project.abi3 = True
+    project.failures = {("test", "3.12"): CheckError("no import")}
+    results = project.build("3.11, 3.12")
+    assert (project.pythons_at("deliver"), wheels()) == ([], [])
+    assert (results["3.11"].status, results["3.11"].exit_code) == ("failed", CheckError.exit_code)
+    assert results["3.11"].message == f"its wheel is also that of {results['3.12'].cell.id}, which failed"
+    assert results["3.12"].message == "no import"
+
+
+@pytest.mark.parametrize("step", ["withdraw", "pin", "install", "compile", "check", "test", "deliver"])
+def test_a_failed_leader_ends_no_other_cell(project, step):
+    project.failures = {(step, "3.11"): BuildError("broken")}
+    results = project.build("3.11, 3.12")
+    assert (results["3.11"].status, results["3.11"].message) == ("failed", "broken")
+    assert (results["3.12"].status, [results["3.12"].wheel]) == ("built", wheels())
+
+
+def test_a_failures_message_has_no_secret(project, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    project.failures = {("compile", "3.12"): BuildError("refused hunter2-hunter2")}
+    message = project.build("3.12", more="pass-env: [TOKEN]\n")["3.12"].message
+    assert message.startswith("refused")
+    assert "hunter2" not in message
+
+
+def test_a_finished_cell_is_only_delivered(project):
+    project.build("3.12")
+    assert project.build("3.12")["3.12"].status == "reused"
+    assert [step for step, _ in project.steps] == ["withdraw", "pin", "withdraw", "deliver"]
+
+
+def test_a_failure_leaves_a_current_wheel_and_no_outdated_one(project):
+    project.build("3.12")
+    project.failures = {("compile", "3.12"): BuildError("broken")}
+    assert (project.build("3.12", use_cache=False)["3.12"].status, len(wheels())) == ("failed", 1)
+    Path("new.py").touch()
+    assert (project.build("3.12")["3.12"].stale, wheels()) == ("the source changed", [])
+
+
+def test_a_new_wheel_takes_the_place_of_a_current_one_of_another_name(project):
+    project.build("3.12")
+    project.version = "2.0"
+    assert [project.build("3.12", use_cache=False)["3.12"].wheel] == wheels()
+
+
+def test_a_cell_of_another_platform_is_skipped(project):
+    (other,) = set(Platform) - {build_platform()}
+    result = project.build("3.12", other)["3.12"]
+    assert (result.status, result.exit_code, project.steps) == ("skipped", 0, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device", "a.o"), UnavailableError),
+        (OSError(errno.EACCES, "Permission denied", "wheelhouse"), InputError),
+        (OSError(errno.EIO, "Input/output error"), BuildError),
+    ],
+)
+def test_an_error_of_the_system_has_the_exit_code_of_its_kind(project, error, kind):
+    project.failures = {("compile", "3.12"): error}
+    result = project.build("3.12")["3.12"]
+    assert result.exit_code == kind.exit_code
+    assert error.strerror in result.message
