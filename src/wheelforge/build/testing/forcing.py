@@ -1,7 +1,7 @@
 """Making a bundle or a split wheel load each of its builds in turn, whichever suits the machine."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.cuda import Gpu
@@ -19,10 +19,13 @@ _VARIABLES = [BUNDLE_VARIABLE, GPU_VARIABLE]
 class Forced:
     """What a wheel is made to load. For a plain wheel, all is None."""
 
-    build: Build | None
-    split: BuildMap | None
+    bundle: BuildMap | None = None
+    build: Build | None = None
+    """One of the bundle's builds."""
+    split: BuildMap | None = None
+    """The map of the split wheel, or of that build if it is split."""
     group: Build | None = None
-    """None leaves the choice among the split's groups to the machine."""
+    """One of the split's groups. None leaves the choice to the machine."""
 
     @property
     def values(self) -> list[str]:
@@ -50,42 +53,41 @@ class Forced:
                     of_groups.add(copy)
         return of_groups.union(files.values())
 
+    @property
+    def absent(self) -> set[str]:
+        """The placeholders of the files that only other builds or groups have."""
+        absent: set[str] = set()
+        if self.bundle and self.build:
+            absent |= self.bundle.placeholders - self.build.placeholders
+        if self.split and self.group:
+            absent |= self.split.placeholders - self.group.placeholders
+        return absent
+
     def each_group(self) -> list["Forced"]:
+        """Force each group of the split in turn. Without a split, there is only this one."""
         groups = self.split.builds if self.split else ()
-        return [Forced(self.build, self.split, group) for group in groups] or [self]
+        return [replace(self, group=group) for group in groups] or [self]
 
 
 def forced_for(cell: Cell, wheel: Path) -> Forced:
     """Find the cell's build in the wheel."""
     build_map = read_build_map(wheel)
     if build_map is None or not build_map.is_bundle:
-        return Forced(None, build_map)
+        return Forced(split=build_map)
     build = build_map.named(cell.build_name)
     if build is None:
         raise CheckError(f"{wheel.name} lacks the build {cell.build_name}")
-    return Forced(build, build.split)
+    return Forced(build_map, build, build.split)
 
 
-def refuse_other_builds(venv: Path, cell: Cell, wheel: Path) -> None:
+def refuse_other_builds(venv: Path, own: Forced) -> None:
     """Make each Python of this environment fail if it has opened a copy that the loader would not."""
-    own = forced_for(cell, wheel)
     copies = own.copies
-    if own.build and (bundle := read_build_map(wheel)):
-        for build in bundle.builds:
-            copies |= Forced(build, build.split).copies
+    for build in own.bundle.builds if own.bundle else ():
+        copies |= Forced(own.bundle, build, build.split).copies
     if not copies:
         return
     others = {" ".join(each.values): sorted(copies - each.copies) for each in (own, *own.each_group())}
     site = site_packages(venv)
     shutil.copyfile(_ONE_BUILD, site / "_one_build.py")
     (site / "_one_build.pth").write_text(f"import _one_build; _one_build.watch({_VARIABLES!a}, {others!a})\n")
-
-
-def of_other_builds(wheel: Path, forced: Forced) -> set[str]:
-    """List the placeholders of files that only other builds or groups have."""
-    absent: set[str] = set()
-    if forced.build and (bundle := read_build_map(wheel)):
-        absent = bundle.placeholders - forced.build.placeholders
-    if forced.split and forced.group:
-        absent |= forced.split.placeholders - forced.group.placeholders
-    return absent

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from wheelforge.build.testing.forcing import Forced, forced_for, of_other_builds, refuse_other_builds
+from wheelforge.build.testing.forcing import Forced, forced_for, refuse_other_builds
 from wheelforge.plan.cell import Cell
 from wheelforge.support.shell import shell_command
 from wheelforge.toolchain.venv import site_packages
@@ -68,7 +68,7 @@ class WheelTest:
             if build.torch:
                 own.append(f"torch=={build.torch}")
         self._install([*own, *requires])
-        refuse_other_builds(self._venv, self.cell, self.wheel)
+        refuse_other_builds(self._venv, self.forced)
 
     def _prefer_wheel(self) -> None:
         """Keep the source tree from standing in for the installed wheel."""
@@ -92,7 +92,7 @@ class WheelTest:
 
 def _default_imports(wheel: Path, forced: Forced) -> list[str]:
     """List the wheel's packages and libraries, as arguments of the script `import_wheel.py`."""
-    absent = of_other_builds(wheel, forced)
+    absent = forced.absent
     members = {installed_path(name): name for name in read_wheel(wheel).members if name not in absent}
     libraries = [path for path in members if _LIBRARY.fullmatch(str(path))]
     # The loader's stub package for an extension module is tested as that library.
