@@ -13,7 +13,7 @@ from wheelforge.support.text import count
 
 if TYPE_CHECKING:  # Each command imports only its own, and `test` must run without the build tools.
     from wheelforge.release.gpu_test import GpuMachine, GpuTestResult
-    from wheelforge.release.site.site import Indexed
+    from wheelforge.release.site.site import WrittenSite
     from wheelforge.wheelhouse.merge import MergeResult
 
 _TestResults = Sequence[tuple[Plan, "GpuTestResult"]]
@@ -80,18 +80,18 @@ def gpu_test_json(farm: Farm, machine: "GpuMachine", results: _TestResults, ok: 
     }
 
 
-def site_document(front_page: Path, indexed: "Indexed") -> Document:
-    channels = _wheels_by_channel(indexed)
-    lines = [f"{front_page}: {count(len(indexed.listings), 'wheel')}, {len(indexed.added)} new"]
+def site_document(front_page: Path, written: "WrittenSite") -> Document:
+    channels = _wheels_by_channel(written)
+    lines = [f"{front_page}: {count(len(written.listings), 'wheel')}, {len(written.added)} new"]
     width = max(map(len, channels)) + 3
     for channel, wheels in channels.items():
         lines.append(f"  {channel + '/':<{width}}{count(wheels, 'wheel')}")
     return Document([plain(*lines)])
 
 
-def site_json(site: Path, indexed: "Indexed") -> dict[str, Any]:
-    return {"site": str(site), "channels": _wheels_by_channel(indexed), "added": indexed.added}
+def site_json(site: Path, written: "WrittenSite") -> dict[str, Any]:
+    return {"site": str(site), "channels": _wheels_by_channel(written), "added": written.added}
 
 
-def _wheels_by_channel(indexed: "Indexed") -> Counter[str]:
-    return Counter(sorted(listing.channel for listing in indexed.listings))
+def _wheels_by_channel(written: "WrittenSite") -> Counter[str]:
+    return Counter(sorted(listing.channel for listing in written.listings))

@@ -14,6 +14,7 @@ from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
+from wheelforge.platform import Platform
 from wheelforge.release.site.state import Support, WheelListing
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
@@ -118,7 +119,7 @@ def _reachable_gpus(manifest: Manifest) -> list[Gpu]:
     named = [target.gpu for target in targets]
     gpus = []
     for gpu in sorted({*KNOWN_GPUS, *named}):
-        if gpu.is_tegra and manifest.platform == "x86_64":
+        if gpu.is_tegra and manifest.platform == Platform.X86_64:
             continue
         if any(target.runs_on(gpu) for target in targets):
             gpus.append(gpu)

@@ -24,7 +24,7 @@ from wheelforge.wheelhouse.released import STATE_FILE, is_url
 
 
 @dataclass(frozen=True)
-class Indexed:
+class WrittenSite:
     """What a site lists after wheels were added to it."""
 
     listings: list[WheelListing]
@@ -34,7 +34,7 @@ class Indexed:
 
 def write_site(
     folder: Path, site: Path, *, base_url: str | None = None, keep: Sequence[str] = (), force: bool = False
-) -> Indexed:
+) -> WrittenSite:
     """Add the folder's wheels to the site, and write its pages anew.
 
     `keep` names the state files of other sites, as paths or URLs. `force` lets listings be dropped, and
@@ -79,7 +79,7 @@ def write_site(
         for path in own_pages - pages.keys():
             (site / path).unlink(missing_ok=True)
     earlier_files = {listing.file for listing in earlier}
-    return Indexed(listings, added=sorted(new_files - earlier_files))
+    return WrittenSite(listings, added=sorted(new_files - earlier_files))
 
 
 def _url(wheel: Path, site: Path, base_url: str | None) -> str:
