@@ -11,7 +11,8 @@ from projects import cache_with_downloads, tiny_project
 from wheelforge.build.remote_cache import remote_cache_for, shared_with
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.compiler.launcher.cache import entry_path
-from wheelforge.compiler.storage.local import shared_folders
+from wheelforge.compiler.parts import Part
+from wheelforge.compiler.storage.local import store_folder
 from wheelforge.matrix.load import load_plan
 from wheelforge.platform import build_platform
 from wheelforge.toolchain.conda import unlocked_environment
@@ -46,18 +47,18 @@ def project(tmp_path, monkeypatch):
     return project
 
 
-def build(project, lock="extend", compiles=True):
+def build(project, lock="extend", compiles=True, part=None, key=KEY):
     """The warnings of a build of one compiler step, and whether its entry was there beforehand."""
     plan, notes = load_plan(project.folder / "matrix.yaml"), []
     observer = Observer(lambda *unused: None, notes.append)
-    with open_session(plan, Options(engine="local", lock=lock), observer) as session:
+    with open_session(plan, Options(engine="local", lock=lock, part=part), observer) as session:
         workspace = session.workspace(plan.cells[0])
-        entry = entry_path(shared_folders(1)[0], KEY)
+        entry = entry_path(store_folder(), key)
         with shared_with(remote_cache_for(session), session, workspace):
             fetched = entry.exists()
             if compiles:
                 entry.write_text("an entry")
-                workspace.journal.write_text(f"compiled {KEY}\n")
+                workspace.journal.write_text(f"compiled {key}\n")
     return "\n".join(notes), fetched
 
 
@@ -69,6 +70,25 @@ def test_entries_travel_without_a_warning_and_sccache_is_locked(project, redis, 
     assert any("/sccache-" in file for file in pins)
     monkeypatch.setenv("WHEELFORGE_CACHE", str(cache_with_downloads(tmp_path / "other machine")))
     assert build(project, "frozen") == ("", True)
+
+
+def test_the_last_build_fetches_the_entries_of_every_part(project, redis):
+    keys = {Part(1, 2): KEY, Part(2, 2): "cd" * 32}
+    for part, key in keys.items():
+        assert build(project, part=part, key=key) == ("", False)
+        entry_path(store_folder(), key).unlink()
+    assert build(project, compiles=False) == ("", True)
+    assert all(entry_path(store_folder(), key).exists() for key in keys.values())
+
+
+def test_a_damaged_storage_gives_no_entry_and_is_mended(project, redis):
+    build(project)
+    entry_path(store_folder(), KEY).unlink()
+    redis("EVAL", "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('SET', key, 'junk') end", "0")
+    _, fetched = build(project)
+    assert not fetched
+    entry_path(store_folder(), KEY).unlink()
+    assert build(project) == ("", True)
 
 
 def test_a_frozen_lock_without_sccache_builds_without_the_remote_cache(project, redis):

@@ -124,6 +124,7 @@ class SourceCompiler:
         """What each step printed."""
 
     def compile(self) -> None:
+        """Make the source's host text, and its PTX and cubins for each target."""
         # cudafe++ takes longest, so the targets are preprocessed beside it.
         work: list[Callable[[], None]] = [self._split_off_host_code]
         for target in self._steps.targets:
