@@ -25,7 +25,9 @@ def test_a_newer_format_is_named_whatever_else_changed():
         read(b'{"version": 2}')
 
 
-@pytest.mark.parametrize("data", [b"", b"\xff", b"[]", b'{"text": 1}', b'{"text": "a", "version": 0}'])
+@pytest.mark.parametrize(
+    "data", [b"", b"\xff", b'{"text": "\xff"}', b"[]", b'{"text": 1}', b'{"text": "a", "version": 0}']
+)
 def test_damage_is_not_taken_for_a_newer_format(data):
     with pytest.raises(InputError, match=r"note\.json: not a note \(.*\)\. Write it again") as raised:
         read(data)

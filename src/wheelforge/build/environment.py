@@ -12,7 +12,7 @@ from wheelforge.compiler.simulated_gpus.install import gpu_list, install_torch_h
 from wheelforge.compiler.storage.local import shared_folders
 from wheelforge.compiler.targets import launcher_settings
 from wheelforge.plan.cell import BuildSpec
-from wheelforge.support.plain_paths import plain_root
+from wheelforge.support.folders import plain_root
 from wheelforge.toolchain.cuda_home import GPUS_VARIABLE, write_script
 from wheelforge.toolchain.venv import site_packages
 

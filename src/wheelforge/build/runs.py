@@ -14,9 +14,8 @@ import psutil
 
 import docker
 from wheelforge.support.errors import UnavailableError
-from wheelforge.support.folders import cache_folder
+from wheelforge.support.folders import cache_folder, plain_folder, plain_root
 from wheelforge.support.locks import file_lock, lock_for
-from wheelforge.support.plain_paths import plain_folder, plain_root
 from wheelforge.toolchain.image import LABEL, engine_errors
 
 RUN_VARIABLE = "WHEELFORGE_RUN"

@@ -15,7 +15,10 @@ SETTLING_NS = 3 * 10**9
 
 
 class FileDigests:
-    """A hash is reused while device, inode, size, mtime and ctime are the same. No program can set ctime."""
+    """The remembered hashes of one set of files, which `subject` names.
+
+    A hash is reused while device, inode, size, mtime and ctime are the same. No program can set ctime.
+    """
 
     def __init__(self, subject: str, *, trust: bool = True) -> None:
         self._path = cache_folder() / "hashes" / f"{digest(subject)[:32]}.json"
@@ -24,7 +27,7 @@ class FileDigests:
         self._current: dict[str, str] = {}
 
     def of(self, path: str, status: os.stat_result) -> str:
-        """`status` is taken before the file is read, so that an edit in between shows in the next run."""
+        """Return the file's SHA-256. Take `status` first, so that an edit in between shows next time."""
         identity = (
             f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         )
@@ -35,6 +38,7 @@ class FileDigests:
         return sha256
 
     def save(self) -> None:
+        """Store the hashes that were asked for, and drop all others."""
         if self._current == self._saved:
             return
         # A cache that is full or read-only only costs time.
@@ -42,6 +46,7 @@ class FileDigests:
             files.write(self._path, json.dumps(self._current).encode("ascii"))
 
     def forget(self) -> None:
+        """Delete the stored hashes."""
         self._path.unlink(missing_ok=True)
 
     def _load(self) -> dict[str, str]:

@@ -22,6 +22,7 @@ def replacing(path: Path, *, suffix: str = ".part") -> Iterator[Path]:
 
 
 def write(path: Path, data: bytes) -> None:
+    """Write the file atomically, and make its folder if need be."""
     with replacing(path) as draft:
         draft.write_bytes(data)
 

@@ -21,6 +21,7 @@ def file_lock(path: Path) -> contextlib.AbstractContextManager[object]:
 
 
 def lock_for(path: Path) -> filelock.BaseFileLock:
+    """Return the lock that guards a path, without taking it. Its file lies beside the path."""
     return filelock.FileLock(path.with_name(path.name + ".lock"), thread_local=False)
 
 

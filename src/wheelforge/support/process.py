@@ -28,6 +28,8 @@ class Stopped(BaseException):
 
 @dataclass(frozen=True)
 class Finished:
+    """A command's exit code, and what it printed."""
+
     returncode: int
     stdout: str
     stderr: str
@@ -153,6 +155,7 @@ def stop_all() -> None:
 
 
 def raise_if_stopping() -> None:
+    """Raise Stopped if `stop_all` was called."""
     if _stopping.is_set():
         raise Stopped
 
@@ -172,7 +175,7 @@ def _log(command: Command, cwd: Path | None, secrets: Collection[str]) -> None:
 
 
 def _first_line(word: str) -> str:
-    """A script that is given as an argument would bury the log."""
+    """Shorten a word of several lines, since a script that is given as an argument would bury the log."""
     first, *rest = word.strip().split("\n")
     return f"{first[:80]}… ({len(rest) + 1:,} lines)" if rest else word
 

@@ -43,7 +43,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 @functools.cache
 def _spellings(secret: str) -> re.Pattern[str]:
-    """A pattern for the secret as shells, C, Python, JSON and URLs write it, also one inside another.
+    """Make a pattern for the secret as shells, C, Python, JSON and URLs write it, also one inside another.
 
     Each of them adds backslashes or takes them away, so those count in any number.
     """
@@ -59,7 +59,7 @@ def _spellings(secret: str) -> re.Pattern[str]:
 
 
 def _escapes(character: str) -> str:
-    """A pattern for one character, plain or escaped."""
+    """Make a pattern for one character, plain or escaped."""
     if not character or (character.isascii() and character.isalnum()):
         return character
     data = character.encode(errors="surrogateescape")

@@ -13,6 +13,8 @@ _KERNEL_SETTINGS = Path("/proc/sys/vm")
 
 @dataclass(frozen=True)
 class Resources:
+    """A number of cores, and bytes of memory."""
+
     cores: int
     memory: int
 
@@ -24,6 +26,7 @@ class Resources:
 def available(
     cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> Resources:
+    """Find what this process may use, by its CPU affinity, the free memory and its control groups."""
     cores = [len(os.sched_getaffinity(0))]
     memory = [psutil.virtual_memory().available]
     for folder in _groups(cgroups, membership):
@@ -35,12 +38,12 @@ def available(
 
 
 def memory_is_overcommitted() -> bool:
-    """If so, as is usual, a lack of memory ends in a kill. If not, it ends in a refused allocation."""
+    """Whether a lack of memory ends in a kill, as is usual, and not in a refused allocation."""
     return _numbers(_KERNEL_SETTINGS, "overcommit_memory") != [2]
 
 
 def _groups(cgroups: Path, membership: Path) -> Iterator[Path]:
-    """This process's control groups, of version 1 or 2, and those above them, whose limits hold too."""
+    """Yield this process's control groups, of version 1 or 2, and those above them, whose limits hold too."""
     if not membership.exists():
         return
     for line in membership.read_text().splitlines():
@@ -51,7 +54,7 @@ def _groups(cgroups: Path, membership: Path) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """No limit is written `max` or -1."""
+    """Read the numbers in these files. That leaves out `max` and -1, which mean no limit."""
     words = []
     for name in names:
         if (folder / name).exists():

@@ -18,11 +18,12 @@ _COMMENT = re.compile(r"(?<![^\s;&|(])#.*")
 
 
 def shell_command(text: str, **places: Path) -> list[str]:
+    """Return the words that run the user's command in a shell, with its placeholders filled."""
     return ["sh", "-c", fill_command(text, places)]
 
 
 def fill_command(text: str, places: Mapping[str, Path]) -> str:
-    """Each path reaches its program whole, whether or not its placeholder is in quotes."""
+    """Replace each placeholder with its path, quoted so that it stays one word, also inside quotes."""
 
     def replace(found: re.Match[str]) -> str:
         # `#{project}` is cibuildwheel's way to write the text itself.
@@ -49,7 +50,7 @@ def _quoted(path: str, context: str) -> str:
 
 
 def _context(text: str) -> str:
-    """The innermost quoting that is still open at the text's end."""
+    """Find the innermost quoting that is still open at the text's end."""
     opened = [_UNQUOTED]
     here_document: re.Match[str] | None = None
     position = 0

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wheelforge.support.digest import digest
-from wheelforge.support.folders import cache_folder
+from wheelforge.support.folders import cache_folder, is_plain, plain_link
 from wheelforge.support.locks import file_lock
-from wheelforge.support.plain_paths import is_plain, plain_link
 
 _LISTING = ".wheelforge-complete"
 """Written last, with the size of each file. Its mtime is the time of the folder's last use."""
@@ -27,7 +26,7 @@ def ensure_folder(
 def ensure_programs(
     key: str, fill: Callable[[Path], object], *, again: Callable[[], None] | None = None
 ) -> Path:
-    """`ensure_folder` for a part of the toolchain. The path that it gives needs no quotes."""
+    """Like `ensure_folder`, for a folder of the toolchain. The path that it returns needs no quotes."""
     parent = (cache_folder() / "environments").resolve()
     parent.mkdir(parents=True, exist_ok=True)
     if not is_plain(parent):
@@ -52,6 +51,7 @@ def _ensure(folder: Path, fill: Callable[[Path], object], again: Callable[[], No
 
 
 def last_used(folder: Path) -> float:
+    """Return the time at which a folder of the cache was last made or asked for."""
     listing = folder / _LISTING
     return (listing if listing.exists() else folder).stat().st_mtime
 

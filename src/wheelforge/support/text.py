@@ -15,13 +15,13 @@ def printable(text: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """Such as `1 kernel` or `1,200 kernels`."""
+    """Write a number with its noun, such as `1 kernel` or `1,200 kernels`."""
     plural = "" if number == 1 else "s"
     return f"{number:,} {noun}{plural}"
 
 
 def listed(items: Iterable[object], most: int | None = None) -> str:
-    """Such as `a, b and 3 more`, where `most` is 2."""
+    """Join the items with commas, and show at most `most`: `a, b and 3 more`."""
     names = list(map(str, items))
     shown = names[:most]
     text = ", ".join(shown)
@@ -31,6 +31,7 @@ def listed(items: Iterable[object], most: int | None = None) -> str:
 
 
 def format_size(size: int) -> str:
+    """Write a number of bytes in binary units, such as `1.5 MiB`."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"

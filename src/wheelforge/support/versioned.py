@@ -1,6 +1,5 @@
-"""Reading JSON documents that carry a format version: locks, manifests, test records and indexes."""
+"""Reading JSON documents that carry a format version: locks, manifests, test records and the site's state."""
 
-import codecs
 import json
 from pathlib import Path
 from typing import TypeVar
@@ -33,7 +32,7 @@ def refuse_newer(data: bytes, place: str | Path, key: str = "version") -> None:
 
 
 def refuse_to_replace_newer(path: Path) -> None:
-    """Call this before a file is written anew without being read."""
+    """Raise if the file has a newer format. Call this before writing a file anew without reading it."""
     if path.is_file():
         refuse_newer(path.read_bytes(), path)
 
@@ -45,7 +44,8 @@ def parse(model: type[_Model], data: bytes, place: str, kind: str, *, advice: st
     says what to do about a damaged file.
     """
     try:
-        return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
+        # pydantic refuses the surrogates that stand for bytes which are not UTF-8.
+        return model.model_validate_json(data.decode("utf-8-sig", "surrogateescape"))
     except pydantic.ValidationError as error:
         first = error.errors()[0]
 

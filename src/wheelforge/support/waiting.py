@@ -37,7 +37,7 @@ def check() -> None:
 
 
 def result(future: futures.Future[_Result]) -> _Result:
-    """For the main thread. A signal may reach any thread, and its handler runs only when this one wakes."""
+    """Wait for a future in the main thread, and wake often so that signal handlers can run."""
     while not future.done():
         futures.wait([future], POLL_SECONDS)
     return future.result()

@@ -20,7 +20,7 @@ from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, config_arguments, evaluate_environment, fill_argument
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, InputError
-from wheelforge.support.plain_paths import is_plain
+from wheelforge.support.folders import is_plain
 from wheelforge.support.shell import shell_command
 from wheelforge.toolchain.cuda_home import ImageCompilers
 

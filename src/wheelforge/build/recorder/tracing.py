@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelforge.build.recorder.tracer.log import Fingerprint
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler.storage.local import shared_folders
-from wheelforge.support.plain_paths import plain_root
+from wheelforge.support.folders import plain_root
 
 _TRACER = Path(__file__).with_name("tracer")
 # The C library asks these who the user is, which is no more an input than the time of day.
