@@ -119,6 +119,7 @@ def test_a_real_engine_tells_a_missing_source_from_a_present_one(tmp_path):
         mounts._ask_to_mount(real, str(tmp_path / "absent"))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("engine", ["docker", "local"])
 def test_a_tasks_copy_of_the_project_keeps_file_times(session, toolchain, engine):
     with session(engine) as opened:
@@ -127,6 +128,7 @@ def test_a_tasks_copy_of_the_project_keeps_file_times(session, toolchain, engine
         assert run_in_build(opened, workspace, toolchain, "stat -c %Y pyproject.toml", {}) == str(10**9)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("engine", ["docker", "local"])
 def test_a_task_in_the_build_environment_sees_the_projects_variables(session, toolchain, engine):
     settings = """environment = {OWN = "$(echo own) $ARCHS", BOTH = "project", CMAKE_ARGS = "-DA"}"""
@@ -137,6 +139,7 @@ def test_a_task_in_the_build_environment_sees_the_projects_variables(session, to
     assert seen == "1|own 80;90|the matrix's|-DA -DB"
 
 
+@pytest.mark.integration
 def test_cibuildwheel_asks_for_a_container_for_a_python_that_it_dropped(
     session, toolchain, tmp_path, monkeypatch
 ):

@@ -19,7 +19,7 @@ from wheelforge.support.locks import file_lock, lock_for
 from wheelforge.toolchain.image import LABEL, engine_errors
 
 RUN_VARIABLE = "WHEELFORGE_RUN"
-"""In the environment of every process that a run starts: the name of the run's folder, or of its share."""
+"""In the environment of every process that a run starts: the name of the run's folder, or of a matrix's."""
 RUN_LABEL = f"{LABEL}.run"
 USED_DOCKER = "used-docker"
 """The file in a run's folder that marks it as one that may have left containers."""
@@ -48,11 +48,11 @@ def new_run() -> Iterator[Path]:
             _clear(folder)
 
 
-def new_share(run: Path, number: int) -> Path:
+def new_matrix_folder(run: Path, number: int) -> Path:
     """Make a folder for one matrix of a farm, which is cleared with the run."""
-    share = run / f"{run.name}-{number}"
-    share.mkdir()
-    return share
+    folder = run / f"{run.name}-{number}"
+    folder.mkdir()
+    return folder
 
 
 def plain_scratch(run: Path) -> Path:
@@ -61,7 +61,7 @@ def plain_scratch(run: Path) -> Path:
 
 
 def _id_of(name: str) -> str:
-    """Return the run's id, from the name of its folder or of a share."""
+    """Return the run's id, from the name of its folder or of a matrix's folder in it."""
     return name.partition("-")[0]
 
 

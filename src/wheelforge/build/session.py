@@ -13,7 +13,7 @@ from wheelforge.build.engines import container
 from wheelforge.build.engines.engine import Engine
 from wheelforge.build.engines.local import LocalEngine
 from wheelforge.build.provision import builder_image
-from wheelforge.build.runs import new_run, new_share
+from wheelforge.build.runs import new_matrix_folder, new_run
 from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.parts import Part
 from wheelforge.compiler.profile import job_count, load_history
@@ -166,7 +166,7 @@ class Run:
             native = [cell for cell in building if can_build_for(cell.platform)]
             self.wheelhouse.withdraw_outdated(owner, native, CurrentInputs(source.digest), observer.note)
         lock = lock or Lock(lock_path(plan.path), options.lock)
-        folder = self.folder if number == 1 else new_share(self.folder, number)
+        folder = self.folder if number == 1 else new_matrix_folder(self.folder, number)
         return Session(
             plan=plan,
             options=options,

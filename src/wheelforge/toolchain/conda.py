@@ -22,7 +22,7 @@ from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_folder, ensure_programs
 from wheelforge.toolchain import mirror
-from wheelforge.toolchain.bytecode import compile_standard_library
+from wheelforge.toolchain.venv import compile_standard_library
 
 T = TypeVar("T")
 Pins = Mapping[str, str]

@@ -11,6 +11,7 @@ import pydantic
 
 from wheelforge.cuda import Toolkit
 from wheelforge.plan.cell import Cell
+from wheelforge.plan.source import GitSource, PypiSource, SdistSource
 from wheelforge.platform import Platform
 from wheelforge.support import files, versioned
 from wheelforge.support.digest import digest
@@ -20,8 +21,9 @@ from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.toolchain import specs
 from wheelforge.toolchain.requirements import content_digest
-from wheelforge.toolchain.source_pin import Sha256, SourcePin
 
+Sha256 = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-f]{64}$")]
+Commit = Annotated[str, pydantic.StringConstraints(pattern="^[0-9a-f]{40}$")]
 CondaFile = Annotated[
     str, pydantic.StringConstraints(pattern=r"^[\w-]+/[\w.+!-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)$")
 ]
@@ -50,6 +52,52 @@ class PypiEntry(pydantic.BaseModel, frozen=True):
     paths: dict[str, str] = pydantic.Field(default={}, exclude_if=lambda paths: not paths)
     """By name, the requirements that are files or folders. A relative path starts at the lock's folder."""
     pins: dict[Pin, list[Sha256]]
+
+
+class Tag(pydantic.BaseModel, frozen=True):
+    """A git tag, as version tools see it."""
+
+    commit: Commit
+    annotated: int | None = pydantic.Field(default=None, exclude_if=lambda time: time is None)
+    """When an annotated tag was made, in seconds since 1970."""
+
+
+class GitPin(pydantic.BaseModel, frozen=True):
+    """The commit that a repository's ref named when it was locked."""
+
+    git: str
+    ref: str | None
+    commit: Commit
+    tags: dict[str, Tag] = {}
+    """Version tools read these, so a tag that moves later must not change the wheel's version."""
+
+    def is_for(self, origin: object) -> bool:
+        """Whether it pins what the matrix names now."""
+        return isinstance(origin, GitSource) and (self.git, self.ref) == (origin.url, origin.ref)
+
+    @property
+    def content(self) -> object:
+        """What decides the files and the version, wherever they are fetched from."""
+        return self.model_dump(include={"commit", "tags"})
+
+
+class SdistPin(pydantic.BaseModel, frozen=True):
+    """The hash of an sdist."""
+
+    sdist: str
+    """`name==version`, or the name of a file on this machine."""
+    sha256: Sha256
+
+    def is_for(self, origin: object) -> bool:
+        """Whether it pins what the matrix names now."""
+        return isinstance(origin, PypiSource | SdistSource) and self.sdist == str(origin)
+
+    @property
+    def content(self) -> object:
+        return self.sha256
+
+
+SourcePin = GitPin | SdistPin
 
 
 class _Contents(pydantic.BaseModel):

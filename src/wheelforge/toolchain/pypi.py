@@ -23,9 +23,8 @@ from wheelforge.support.folders import uv_cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_programs
-from wheelforge.toolchain.bytecode import compile_bytecode
 from wheelforge.toolchain.requirements import url_of
-from wheelforge.toolchain.venv import site_packages
+from wheelforge.toolchain.venv import compile_bytecode, site_packages
 
 Pins = dict[str, list[str]]
 """`name==version`, and the SHA-256 of each of its files."""

@@ -1,8 +1,62 @@
-"""The layout of a virtual environment, for code that must not load uv."""
+"""The files of a Python environment: where its packages are, and their bytecode.
 
+A build cannot write to the shared environments, so their bytecode is compiled beforehand. torch's takes
+longer than many a project's build, and a farm has an environment for each set of requirements. So it is
+linked from another environment where that has the very same files.
+"""
+
+import contextlib
+import importlib.util
 from pathlib import Path
+
+from wheelforge.support import waiting
 
 
 def site_packages(venv: Path) -> Path:
     """Return the folder of a virtual environment's packages."""
     return next(venv.glob("lib/python*/site-packages"))
+
+
+def compile_bytecode(venv: Path) -> None:
+    """Give each module of a virtual environment its bytecode."""
+    site = site_packages(venv)
+    if other := _most_alike(venv):
+        _link_bytecode(other, site)
+    _compile_folder(venv, site)
+
+
+def compile_standard_library(prefix: Path) -> None:
+    """Compile a conda Python's own modules. Python ignores conda's bytecode, which does not match them."""
+    for os_module in prefix.glob("lib/python3.*/os.py"):
+        _compile_folder(prefix, os_module.parent)
+
+
+def _compile_folder(prefix: Path, folder: Path) -> None:
+    """Compile what is not up to date. A file that does not compile is left for the import to report."""
+    command = [str(prefix / "bin" / "python"), "-IS", "-m", "compileall", "-qq", "-j0", str(folder)]
+    waiting.capture(command, env={}, cwd=prefix)
+
+
+def _most_alike(venv: Path) -> Path | None:
+    """Find the site-packages of the environment beside this one that has most of its distributions."""
+    site = site_packages(venv)
+    names = [path.name for path in site.glob("*.dist-info")]
+
+    def shared(other: Path) -> int:
+        return sum((other / name).exists() for name in names)
+
+    others = [other for other in venv.parent.glob(f"*/{site.relative_to(venv)}") if other != site]
+    return max(others, key=shared, default=None)
+
+
+def _link_bytecode(other: Path, site: Path) -> None:
+    """Link the other's bytecode for each source file that both have as one hard link, as uv installs them."""
+    # The other environment may be pruned at any moment.
+    with contextlib.suppress(OSError):
+        for compiled in other.rglob("__pycache__/*.pyc"):
+            with contextlib.suppress(OSError, ValueError):
+                source = Path(importlib.util.source_from_cache(str(compiled)))
+                if source.samefile(site / source.relative_to(other)):
+                    link = site / compiled.relative_to(other)
+                    link.parent.mkdir(exist_ok=True)
+                    link.hardlink_to(compiled)

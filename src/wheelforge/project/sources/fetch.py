@@ -16,7 +16,7 @@ from wheelforge.project.sources.remote_git import RemoteGit, open_mirror
 from wheelforge.project.sources.source_tree import SourceTree, cached_tree, describe_fetched
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import InputError, UnavailableError
-from wheelforge.toolchain.source_pin import GitPin, SdistPin, SourcePin
+from wheelforge.toolchain.lock import GitPin, SdistPin, SourcePin
 
 
 def fetch_unpinned(origin: GitSource | PypiSource) -> Path:

@@ -18,7 +18,7 @@ from wheelforge.support.errors import InputError, UnavailableError, WheelforgeEr
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
-from wheelforge.toolchain.source_pin import GitPin, Tag
+from wheelforge.toolchain.lock import GitPin, Tag
 
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",

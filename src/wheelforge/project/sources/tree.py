@@ -23,8 +23,7 @@ from wheelforge.project.sources.source_tree import (
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
-from wheelforge.toolchain.lock import Lock, lock_path
-from wheelforge.toolchain.source_pin import SdistPin, SourcePin
+from wheelforge.toolchain.lock import Lock, SdistPin, SourcePin, lock_path
 
 _BUILD_FILES = ("pyproject.toml", "setup.py")
 

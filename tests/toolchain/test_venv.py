@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from wheelforge.toolchain.bytecode import compile_bytecode, compile_standard_library
+from wheelforge.toolchain.venv import compile_bytecode, compile_standard_library
 
 pytestmark = pytest.mark.integration
 
