@@ -9,6 +9,9 @@ from pathlib import Path
 
 import binary_samples
 
+from wheelforge.matrix.load import load_plan
+from wheelforge.plan.digest import settings_digest
+
 FOLDER = Path(__file__).with_name("compatibility") / "v0.1"
 WHEEL = "halves-1.0+cu130-py3-none-manylinux_2_28_x86_64.whl"
 
@@ -28,9 +31,11 @@ def restore_release(folder):
     wheel.parent.mkdir()
     _write_wheel(wheel)
 
-    # The libraries are stand-ins, so the wheel's hash and size differ. Nothing else is changed.
+    # The libraries are stand-ins, so the wheel's hash and size differ.
     identity = {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest(), "size": wheel.stat().st_size}
     manifest = recorded("manifest.json") | identity
+    # 0.1 also hashed this matrix's `timeout` and `job-memory`, which makes such a wheel stale once.
+    manifest["settings"] = settings_digest(load_plan(folder).cells[0])
     wheel.with_name(f"{WHEEL}.manifest.json").write_text(json.dumps(manifest))
     index = recorded("wheelforge-index.json")
     index["wheels"][0].update(identity)

@@ -4,11 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from released import WHEEL, restore_release
+from released import WHEEL, recorded, restore_release
 
 from wheelforge.cli import main
-from wheelforge.matrix.load import load_plan
-from wheelforge.plan.digest import settings_digest
 
 
 @pytest.fixture(autouse=True)
@@ -23,24 +21,21 @@ def verify(capsys):
     return code, [problem["code"] for problem in problems]
 
 
-def rehash_settings():
-    """0.1 hashed the matrix's settings in another way."""
-    manifest = Path(f"wheelhouse/{WHEEL}.manifest.json")
-    stored = json.loads(manifest.read_bytes())
-    stored["settings"] = settings_digest(load_plan(Path()).cells[0])
-    manifest.write_text(json.dumps(stored))
-
-
 def replace_in(name, old, new):
     text = Path(name).read_text()
     assert old in text
     Path(name).write_text(text.replace(old, new))
 
 
-def test_it_opens_and_is_stale_for_its_settings_alone(capsys):
-    assert verify(capsys) == (1, ["stale"])
-    rehash_settings()
+def test_it_verifies(capsys):
     assert verify(capsys) == (0, [])
+
+
+def test_a_digest_that_covered_the_limits_is_stale(capsys):
+    manifest = Path(f"wheelhouse/{WHEEL}.manifest.json")
+    as_stored = json.loads(manifest.read_bytes()) | {"settings": recorded("manifest.json")["settings"]}
+    manifest.write_text(json.dumps(as_stored))
+    assert verify(capsys) == (1, ["stale"])
 
 
 @pytest.mark.parametrize(
@@ -52,7 +47,6 @@ def test_it_opens_and_is_stale_for_its_settings_alone(capsys):
     ],
 )
 def test_a_change_makes_it_stale(name, old, new, capsys):
-    rehash_settings()
     replace_in(name, old, new)
     assert verify(capsys) == (1, ["stale"])
 
