@@ -194,6 +194,16 @@ def test_a_new_wheel_takes_the_place_of_a_current_one_of_another_name(project):
     assert [project.build("3.12", use_cache=False)["3.12"].wheel] == wheels()
 
 
+def test_each_python_that_tests_a_wheel_has_the_cells_timeout(project, monkeypatch):
+    deadlines = []
+    monkeypatch.setattr(
+        steps, "run_install_test", lambda workspace, *unused: deadlines.append(workspace.deadline)
+    )
+    project.abi3 = True
+    project.build("3.11, 3.12", more="timeout: 90m\n")
+    assert [deadline is not None for deadline in deadlines] == [True, True]
+
+
 def test_a_cell_of_another_platform_is_skipped(project):
     (other,) = set(Platform) - {build_platform()}
     result = project.build("3.12", other)["3.12"]

@@ -74,6 +74,12 @@ def test_only_an_outdated_wheel_is_withdrawn(output, owner, published):
     assert list(output.path.iterdir()) == []
 
 
+def test_a_wheel_that_waits_for_a_bundle_is_withdrawn_once_the_matrix_has_none(output, owner, built_by):
+    publish(output.unmerged, built_by(owner).with_fields(bundle=["cuda"]))
+    withdraw(output, owner, "old")
+    assert built_wheels_in(output.unmerged.path) == []
+
+
 def test_only_the_owners_wheels_are_read_and_withdrawn(output, owner_of, built_by):
     a, b = owner_of("a"), owner_of("b")
     of_a, of_b = publish(output, built_by(a, "1")), publish(output, built_by(b, "2"))

@@ -27,7 +27,10 @@ def finish(
     torch: Sequence[str],
     epoch: int,
 ) -> Path:
-    """`versions` are those of the toolchain's packages; `torch` is the requirement on torch, if any."""
+    """Make the cell's wheel in `folder`, of the repaired wheel of each of its builds.
+
+    `versions` are those of the toolchain's packages, and `torch` is the requirement on torch, if any.
+    """
     trees = []
     needed: set[str] = set()
     for number, wheel in enumerate(wheels):
@@ -45,7 +48,7 @@ def finish(
     tree = trees[0]
     if cell.split:
         tree = folder / "merged"
-        groups = [(spec.targets, part) for spec, part in zip(cell.build_specs, trees, strict=True)]
+        groups = [(spec.targets, built) for spec, built in zip(cell.build_specs, trees, strict=True)]
         merge_groups(groups, tree, stand_ins=cell.stand_ins)
     requires = library_requirements(cell, sorted(_libraries_among(needed)), versions)
     relabel(tree, local=cell.local_label, name_suffix=cell.name_suffix, requires=[*requires, *torch])
@@ -53,7 +56,10 @@ def finish(
 
 
 def _link_to_other_wheels(cell: Cell, tree: Path) -> set[str]:
-    """Search NVIDIA's and torch's wheels, and no folder of this machine. Returns the needed sonames."""
+    """Point each library's RPATH at NVIDIA's and torch's wheels, and at no folder of this machine.
+
+    Returns the sonames that the libraries need.
+    """
     names = list_files(tree)
     needed: set[str] = set()
     for name in names:
@@ -71,7 +77,7 @@ def _link_to_other_wheels(cell: Cell, tree: Path) -> set[str]:
 
 
 def _search_path(cell: Cell, name: str, linkage: Linkage) -> tuple[str, ...]:
-    """The library's own relative RPATH entries, then the folders of the wheels that it links to."""
+    """Return the library's own relative RPATH entries, then the folders of the wheels that it links to."""
     entries = [entry for entry in linkage.search_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
     folders = []
     if cell.toolkit:
@@ -96,7 +102,7 @@ def _libraries_among(sonames: Collection[str]) -> list[str]:
 
 
 def _refuse_unpinned_torch(needed: Collection[str], built_with: str | None) -> None:
-    """Only `torch` in the matrix gives the build a torch for its CUDA, and the wheel its pin and label."""
+    """Refuse a wheel that links torch. Only `torch` in the matrix would give it its pin and label."""
     linked = sorted(_torch_among(needed))
     if linked:
         release = built_with.partition("+")[0] if built_with else "VERSION"

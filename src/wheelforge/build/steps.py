@@ -1,4 +1,8 @@
-"""The steps of one cell's build. `build_cell` lists them in order, and the rest of this file has them."""
+"""The steps of one cell's build.
+
+`build_cell` lists them in order. Before it, `start` and `withdraw_outdated` run for all cells at once, and
+`prepare` does the downloads while other cells compile.
+"""
 
 import collections
 import contextlib
@@ -63,6 +67,7 @@ class CellBuild:
 
     @property
     def needs_turn(self) -> bool:
+        """Whether something is left to compile or to test."""
         return self.finished is None and self.error is None
 
     def after(self, steps: Attempt) -> "CellBuild":
@@ -71,7 +76,7 @@ class CellBuild:
 
 
 def build_cell(build: CellBuild, share: Share[CellBuild]) -> list[CellResult]:
-    """Compile, check, test and deliver the wheel of a cell that `prepare` has made ready.
+    """Compile, label, check, test and deliver a cell's wheel. `prepare` has pinned and installed its tools.
 
     Returns the cell's result, and those of the other Pythons that its wheel serves, as an abi3 wheel does.
     """
@@ -124,10 +129,7 @@ def withdraw_outdated(build: CellBuild) -> None:
 
 
 def prepare(build: CellBuild) -> CellBuild:
-    """Pin the cell's toolchain, look for a finished wheel, and without one install what compiling needs.
-
-    This runs ahead of `build_cell`, while other cells compile.
-    """
+    """Pin the cell's toolchain, look for a finished wheel, and without one install what compiling needs."""
     with attempt() as preparing:
         build.provision.pin()
         withdraw_outdated(build)

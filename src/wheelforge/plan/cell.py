@@ -45,7 +45,7 @@ class PromisedGpu:
 
 @dataclass(frozen=True)
 class Module:
-    """A part of the project with rules of its own, known by its files, its kernels or both."""
+    """A component of the project with rules of its own, known by its files, its kernels or both."""
 
     name: str
     files: tuple[str, ...] = ()
@@ -239,9 +239,9 @@ class Cell:
         """The label of the wheel that users get: the cell's own wheel, or its bundle."""
         return self._label(self.label, self.bundle)
 
-    def _label(self, kind: str, bundled: tuple[str, ...]) -> WheelLabel:
-        cuda = [] if "cuda" in bundled else [self.cuda_tag]
-        torch = [f"torch{self.torch}"] if self.torch and "torch" not in bundled else []
+    def _label(self, kind: str, merged_axes: tuple[str, ...]) -> WheelLabel:
+        cuda = [] if "cuda" in merged_axes else [self.cuda_tag]
+        torch = [f"torch{self.torch}"] if self.torch and "torch" not in merged_axes else []
         sm_set = [] if self.sm_set == "default" else [self.sm_set]
         if kind == "local":
             return WheelLabel(local=_joined([*cuda, *torch, *sm_set]))

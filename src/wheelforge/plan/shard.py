@@ -11,6 +11,7 @@ _COST_OF_A_FURTHER_PYTHON = 1
 
 
 def group_by_family(cells: Iterable[MatrixCell]) -> dict[str, list[MatrixCell]]:
+    """Group the cells that differ in Python alone, by `MatrixCell.family`."""
     families: dict[str, list[MatrixCell]] = {}
     for cell in cells:
         families.setdefault(cell.family, []).append(cell)

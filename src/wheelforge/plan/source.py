@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class GitSource:
+    """A revision of a git repository."""
+
     url: str
     """Without a password or token, so it may be shown and stored. A relative path starts at `start`."""
     ref: str | None = None
@@ -16,12 +18,12 @@ class GitSource:
 
     @property
     def is_path(self) -> bool:
-        """As git sees it: a colon before the first slash makes a URL, or scp's `host:path`."""
+        """Whether `url` is a local path. To git, a colon before the first slash makes it a remote one."""
         return ":" not in self.url.partition("/")[0]
 
     @property
     def address(self) -> str:
-        """What git is given, from any working directory."""
+        """The URL, or the absolute path, that git is given."""
         return str((self.start / self.url).resolve()) if self.is_path else self.url
 
     def __str__(self) -> str:
@@ -30,6 +32,8 @@ class GitSource:
 
 @dataclass(frozen=True)
 class PypiSource:
+    """The sdist of a release on a package index."""
+
     name: str
     """In its normal form."""
     version: str
@@ -50,6 +54,8 @@ class SdistSource:
 
 @dataclass(frozen=True)
 class Source:
+    """Where a project comes from, where its build starts, and how it is patched."""
+
     origin: GitSource | PypiSource | SdistSource | None = None
     """What the lock pins. None for a folder, and for an sdist that `project` names as a plain string."""
     subdirectory: str = ""

@@ -19,9 +19,6 @@ from wheelforge.wheelhouse.ownership import Owner, owner_keys
 from wheelforge.wheelhouse.reconcile import CurrentInputs, reconcile
 from wheelforge.wheelhouse.released import Releases, retired_manifest_path
 
-UNMERGED = "unmerged"
-"""The folder, in an output folder, where a cell's wheel waits for the others of its bundle."""
-
 _DRAFT_SUFFIX = ".wheelforge.part"
 
 Note = Callable[[str], None]
@@ -45,7 +42,8 @@ class OutputFolder:
 
     @property
     def unmerged(self) -> "OutputFolder":
-        return self.subfolder(self.path / UNMERGED)
+        """The subfolder where a cell's wheel waits for the others of its bundle."""
+        return self.subfolder(self.path / "unmerged")
 
     def subfolder(self, path: Path) -> "OutputFolder":
         """Return the folder at this path, which is this one or lies below it."""

@@ -27,6 +27,7 @@ class _State(pydantic.BaseModel):
 
 
 def is_url(text: str) -> bool:
+    """Whether a listing's address is an HTTP URL, and not a path within the site."""
     return text.startswith(("https://", "http://"))
 
 

@@ -128,6 +128,7 @@ def _verify_matrix(
 
 
 def _unowned(wheels: Sequence[FoundWheel]) -> Iterator[Problem]:
+    """Report the wheels that are of no matrix of the farm."""
     for wheel in wheels:
         if wheel.manifest is None:
             message = str(wheel.fault)
@@ -230,7 +231,7 @@ def _doubled(cells: Sequence[Cell], claims: Mapping[str, Sequence[FoundWheel]]) 
 
 
 def _mixed_versions(served: Mapping[str, FoundWheel], cells: Mapping[str, Cell]) -> Iterator[Problem]:
-    """Report cells that differ in version. Version tools read git and the date, so the same files can."""
+    """Report wheels of different versions, which one source can give if a version tool reads the date."""
     releases: dict[str, list[str]] = defaultdict(list)
     for cell_id, wheel in served.items():
         cell = cells[cell_id]

@@ -77,9 +77,11 @@ class Verification:
 
     @property
     def wheels(self) -> list[Path]:
+        """The wheels that would be released, each once."""
         return list(dict.fromkeys(wheel.path for wheel in self.served.values()))
 
 
 def in_report_order(problems: Iterable[Problem]) -> list[Problem]:
+    """Sort problems by their code, in the order of `Code`."""
     codes = get_args(Code)
     return sorted(problems, key=lambda problem: codes.index(problem.code))

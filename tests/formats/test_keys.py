@@ -1,4 +1,4 @@
-"""Values that users hold in manifests and locks. If one changes, their wheels turn stale."""
+"""Keys, specs and hashes that locks and manifests hold. If one changes, users' wheels turn stale."""
 
 import pytest
 from released import FOLDER, copy_project, recorded
