@@ -31,6 +31,8 @@ class Server:
     """The seconds before each answer."""
     sends_dates: bool = True
     """Many mirrors send no header by which a client could tell that its copy still holds."""
+    headers: dict = field(default_factory=dict)
+    """Added to each answer."""
     asked: list = field(default_factory=list)
     """Each request's path and time."""
     logins: set = field(default_factory=set)
@@ -117,6 +119,11 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
     def send_header(self, name, value):
         if name != "Last-Modified" or self.state.sends_dates:
             super().send_header(name, value)
+
+    def end_headers(self):
+        for name, value in self.state.headers.items():
+            self.send_header(name, value)
+        super().end_headers()
 
     def fail(self, fault):
         if fault == SILENCE:

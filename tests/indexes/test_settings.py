@@ -257,6 +257,9 @@ SETTINGS = {
     ).pip_conf(no_index="yes"),
     "a flat index": lambda m: m.uv_toml(f"[[index]]\nurl = '{m.links()}'\nformat = 'flat'"),
     "a login in the URL": lambda m: m.pip_conf(index_url=with_login(m.private(login=LOGIN))),
+    "a token in the URL": lambda m: m.env(
+        UV_INDEX=m.private(login=f"{PASSWORD}:").replace("//", f"//{PASSWORD}@")
+    ),
     "a login by the index's name": named_login,
     "netrc": netrc,
     "pip's keyring": lambda m: m.keyring("").pip_conf(keyring_provider="subprocess"),

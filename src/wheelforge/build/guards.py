@@ -21,7 +21,7 @@ from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.compiler.parts import refuse_placeholders
 from wheelforge.project.sources import lfs
 from wheelforge.project.sources.git import Git
-from wheelforge.project.sources.tree import SourceTree
+from wheelforge.project.sources.source_tree import SourceTree
 from wheelforge.support.errors import BuildError, CheckError, InputError
 from wheelforge.support.text import listed
 

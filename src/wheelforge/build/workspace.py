@@ -11,7 +11,7 @@ from wheelforge.build.runs import RUN_VARIABLE
 from wheelforge.compiler.journal import Journal, read_journal
 from wheelforge.plan.cell import Cell
 from wheelforge.project.pyproject import Project, cibuildwheel_identifier
-from wheelforge.project.sources.tree import SourceTree
+from wheelforge.project.sources.source_tree import SourceTree
 from wheelforge.support import process
 from wheelforge.support.errors import BuildError, UnavailableError, WheelforgeError
 from wheelforge.support.redaction import redact

@@ -7,12 +7,13 @@ import re
 import sys
 import time
 from collections.abc import Sequence
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
-from requests.utils import get_auth_from_url, get_netrc_auth
+from requests.utils import get_netrc_auth
 
 from wheelforge.support import process
-from wheelforge.support.errors import UnavailableError
+from wheelforge.support.errors import InputError, UnavailableError
+from wheelforge.support.http import login_in
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _KEYRING_COMMANDS = {"subprocess": ("keyring",), "import": (sys.executable, "-P", "-m", "keyring")}
@@ -24,12 +25,12 @@ def with_login(url: str, known_urls: Sequence[str], keyring: str | None) -> str:
 
     A user name without a password selects an entry of netrc or the keyring. Without one, it is a token.
     """
-    if urlsplit(url).scheme not in _DEFAULT_PORTS:
+    if split_url(url).scheme not in _DEFAULT_PORTS:
         return url
     same_server = [known for known in known_urls if _server(known) == _server(url)]
     # One server may have several indexes, each with its own login.
     same_server.sort(key=lambda known: _shared_path_length(known, url), reverse=True)
-    logins = filter(any, map(get_auth_from_url, (url, *same_server)))
+    logins = filter(any, map(login_in, (url, *same_server)))
     user, password = next(logins, ("", ""))
     if password:
         return _with(url, user, password)
@@ -48,12 +49,25 @@ def with_login(url: str, known_urls: Sequence[str], keyring: str | None) -> str:
 def named_login(name: str, url: str) -> str:
     """Return the URL of a named index with the login from UV_INDEX_NAME_USERNAME and _PASSWORD, if any."""
     prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-    own_user, own_password = get_auth_from_url(url)
+    own_user, own_password = login_in(url)
     user = os.environ.get(f"{prefix}_USERNAME", "")
     password = os.environ.get(f"{prefix}_PASSWORD", "")
     if own_password or not (user or password) or url.startswith("file:"):
         return url
     return _with(url, user or own_user, password)
+
+
+def split_url(url: str) -> SplitResult:
+    """Parse a URL. If it is malformed, the error does not quote it, since its login could not be masked."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # This is where a port is validated.
+    except ValueError:
+        raise InputError(
+            "the URL of a package index has a malformed host or port. "
+            "In its login, write characters such as / # ? [ in percent-encoding"
+        ) from None
+    return parts
 
 
 def without_login(url: str) -> str:
@@ -62,7 +76,7 @@ def without_login(url: str) -> str:
 
 
 def _server(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
+    parts = split_url(url)
     return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
 
 

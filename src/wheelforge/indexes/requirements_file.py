@@ -17,6 +17,7 @@ from wheelforge.indexes.settings import (
     BEST_MATCH,
     IndexSettings,
     PackageIndex,
+    host_and_port,
     location_url,
     usable_find_links,
 )
@@ -117,7 +118,7 @@ def _with_options(settings: IndexSettings, options: argparse.Namespace, folder: 
         added = [PackageIndex(location_url(url)) for url in options.extra_index_url]
         # Such a file counts on pip's strategy: PyTorch's index, for one, has old copies of common packages.
         settings = replace(settings, extra_indexes=(*settings.extra_indexes, *added), strategy=BEST_MATCH)
-    trusted_hosts = (*settings.transport.trusted_hosts, *options.trusted_host)
+    trusted_hosts = (*settings.transport.trusted_hosts, *map(host_and_port, options.trusted_host))
     return replace(
         settings,
         no_index=settings.no_index or options.no_index,

@@ -50,7 +50,7 @@ def _variables(env: Mapping[str, str], settings: IndexSettings, scratch: Path) -
     exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
     if exempt != "*":
         variables["no_proxy"] = variables["NO_PROXY"] = f"{exempt},{_LOOPBACK}".lstrip(",")
-    hosts = [host.rpartition("://")[2].rstrip("/") for host in transport.trusted_hosts]
+    hosts = list(transport.trusted_hosts)
     if "*" in hosts:
         # pip has no wildcard.
         urls = [*settings.find_links, *(index.url for index in settings.indexes)]
@@ -92,12 +92,13 @@ class _RelayHandler(http.server.BaseHTTPRequestHandler):
             return
         settings = self.server.settings
         try:
-            files = [file for offer in client.offers(settings, project) for file in offer.files]
+            offers = client.offers(settings, project)
+            links = [_anchor(settings, file) for offer in offers for file in offer.files]
         except WheelforgeError as error:
             self.server.failures.append(error)
             self.send_error(404)
             return
-        page = "\n".join(["<!DOCTYPE html>", *(_anchor(settings, file) for file in files)]).encode()
+        page = "\n".join(["<!DOCTYPE html>", *links]).encode()
         self.send_response(200)
         self.send_header("Content-Type", "text/html; charset=utf-8")
         self.send_header("Content-Length", str(len(page)))

@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 import platformdirs
 import platformdirs.unix
 
-from wheelforge.indexes.logins import named_login, with_login
+from wheelforge.indexes.logins import named_login, split_url, with_login
 from wheelforge.support.errors import InputError
 from wheelforge.support.http import STANDARD, Transport
 
@@ -79,12 +79,15 @@ _UV_KEYS = {
 @dataclass(frozen=True)
 class PackageIndex:
     url: str
+    """With the login that the URL or the index's name gives."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The other keys of its table in uv.toml, such as `name`, `format` and `ignore-error-codes`."""
 
 
 @dataclass(frozen=True)
 class IndexSettings:
+    """Where packages come from, for every command alike."""
+
     default_index: PackageIndex = field(default_factory=lambda: PackageIndex(PYPI))
     extra_indexes: tuple[PackageIndex, ...] = ()
     explicit_indexes: tuple[PackageIndex, ...] = ()
@@ -162,8 +165,14 @@ def is_index_variable(name: str) -> bool:
 def location_url(location: str, folder: Path = Path()) -> str:
     """Return the URL of an index or of find-links, which may be given as a path from `folder`."""
     if "://" in location or location.startswith("file:"):
+        split_url(location)
         return location
     return (folder / Path(location).expanduser()).resolve().as_uri()
+
+
+def host_and_port(trusted_host: str) -> str:
+    """Return `host` or `host:port` for a trusted host, which uv also takes as a URL."""
+    return str(trusted_host).rpartition("://")[2].partition("/")[0].lower()
 
 
 def local_path(url: str) -> Path | None:
@@ -234,7 +243,7 @@ def _transport(places: _Places) -> Transport:
     return Transport(
         certificates=(Path(certificate).expanduser().absolute(),) if certificate else (),
         client_certificate=Path(client_certificate).expanduser().absolute() if client_certificate else None,
-        trusted_hosts=tuple(places.all("allow-insecure-host")),
+        trusted_hosts=tuple(map(host_and_port, places.all("allow-insecure-host"))),
         http_proxy=places.first("http-proxy", "proxy"),
         https_proxy=places.first("https-proxy", "proxy"),
         no_proxy=",".join(places.all("no-proxy")) or None,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 import truststore
@@ -17,7 +17,6 @@ import urllib3
 from requests.adapters import HTTPAdapter, Retry
 from requests.utils import (
     DEFAULT_CA_BUNDLE_PATH,
-    get_auth_from_url,
     get_environ_proxies,
     should_bypass_proxies,
 )
@@ -43,7 +42,7 @@ class Transport:
     """Files and folders of certificate authorities that are trusted beside the system's."""
     client_certificate: Path | None = None
     trusted_hosts: tuple[str, ...] = ()
-    """The servers whose certificates are not verified, each as `HOST`, `HOST:PORT`, a URL or `*`."""
+    """The servers whose certificates are not verified, each as `host`, `host:port` or `*`."""
     http_proxy: str | None = None
     https_proxy: str | None = None
     no_proxy: str | None = None
@@ -60,12 +59,8 @@ class Transport:
     def skips_verification(self, url: str) -> bool:
         """Whether the URL's server is a trusted host."""
         server = urlsplit(url)
-        for entry in self.trusted_hosts:
-            trusted = urlsplit(entry if "://" in entry else f"//{entry}")
-            is_same_port = trusted.port in (None, server.port or 443)
-            if entry == "*" or (trusted.hostname == server.hostname and is_same_port):
-                return True
-        return False
+        host = f"[{server.hostname}]" if ":" in (server.hostname or "") else server.hostname
+        return not {"*", host, f"{host}:{server.port or 443}"}.isdisjoint(self.trusted_hosts)
 
     def proxies_for(self, url: str) -> dict[str, str]:
         """Return the proxy for each scheme, or none if the URL's host is exempt."""
@@ -168,6 +163,12 @@ def _tls_context(transport: Transport) -> ssl.SSLContext:
     return context
 
 
+def login_in(url: str) -> tuple[str, str]:
+    """Return a URL's user and password, each empty if absent. requests itself would miss a lone token."""
+    parts = urlsplit(url)
+    return unquote(parts.username or ""), unquote(parts.password or "")
+
+
 @contextlib.contextmanager
 def get(
     url: str, headers: Mapping[str, str] | None = None, transport: Transport = STANDARD
@@ -176,7 +177,7 @@ def get(
 
     A login in the URL wins over one in `.netrc`. Neither follows a redirect to another host.
     """
-    login = get_auth_from_url(url)
+    login = login_in(url)
     with requests.Session() as session:
         for scheme in ("http://", "https://"):
             session.mount(scheme, _Adapter(transport))

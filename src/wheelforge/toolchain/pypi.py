@@ -40,7 +40,7 @@ class Index:
 
     url: str
     packages: tuple[str, ...] = ()
-    """These come from it alone, and no others do. With none named, it is asked first for every package."""
+    """These come from it alone, and no others do. With none named, `resolve` asks it first for each."""
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,13 @@ def create_venv(folder: Path, python: Path) -> None:
 
 def install(venv: Path, requires: Sequence[str], pins: Pins, index: Index | None, *flags: str) -> None:
     """Install what the requirements need, at the pinned versions. Uses the network only if it must."""
-    if index and index.packages:
+    if index:
         # uv cannot tie an indirect requirement to an index. So these go in first, and out again if unneeded.
         own = [pin for pin in pins if pin.partition("==")[0] in index.packages]
         _install(venv, own, pins, index.url, ["--no-deps", *flags])
         _install(venv, requires, pins, None, ["--exact", *flags])
     else:
-        _install(venv, requires, pins, index.url if index else None, flags)
+        _install(venv, requires, pins, None, flags)
 
 
 def shared_venv(

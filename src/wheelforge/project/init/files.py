@@ -171,7 +171,7 @@ def _walk(root: Path, start: Path) -> Iterator[PurePosixPath]:
             yield relative / name
 
 
-def parse(file: File) -> ast.Module:
+def parse_python(file: File) -> ast.Module:
     """Parse a Python file.
 
     One that this Python cannot parse counts as empty: the build will say what is wrong with it.

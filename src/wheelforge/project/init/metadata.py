@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelforge.project.init.files import Tree, parse, string, strings
+from wheelforge.project.init.files import Tree, parse_python, string, strings
 from wheelforge.support.errors import InputError
 
 _PYTHON_REQUIRES = re.compile(r"""python_requires["']? *[=:] *["']?([<>=!~][<>=!~0-9.*, ]+)""")
@@ -92,7 +92,7 @@ def _requirements(items: object) -> tuple[Requirement, ...]:
 
 def _setuptools_requirements(tree: Tree) -> Iterator[str]:
     if setup_py := tree.read("setup.py"):
-        for node in ast.walk(parse(setup_py)):
+        for node in ast.walk(parse_python(setup_py)):
             yield from _listed_requirements(node)
     for name in sorted({found[0] for found in _REQUIREMENTS_FILE.finditer(tree.code)}):
         if file := tree.read(name):

@@ -13,7 +13,7 @@ from wheelforge.project.init.files import (
     dotted_name,
     follow_imports,
     imported_names,
-    parse,
+    parse_python,
     top_level_packages,
     unconditional,
 )
@@ -132,7 +132,7 @@ def _imports_of_build(file: File) -> Iterable[ast.AST]:
 
     A build calls the functions of its own files. Of a package, it only runs what an import runs.
     """
-    module = parse(file)
+    module = parse_python(file)
     if len(file.path.parts) > 1 and not re.search("setup|build", str(file.path)):
         return unconditional(module)
     optional: set[ast.AST] = set()
@@ -158,9 +158,11 @@ def _always_included(file: File) -> Iterator[str]:
 
 def import_test(tree: Tree) -> Iterator[Setting]:
     """Yield the setting that turns the import test off, if importing the package needs a GPU."""
-    modules, _ = follow_imports(tree, top_level_packages(tree), lambda file: unconditional(parse(file)))
+    modules, _ = follow_imports(
+        tree, top_level_packages(tree), lambda file: unconditional(parse_python(file))
+    )
     for file in modules:
-        for statement in unconditional(parse(file)):
+        for statement in unconditional(parse_python(file)):
             imported = imported_names(file, [statement])
             if _needs_gpu(statement) or any(name.endswith(".autoinit") for name in imported):
                 why = f"No import test: {file.path}:{statement.lineno} needs a GPU at import."

@@ -68,20 +68,20 @@ class Setting:
 
 def notes_on(file: File) -> Iterator[Note]:
     """Yield a note for each line of the file that conflicts with the matrix."""
-    for index, line in enumerate(file.lines):
-        if found := _classify(file, index):
+    for row, line in enumerate(file.lines):
+        if found := _classify(file, row):
             code, targets = found
-            yield Note(code, str(file.path), index + 1, line.strip()[:200], targets)
+            yield Note(code, str(file.path), row + 1, line.strip()[:200], targets)
 
 
-def _classify(file: File, index: int) -> tuple[str, tuple[Target, ...]] | None:
+def _classify(file: File, row: int) -> tuple[str, tuple[Target, ...]] | None:
     """Return the code of a line's note, and the targets that it fixes; None for a harmless line."""
-    line = file.lines[index]
+    line = file.lines[row]
     if line.lstrip().startswith(("message(", "print(")) or len(line) > 2000 or _PROSE.match(line):
         return None
-    if assigned := _assigned_targets(file, index):
+    if assigned := _assigned_targets(file, row):
         is_default = " CACHE " in line and "FORCE" not in line
-        if file.kind == "cmake" and (is_default or _is_guarded(file, index)):
+        if file.kind == "cmake" and (is_default or _is_guarded(file, row)):
             return "default-targets", ()
         return "fixed-targets", _parse_or_empty(_cmake_list(assigned))
     if _FLAG.search(line):
@@ -101,22 +101,22 @@ def _classify(file: File, index: int) -> tuple[str, tuple[Target, ...]] | None:
     return None
 
 
-def _assigned_targets(file: File, index: int) -> str | None:
+def _assigned_targets(file: File, row: int) -> str | None:
     """Return the list that this line assigns to a variable such as CUDAARCHS."""
-    line = file.lines[index]
+    line = file.lines[row]
     if not re.search(_VARIABLE, line):
         return None
     # CMake's lists often start on the line after the name.
-    match = _ASSIGNED.search("\n".join(file.lines[index : index + 12]))
+    match = _ASSIGNED.search("\n".join(file.lines[row : row + 12]))
     return match[1] if match and match.start() < len(line) else None
 
 
-def _is_guarded(file: File, index: int) -> bool:
+def _is_guarded(file: File, row: int) -> bool:
     """Whether the line is inside an `if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)` or the like."""
     closed = 0
-    for number in range(index, max(-1, index - 200), -1):
+    for number in range(row, max(-1, row - 200), -1):
         line = file.lines[number].lstrip().lower()
-        if line.startswith("endif") and number != index:
+        if line.startswith("endif") and number != row:
             closed += 1
         elif closed and re.match(r"if\s*\(", line):
             closed -= 1

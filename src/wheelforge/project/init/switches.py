@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from wheelforge.project.init.files import File, Tree, dotted_name, parse, string, strings
+from wheelforge.project.init.files import File, Tree, dotted_name, parse_python, string, strings
 from wheelforge.project.init.notes import Setting
 
 _VERBS = {"USE", "WITH", "ENABLE", "BUILD", "FORCE", "COMPILE", "INSTALL"}
@@ -188,7 +188,7 @@ def _target_spelling(variable: Variable) -> str | None:
 
 def _add_python_reads(file: File, found: dict[str, Variable]) -> None:
     """Add the variables that a Python file reads, with their defaults and what they are compared with."""
-    nodes = list(ast.walk(parse(file)))
+    nodes = list(ast.walk(parse_python(file)))
     by_node = {}
     reads_by_helper = False
     for node in nodes:
@@ -255,7 +255,7 @@ def _setup_flags(tree: Tree) -> Iterator[str]:
     """
     setup_py = tree.read("setup.py")
     flags = set()
-    for node in ast.walk(parse(setup_py)) if setup_py else ():
+    for node in ast.walk(parse_python(setup_py)) if setup_py else ():
         if isinstance(node, ast.Call) and dotted_name(node.func) == "sys.argv.remove" and node.args:
             flags.add(string(node.args[0]) or "")
     for flag in sorted(flags):

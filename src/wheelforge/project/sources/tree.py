@@ -12,8 +12,8 @@ from wheelforge.plan.source import SdistSource
 from wheelforge.project.sources import file_times, git, git_copy, lfs, sdist
 from wheelforge.project.sources.listing import FileListing
 from wheelforge.project.sources.patches import Patch, apply_patch, read_patch
-from wheelforge.project.sources.source_tree import SourceTree as SourceTree
 from wheelforge.project.sources.source_tree import (
+    SourceTree,
     cached_tree,
     copy_files,
     create_links,
