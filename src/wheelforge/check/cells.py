@@ -16,6 +16,7 @@ from wheelforge.wheel.tags import installs_in
 
 
 def cell_named(plan: Plan, cell_id: str) -> Cell:
+    """Return the plan's cell with this id, or raise InputError."""
     for cell in plan.cells:
         if cell.id == cell_id:
             return cell
@@ -23,7 +24,10 @@ def cell_named(plan: Plan, cell_id: str) -> Cell:
 
 
 def find_cell(plan: Plan, contents: FileContents) -> Cell:
-    """By label and tags; without a label, by the compiler. Never by targets, which are in question."""
+    """Match a file to a cell by its label and tags, or without a label by its compiler.
+
+    Targets never decide, since they are what the check is about.
+    """
     path = contents.inventory.path
     name = contents.wheel.name if contents.wheel else None
     cells = []
@@ -47,6 +51,7 @@ def find_cell(plan: Plan, contents: FileContents) -> Cell:
 
 
 def has_tags(name: WheelName, cell: Cell) -> bool:
+    """Whether the wheel installs on the cell's Python and platform."""
     return installs_in(name, cell.python, cell.platform)
 
 
@@ -58,7 +63,7 @@ def _has_label(name: WheelName, cell: Cell) -> bool:
 
 
 def _by_toolkit(inventory: Inventory, cells: list[Cell]) -> list[Cell]:
-    """The cells whose toolkit compiled the file; failing that, those whose runtime it links."""
+    """Keep the cells whose toolkit compiled the file, or failing that those whose runtime it links."""
     if len({cell.toolkit for cell in cells}) <= 1:
         return cells
     vendored = vendored_libraries(inventory)

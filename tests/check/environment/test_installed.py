@@ -9,6 +9,8 @@ import pytest
 from binary_samples import ptx
 from environments import Env, faults, kernels, library, messages, report, run, write
 
+pytestmark = pytest.mark.integration  # gcc links the libraries.
+
 DRIVER_FUNCTIONS = ("cuInit", "cuDriverGetVersion", "cuGetExportTable", "cuModuleLoadData", "cuLaunchKernel")
 
 

@@ -8,6 +8,8 @@ from environments import Env, faults, kernels, library, messages, report, write
 
 from wheelforge.check.environment.linking import host
 
+pytestmark = pytest.mark.integration  # gcc links the libraries.
+
 CHECK_INT = "_ZN3c104cuda5checkEi"
 CHECK_UNSIGNED = "_ZN3c104cuda5checkEj"
 FAIL_OLD_ABI = "_ZN3c106detail4failEPKcRKSs"

@@ -114,12 +114,13 @@ def _support_with(cell: Manifest, bundle: BuildMap, gpus: Mapping[str, Support])
 
 
 def _reachable_gpus(manifest: Manifest) -> list[Gpu]:
-    """List the GPUs on which one of the cell's targets runs. No Tegra GPU sits beside an x86_64 CPU."""
+    """List the GPUs on which one of the cell's targets runs, and that can sit beside its CPU."""
     targets = parse_targets(" ".join(manifest.targets))
     named = [target.gpu for target in targets]
+    with_tegra = any(platform.has_tegra_gpus for platform in Platform if platform == manifest.platform)
     gpus = []
     for gpu in sorted({*KNOWN_GPUS, *named}):
-        if gpu.is_tegra and manifest.platform == Platform.X86_64:
+        if gpu.is_tegra and not with_tegra:
             continue
         if any(target.runs_on(gpu) for target in targets):
             gpus.append(gpu)
