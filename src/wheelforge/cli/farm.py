@@ -1,4 +1,4 @@
-"""Loading what -m names, a matrix or a farm, and telling of a matrix that fails."""
+"""Loading the matrix or farm that -m names, and printing its warnings and errors."""
 
 import argparse
 from collections.abc import Callable
@@ -11,10 +11,12 @@ from wheelforge.support.text import listed
 
 
 def selected_farm(arguments: argparse.Namespace) -> Farm:
+    """Load what -m names, with the cells that --only and --shard choose."""
     return select_and_report(whole_farm(arguments.matrix), arguments)
 
 
 def whole_farm(path: Path | None) -> Farm:
+    """Load a matrix or a farm with all its cells, and warn of YAML files there that go unused."""
     from wheelforge.matrix import farm as folders  # pydantic is slow to import, and --help does not need it.
 
     farm = folders.load_farm(path)
@@ -30,7 +32,7 @@ def whole_farm(path: Path | None) -> Farm:
 
 def select_and_report(whole: Farm, arguments: argparse.Namespace) -> Farm:
     """Apply --only and --shard, and print the warnings and errors of the matrices that they concern."""
-    if whole.folder is None:
+    if whole.folder is None:  # Its warnings come first, since one may be why --only matches nothing.
         for warning in whole.plans[0].warnings:
             output.note(f"warning: {warning}")
     farm = select(whole, arguments.only, arguments.shard)
@@ -44,5 +46,6 @@ def select_and_report(whole: Farm, arguments: argparse.Namespace) -> Farm:
 
 
 def report_failure(failed: FailedMatrix, note: Callable[[str], None] = output.note) -> None:
+    """Print and annotate the error of a matrix that failed as a whole."""
     note(f"error: {failed.name}: {failed.error}\n")
     output.annotate_error(failed.error)

@@ -4,13 +4,11 @@ import argparse
 from pathlib import Path
 
 from wheelforge.cli import output
-from wheelforge.matrix.load import FILE_NAMES, plan_from
-from wheelforge.project.init.compose import compose
+from wheelforge.project.init.compose import matrix_path, write_matrix
 from wheelforge.project.init.files import read_tree
 from wheelforge.project.init.location import locate
 from wheelforge.project.init.survey import survey
 from wheelforge.project.init.view import init_document, init_json
-from wheelforge.support.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,26 +32,11 @@ def run(arguments: argparse.Namespace) -> int:
     location = locate(arguments.project)
     found = survey(read_tree(location.root, location.subdirectory))
     named = Path(arguments.project)
-    is_named_folder = location.is_local_folder and named.is_dir()
-    path = _destination(arguments.matrix, named if is_named_folder else Path())
-    if path.exists() and not arguments.force:
-        raise InputError(f"{path} exists already: replace it with --force, or name another file with -m")
-    data = compose(found, location.project_key(path.parent)).encode(errors="replace")
-    plan_from(path, data)  # Never write a matrix that does not load.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    default_folder = named if location.is_local_folder and named.is_dir() else Path()
+    path = matrix_path(arguments.matrix, default_folder)
+    write_matrix(found, location, path, force=arguments.force)
     if arguments.json:
         output.print_json(init_json(found, path))
     else:
         output.print_document(init_document(found, location, path))
     return 0
-
-
-def _destination(named: Path | None, default_folder: Path) -> Path:
-    if named and not named.is_dir():
-        return named
-    folder = named or default_folder
-    for name in FILE_NAMES:
-        if (folder / name).exists():
-            return folder / name
-    return folder / FILE_NAMES[0]

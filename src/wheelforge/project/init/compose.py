@@ -1,15 +1,40 @@
-"""Writing the text of a first matrix."""
+"""Composing and writing a first matrix."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from wheelforge.cuda import Target
+from wheelforge.matrix.load import FILE_NAMES, plan_from
 from wheelforge.project.init.axes import Axes
+from wheelforge.project.init.location import Location
 from wheelforge.project.init.notes import Setting
 from wheelforge.project.init.survey import Survey
+from wheelforge.support.errors import InputError
 from wheelforge.support.text import printable
+
+
+def matrix_path(named: Path | None, default_folder: Path) -> Path:
+    """Choose the file to write: the one that is named, or else a folder's matrix.yaml or matrix.yml."""
+    if named and not named.is_dir():
+        return named
+    folder = named or default_folder
+    for name in FILE_NAMES:
+        if (folder / name).exists():
+            return folder / name
+    return folder / FILE_NAMES[0]
+
+
+def write_matrix(survey: Survey, location: Location, path: Path, *, force: bool) -> None:
+    """Write the matrix for a surveyed project. Only `force` lets it replace a file."""
+    if path.exists() and not force:
+        raise InputError(f"{path} exists already: replace it with --force, or name another file with -m")
+    data = compose(survey, location.project_key(path.parent)).encode(errors="replace")
+    plan_from(path, data)  # Never write a matrix that does not load.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
 
 
 def compose(survey: Survey, project: Mapping[str, str]) -> str:
