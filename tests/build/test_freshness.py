@@ -138,6 +138,13 @@ def test_a_damaged_wheel_gives_way_to_the_caches_copy(session):
     assert session.notes == [f"{damaged} is missing or damaged, so it is not used"]
 
 
+def test_the_wheel_of_a_former_matrix_serves_only_if_the_cache_has_none(session):
+    left = session.output.publish(build(session).with_fields(matrix="former"), lambda manifest: False)
+    assert freshness(session).find() == left
+    cached = build(session, folder=finished_folder(freshness(session).key()))
+    assert freshness(session).find() == cached
+
+
 @pytest.mark.parametrize(("tags", "serves"), [("cp311-abi3", True), ("cp311-cp311", False)])
 def test_only_an_abi3_wheel_serves_another_python_and_it_is_still_to_be_tested(session, tags, serves):
     built = build(session, tags)

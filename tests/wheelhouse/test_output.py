@@ -7,6 +7,7 @@ import matrices
 import pytest
 from release_wheels import wheel_for
 
+from wheelforge.support.errors import InputError
 from wheelforge.support.versioned import NewerFormatError
 from wheelforge.wheelhouse.folder import built_wheels_in, find_wheels, missing_wheels
 from wheelforge.wheelhouse.manifest import manifest_path
@@ -137,6 +138,13 @@ def test_publishing_leaves_the_wheel_and_its_manifest_and_no_draft(output, owner
     publish(OutputFolder(output.path), built_by(owner))
     assert sorted(output.path.iterdir()) == [published.wheel, manifest_path(published.wheel)]
     assert published.is_intact()
+
+
+def test_a_wheel_that_was_withdrawn_meanwhile_gets_no_new_manifest(output, owner, published):
+    withdraw(output, owner)
+    with pytest.raises(InputError, match="was removed"):
+        publish(output, published)
+    assert list(output.path.iterdir()) == []
 
 
 def test_a_manifest_without_its_wheel_is_noticed(output, published):

@@ -109,9 +109,12 @@ class Freshness:
     def _candidates(self) -> Iterator[BuiltWheel]:
         session = self.session
         family = [cell for cell in session.plan.cells if cell.family == self.cell.family]
-        yield from session.output.candidates(session.owner, family)
+        in_output = session.output.candidates(session.owner, family)
+        yield from (built for built in in_output if built.manifest.matrix == session.plan.name)
         for cell in family:
             yield from built_wheels_in(finished_folder(self.key(cell)))
+        # These come last, since another matrix of the farm may remove them at any moment.
+        yield from (built for built in in_output if built.manifest.matrix != session.plan.name)
 
 
 def _name_of(change: Change) -> str:

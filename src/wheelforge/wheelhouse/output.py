@@ -271,6 +271,8 @@ def _merge_manifests(target: Path, existing: Manifest, new: Manifest) -> Manifes
 
 def _write(wheel: Path, manifest: Manifest, target: Path) -> None:
     if wheel == target:
+        if not wheel.exists():
+            raise InputError(f"{wheel} was removed while this build was about to reuse it. Build again")
         _write_manifest(manifest, target)
         return
     with files.replacing(target, suffix=_DRAFT_SUFFIX) as draft:
