@@ -254,13 +254,11 @@ def test_other_limits_on_time_and_memory_make_no_wheel_stale(make):
     assert release.problems() == []
 
 
-def test_a_manifest_of_the_first_release_whose_digest_covers_the_limits_passes(make):
+def test_a_manifest_of_the_first_release_whose_digest_covers_the_limits_is_stale(make):
     release = make(ONE_CELL + "timeout: 1h\njob-memory: 2 GiB\n")
     amend_manifest(
         release.wheels[FIRST], settings="6f703c161df85d0657d216176f7f140f2a6d858da00e232f7554d243e0c043ad"
     )
-    assert release.problems() == []
-    Path("matrix.yaml").write_text(ONE_CELL + "timeout: 1h\njob-memory: 2 GiB\nnvcc-flags: -O1\n")
     assert release.problems() == [("stale", FIRST)]
 
 
