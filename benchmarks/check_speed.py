@@ -21,8 +21,8 @@ from unittest import mock
 
 from measuring import check, run
 
-from wheelforge.binary.containers.zipped import Zip
-from wheelforge.binary.formats import compression, fatbin
+from wheelforge.binary.formats import fatbin
+from wheelforge.binary.formats.zipped import Zip
 from wheelforge.binary.limits import Budget
 from wheelforge.binary.readers.native import read_inventory
 from wheelforge.toolchain.cuobjdump import find_cuobjdump
@@ -87,10 +87,11 @@ def floor(wheel):
 def unpacking_time(wheel):
     """The CPU time of the reader's calls of LZ4 and zstd."""
     seconds = []
+    decompress = fatbin.decompress
 
     def timed_decompress(*arguments):
         start = time.thread_time()
-        data = compression.decompress(*arguments)
+        data = decompress(*arguments)
         seconds.append(time.thread_time() - start)
         return data
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
-from wheelforge.binary.readers.compare import disagreements
+from wheelforge.binary.readers.cuobjdump import disagreements
 from wheelforge.cuda import Target
 
 IMAGE = Image("sass", Target(90), 1, frozenset({"a", "b"}))

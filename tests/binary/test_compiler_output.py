@@ -8,7 +8,7 @@ import pytest
 from binary_samples import HOLLOW, KERNELS, NEWEST, REPORTING, compiled, faults, host_tool, images
 
 from wheelforge.binary.readers import cuobjdump, native
-from wheelforge.binary.readers.compare import disagreements
+from wheelforge.binary.readers.cuobjdump import disagreements
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
 

@@ -13,7 +13,7 @@ from conftest import CORPUS
 
 from wheelforge import check_file
 from wheelforge.binary.readers import cuobjdump, native
-from wheelforge.binary.readers.compare import disagreements
+from wheelforge.binary.readers.cuobjdump import disagreements
 
 pytestmark = pytest.mark.corpus
 

@@ -1,11 +1,18 @@
 """The fast search gives what bytes.find does."""
 
+import io
 import random
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelforge.binary import search
+from wheelforge.binary.byte_range import ByteRange
+from wheelforge.binary.formats.ptx import _find_all
+
+
+def find(data, needle, start, end):
+    found = ByteRange.of_file(io.BytesIO(data)).slice(0, min(end, len(data))).find(needle, start)
+    return -1 if found is None else found
 
 
 def test_it_agrees_with_bytes_find_at_every_edge():
@@ -18,13 +25,13 @@ def test_it_agrees_with_bytes_find_at_every_edge():
     edges = [max(place + step, 0) for place in places for step in (-1, 0, 1, 3, 4, 5, 10**6)]
     for start in edges:
         for end in edges:
-            assert search.find(data, needle, start, end) == data.find(needle, start, end), (start, end)
-    assert list(search.find_all(data, needle, len(data))) == places
-    assert list(search.find_all(data, needle, len(data) - 1)) == places[:-1]
+            assert find(data, needle, start, end) == data.find(needle, start, end), (start, end)
+    assert list(_find_all(data, needle, len(data))) == places
+    assert list(_find_all(data, needle, len(data) - 1)) == places[:-1]
 
 
 @given(st.lists(st.sampled_from([0, 1, 0xED]), max_size=400).map(bytes), st.data())
 def test_it_agrees_with_bytes_find_where_near_matches_abound(data, draws):
     needle = bytes(draws.draw(st.lists(st.sampled_from([0, 1, 0xED]), min_size=1, max_size=9)))
     start, end = draws.draw(st.tuples(st.integers(0, 410), st.integers(0, 410)))
-    assert search.find(data, needle, start, end) == data.find(needle, start, end)
+    assert find(data, needle, start, end) == data.find(needle, start, end)

@@ -15,9 +15,9 @@ from wheelforge.binary.readers import native
 from wheelforge.check import judge, manylinux
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.driver_functions import first_driver, release_of
-from wheelforge.cuda.shared_memory import static_limit
+from wheelforge.cuda.target import static_limit
 from wheelforge.plan.question import Question
-from wheelforge.wheel.tags import glibc_of
+from wheelforge.wheel.name import glibc_of
 
 
 def test_the_manylinux_table_is_auditwheels():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from wheelforge.cuda import Gpu, Target, Toolkit, parse_targets
 from wheelforge.cuda.gpu import COMPILED_GPUS
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS, driver_for_ptx
 from wheelforge.support.errors import InputError
 

@@ -13,8 +13,7 @@ from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.release.verify import destinations
 from wheelforge.support.digest import file_digest
-from wheelforge.wheel.name import WheelName
-from wheelforge.wheel.tags import installs_in
+from wheelforge.wheel.name import WheelName, installs_in
 from wheelforge.wheelhouse import host_inputs
 from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
 from wheelforge.wheelhouse.record import Record, record_path, write_record

@@ -20,8 +20,7 @@ from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.build_map import Build, read_build_map
 from wheelforge.wheel.contents import read_wheel
 from wheelforge.wheel.merge import CellWheel, merge_cells, merge_groups
-from wheelforge.wheel.merged_metadata import torch_specifier
-from wheelforge.wheel.relabel import relabel
+from wheelforge.wheel.metadata import relabel, torch_specifier
 from wheelforge.wheel.runtime.formats import checksum
 
 pytestmark = pytest.mark.integration

@@ -12,7 +12,7 @@ from wheel_trees import make_tree
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.archive import pack
 from wheelforge.wheel.contents import read_wheel
-from wheelforge.wheel.relabel import relabel
+from wheelforge.wheel.metadata import relabel
 from wheelforge.wheel.tree import find_dist_info, list_files, read_headers
 
 

@@ -16,7 +16,7 @@ from wheelforge.toolchain.conda import unlocked_environment
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.build_map import read_build_map
 from wheelforge.wheel.merge import merge_groups
-from wheelforge.wheel.relabel import relabel
+from wheelforge.wheel.metadata import relabel
 from wheelforge.wheel.tree import list_files, read_headers
 
 pytestmark = pytest.mark.integration

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from wheelforge.binary import search
+import stringzilla  # Its search is many times as fast as `bytes.find`.
 
 BLOCK = 2**21
 # Symbol and section tables lie near either end of a binary, so this much of both ends is kept.
@@ -126,7 +126,7 @@ class ByteRange:
             return self.slice(0, min(self.size, end + len(needle) - 1)).find(needle, offset)
         while offset + len(needle) <= self.size:
             index, inside = divmod(self.start + offset, BLOCK)
-            found = search.find(self.blocks.get(index), needle, inside, inside + self.size - offset)
+            found: int = stringzilla.find(self.blocks.get(index), needle, inside, inside + self.size - offset)
             if found >= 0:
                 return offset + found - inside
             # A match may straddle two blocks.

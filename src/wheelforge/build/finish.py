@@ -11,9 +11,8 @@ from wheelforge.toolchain.libraries import TORCH_SONAMES, library_requirements
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.linkage import Linkage, file_name, read_linkage, set_search_path
 from wheelforge.wheel.merge import merge_groups
-from wheelforge.wheel.name import WheelName
-from wheelforge.wheel.relabel import relabel
-from wheelforge.wheel.tags import glibc_of
+from wheelforge.wheel.metadata import relabel
+from wheelforge.wheel.name import WheelName, glibc_of
 from wheelforge.wheel.tree import installed_path, list_files
 
 _NEWEST_GLIBC = (2, 28)

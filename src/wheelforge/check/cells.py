@@ -10,9 +10,7 @@ from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.question import question_for
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
-from wheelforge.wheel.label import fits_build, labels_of, version_labels
-from wheelforge.wheel.name import WheelName, escape
-from wheelforge.wheel.tags import installs_in
+from wheelforge.wheel.name import WheelName, escape, fits_build, installs_in, labels_of, version_labels
 
 
 def cell_named(plan: Plan, cell_id: str) -> Cell:

@@ -17,8 +17,14 @@ from wheelforge.check.module_use import Use, uses_of
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.build_map import BuildMap, build_map_of
-from wheelforge.wheel.contents import RecordRow, WheelContents, contents_of, open_wheel, read_text_member
-from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.contents import (
+    Headers,
+    RecordRow,
+    WheelContents,
+    contents_of,
+    open_wheel,
+    read_text_member,
+)
 from wheelforge.wheel.name import WheelName, escape
 
 FindCuobjdump = Callable[[Toolkit | None], Path]
@@ -65,13 +71,13 @@ def read_inventory(
         return inventory, ()
     if find_cuobjdump is None:
         raise InputError(f"the reader {reader!r} needs a cuobjdump")
-    from wheelforge.binary.readers import compare, cuobjdump  # These import subprocess, which is slow.
+    from wheelforge.binary.readers import cuobjdump  # It imports subprocess, which is slow.
 
     newest_toolkit = max(compilers_of(inventory.binaries), default=None)
     dumped = cuobjdump.read_inventory(path, find_cuobjdump(newest_toolkit))
     if reader == "cuobjdump":
         return dumped, ()
-    return inventory, compare.disagreements(inventory, dumped)
+    return inventory, cuobjdump.disagreements(inventory, dumped)
 
 
 def _wheel_name(inventory: Inventory, archive: zipfile.ZipFile) -> WheelName:

@@ -1,7 +1,9 @@
-"""A target is what nvcc emits: machine code (SASS) or PTX for one architecture."""
+"""Targets, which are what nvcc emits (SASS or PTX for one architecture), and the one that a GPU loads."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from wheelforge.cuda.gpu import Gpu
 from wheelforge.support.errors import InputError
@@ -10,6 +12,13 @@ _SPELLING = re.compile(
     r"(?P<prefix>sm_?|compute_?)?(?P<major>[2-9]|1[0-9])\.?(?P<minor>[0-9])(?P<suffix>[af]?)"
     r"(?P<form>\+ptx|-real|-virtual)?"
 )
+
+PORTABLE_LIMIT = 48 * 1024
+"""The static shared memory that a kernel may have for every plain and `f` target, whatever the GPU has."""
+
+# As ptxas 13.0 states them when it refuses a kernel.
+_LARGEST_LIMIT = 227 * 1024
+_SMALLER_LIMITS = {120: 99 * 1024, 121: 99 * 1024}
 
 
 @dataclass(frozen=True, order=True)
@@ -82,3 +91,21 @@ def _parse_word(word: str) -> tuple[Target, ...]:
     if found["form"] == "+ptx":
         return (sass, ptx)
     return (sass,)
+
+
+def best_target(targets: Iterable[Target], gpu: Gpu, stand_ins: Mapping[Gpu, Target]) -> Target | None:
+    """Return the target that the driver would load on this GPU. A GPU's stand-in counts as runnable on it."""
+    return _best_target(tuple(targets), gpu, stand_ins.get(gpu))
+
+
+@lru_cache(maxsize=4096)  # A large wheel has thousands of fatbins, and few lists of targets.
+def _best_target(targets: tuple[Target, ...], gpu: Gpu, stand_in: Target | None) -> Target | None:
+    runnable = [target for target in targets if target.runs_on(gpu) or target == stand_in]
+    return max(runnable, key=lambda target: target.preference, default=None)
+
+
+def static_limit(target: Target) -> int:
+    """Return the most static shared memory, in bytes, that a kernel for this target may have."""
+    if target.suffix != "a":
+        return PORTABLE_LIMIT
+    return _SMALLER_LIMITS.get(target.sm, _LARGEST_LIMIT)

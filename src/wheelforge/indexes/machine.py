@@ -10,7 +10,7 @@ from packaging import markers, tags
 from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.plan.python import PythonVersion
 from wheelforge.platform import Platform
-from wheelforge.wheel.tags import linux_platforms
+from wheelforge.wheel.name import linux_platforms
 
 # Ubuntu 24.04's. A machine with an older glibc may get an older wheel.
 _GLIBC_MINOR = 39

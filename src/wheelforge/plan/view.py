@@ -6,8 +6,8 @@ from typing import Any
 
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.gpu import KNOWN_GPUS
-from wheelforge.cuda.selection import best_target
 from wheelforge.cuda.spelling import names
+from wheelforge.cuda.target import best_target
 from wheelforge.plan.bundle import Bundle, bundles_of
 from wheelforge.plan.cell import BuildSpec, Cell, Plan
 from wheelforge.plan.farm import Farm

@@ -17,10 +17,8 @@ from wheelforge.support.errors import BuildError, InputError
 from wheelforge.wheel.archive import unpack
 from wheelforge.wheel.build_map import Build, BuildMap, read_build_map
 from wheelforge.wheel.hooks import add_entry_point, add_hooks, add_loader, loader_package, python_stub
-from wheelforge.wheel.library_copies import ElfFiles, LibraryCopies
-from wheelforge.wheel.linkage import file_name, names_in_strings
-from wheelforge.wheel.merged_metadata import common_tags, merged_metadata
-from wheelforge.wheel.relabel import relabel, remove_label
+from wheelforge.wheel.linkage import ElfFiles, LibraryCopies, file_name, names_in_strings
+from wheelforge.wheel.metadata import common_tags, merged_metadata, relabel, remove_label
 from wheelforge.wheel.tree import (
     find_dist_info,
     list_files,

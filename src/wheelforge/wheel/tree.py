@@ -7,7 +7,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.contents import Headers
 
 
 def make_empty_folder(folder: Path) -> None:

@@ -1,16 +1,23 @@
-"""The fatbin container: finding it, listing its entries and unpacking them."""
+"""The fatbin container: finding it, listing its entries, and unpacking them from lz4 or zstd."""
 
+import contextlib
+import mmap
 import struct
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from wheelforge.binary.byte_range import BLOCK, ByteRange, DamageError
 from wheelforge.binary.formats import cubin, ptx
-from wheelforge.binary.formats.compression import Compression, decompress
 from wheelforge.binary.inventory import Image
 from wheelforge.binary.limits import ITEM_COST, MAX_IMAGE, Budget, refuse_above
 from wheelforge.cuda import Target
+
+# Each library is imported at its first use: few files need both.
+if TYPE_CHECKING:
+    import zstandard
 
 _MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _CONTAINER = struct.Struct("<8xQ")
@@ -33,6 +40,11 @@ _SUFFIX_F = 0x200000
 
 _KINDS: dict[int, Literal["sass", "ptx", "lto"]] = {_PTX: "ptx", _CUBIN: "sass", _LTO: "lto"}
 _OPAQUE = {_LTO: "LTO-IR does not show its kernels", _TILE_IR: "Tile IR does not show its kernels"}
+
+Compression = Literal["lz4", "zstd"]
+
+_KEPT_BUFFER = 2**23
+_LZ4_BEST_RATIO = 255
 
 
 class Entry(NamedTuple):
@@ -253,3 +265,59 @@ def _sharing_names(images: list[Image]) -> tuple[Image, ...]:
         kernels = sets.setdefault(image.kernels, image.kernels)
         sharing.append(replace(image, kernels=kernels))
     return tuple(sharing)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.zstd: zstandard.ZstdDecompressor | None = None
+        self.buffer = bytearray()
+
+
+_per_thread = _PerThread()
+
+
+def decompress(compression: Compression, packed: bytes, size: int) -> bytes | memoryview:
+    """Unpack exactly `size` bytes. They are valid only until this thread's next call."""
+    data = _unzstd(packed, size) if compression == "zstd" else _unlz4(packed, size)
+    if len(data) != size:
+        raise DamageError("it does not unpack to the size in its header")
+    return data
+
+
+def _unlz4(packed: bytes, size: int) -> memoryview:
+    import cramjam
+
+    if size > _LZ4_BEST_RATIO * len(packed):
+        raise DamageError("it does not unpack to the size in its header")
+    # torch unpacks to 6 GB. Fresh memory for each entry, as the lz4 package takes, costs seconds.
+    if len(_per_thread.buffer) < size <= _KEPT_BUFFER:
+        _per_thread.buffer = bytearray(size)
+    output = memoryview(_per_thread.buffer if size <= _KEPT_BUFFER else _large_buffer(size))[:size]
+    try:
+        return output[: cramjam.lz4.decompress_block_into(packed, output, output_len=size)]
+    except cramjam.DecompressionError:
+        raise DamageError("its lz4 data is damaged") from None
+
+
+def _large_buffer(size: int) -> mmap.mmap | bytearray:
+    if sys.platform != "linux":
+        return bytearray(size)
+    # Fresh memory costs a page fault for each 4 KiB, which takes as long as unpacking into it.
+    buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # A kernel may lack huge pages.
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+    return buffer
+
+
+def _unzstd(packed: bytes, size: int) -> bytes:
+    import zstandard
+
+    if _per_thread.zstd is None:
+        _per_thread.zstd = zstandard.ZstdDecompressor()
+    try:
+        # The library allocates what the frame claims, whatever maximum it is given.
+        if zstandard.frame_content_size(packed) not in (size, -1):
+            raise DamageError("it does not unpack to the size in its header")
+        return _per_thread.zstd.decompress(packed, max_output_size=size)
+    except zstandard.ZstdError:
+        raise DamageError("its zstd data is damaged") from None

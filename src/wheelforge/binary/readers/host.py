@@ -1,5 +1,6 @@
-"""Finding the fatbins in one binary, and noting any damage that could hide one."""
+"""Finding the fatbins and bare cubins in one binary, and noting any damage that could hide one."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,15 +8,28 @@ from itertools import pairwise
 from typing import Literal
 
 from wheelforge.binary.byte_range import ByteRange, DamageError
-from wheelforge.binary.formats import ar, elf, fatbin, pe
+from wheelforge.binary.formats import ar, cubin, elf, fatbin, pe
 from wheelforge.binary.formats.identify import binary_format
-from wheelforge.binary.formats.layout import FatbinSection, Layout
-from wheelforge.binary.inventory import Binary, BinaryFormat, Fatbin, Linking
-from wheelforge.binary.limits import ITEM_COST, MAX_NESTING, Budget, LimitError
-from wheelforge.binary.readers.gaps import GapScanner
+from wheelforge.binary.formats.layout import MAX_NEEDED, FatbinSection, Layout
+from wheelforge.binary.inventory import Binary, BinaryFormat, Fatbin, Image, Linking
+from wheelforge.binary.limits import (
+    ITEM_COST,
+    MAX_IMAGE,
+    MAX_NESTING,
+    STEP_COST,
+    Budget,
+    LimitError,
+    refuse_above,
+)
 
 _MAX_PADDING = 4096
 _MAX_PROBLEMS = 20
+
+_ELF_64 = b"\x7fELF\2\1\1"
+_LIBRARY_NAME = re.compile(rb"(lib[\w+-]+\.so(?:\.[0-9]+)*)\0")
+# How far a library's name may reach before and after its `.so`.
+_LONGEST_STEM = 48
+_LONGEST_ENDING = 24
 
 
 @dataclass(frozen=True)
@@ -91,7 +105,7 @@ class _FatbinSearch:
         if format == "elf":
             elf.keep_tables(source)
             text_ranges = elf.text_ranges(source)
-        scanner = GapScanner(source, self.budget, text_ranges)
+        scanner = _GapScanner(source, self.budget, text_ranges)
         found = list(fatbin.find_all(source, self.decode, self.budget, scanner.scan))
         try:
             layout = _layout(format, source)
@@ -198,3 +212,62 @@ def _unexplained(source: ByteRange, section: FatbinSection, found: list[fatbin.F
 
 def _is_padding(source: ByteRange, start: int, end: int) -> bool:
     return end <= start or (end - start <= _MAX_PADDING and not any(source.read(start, end - start)))
+
+
+@dataclass(frozen=True)
+class _BareCubin:
+    """A cubin that lies in a binary's data, outside any fatbin."""
+
+    start: int
+    image: Image
+
+
+@dataclass
+class _GapScanner:
+    """Scans the bytes between fatbins once, in file order, while a stream still holds them in memory."""
+
+    source: ByteRange
+    budget: Budget
+    text_ranges: list[range]
+    """Where string constants can be."""
+    cubins: list[_BareCubin] = field(default_factory=list)
+    library_names: set[str] = field(default_factory=set)
+
+    def scan(self, start: int, end: int) -> None:
+        """Collect the bare cubins and library names that start between two positions."""
+        for text in self.text_ranges:
+            self._find_names(max(start, text.start), min(end, text.stop))
+        self._find_cubins(start, end)
+
+    def _find_names(self, position: int, end: int) -> None:
+        while (dot := self.source.find(b".so", position, end)) is not None:
+            self.budget.spend(STEP_COST)
+            position = dot + 1
+            first = max(dot - _LONGEST_STEM, 0)
+            around = self.source.peek(first, dot - first + _LONGEST_ENDING)
+            for found in _LIBRARY_NAME.finditer(around):
+                if len(self.library_names) < MAX_NEEDED:
+                    self.library_names.add(found[1].decode())
+
+    def _find_cubins(self, position: int, end: int) -> None:
+        if self.cubins:
+            last = self.cubins[-1]
+            position = max(position, last.start + last.image.size)
+        while (start := self.source.find(_ELF_64, position, end)) is not None:
+            self.budget.spend(STEP_COST)
+            size = cubin.stated_size(self.source, start, self.budget)
+            if size is None:
+                position = start + 1
+                continue
+            self.cubins.append(_BareCubin(start, self._read_cubin(start, size)))
+            position = start + self.cubins[-1].image.size
+
+    def _read_cubin(self, start: int, size: int) -> Image:
+        try:
+            self.source.require(start, size)
+            refuse_above(MAX_IMAGE, size, "a cubin")
+            self.budget.spend(ITEM_COST + size)
+            return cubin.read(self.source.read(start, size), self.budget)
+        except DamageError as error:
+            # Its stated size cannot be trusted, so the search goes on right after the magic number.
+            return Image("sass", None, len(_ELF_64), undecoded=f"a cubin outside any fatbin: {error}")

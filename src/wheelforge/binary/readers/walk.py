@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 from wheelforge.binary.byte_range import BLOCK, ByteRange, StreamBlocks, spooled
-from wheelforge.binary.containers.zipped import UnpackError, Zip, observed, prefetched
 from wheelforge.binary.formats.identify import (
     THIN_ARCHIVE,
     Container,
@@ -20,6 +19,7 @@ from wheelforge.binary.formats.identify import (
     container_format,
     is_mach_o,
 )
+from wheelforge.binary.formats.zipped import UnpackError, Zip, observed, prefetched
 from wheelforge.binary.inventory import Binary, BinaryFormat, Inventory, Linking
 from wheelforge.binary.limits import MAX_NESTING, Budget, LimitError
 from wheelforge.support.errors import InputError
@@ -164,7 +164,7 @@ class _Walk:
         return _Member(binaries, digest.hexdigest())
 
     def _contents(self, name: str, container: Container, file: IO[bytes]) -> list[Binary]:
-        from wheelforge.binary.containers import nested  # tarfile is slow to import, and seldom needed.
+        from wheelforge.binary.formats import nested  # tarfile is slow to import, and seldom needed.
 
         binaries = []
         if container == "zip":

@@ -15,7 +15,7 @@ from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
 from wheelforge.wheel.build_map import Build, BuildMap
-from wheelforge.wheel.merged_metadata import torch_specifier
+from wheelforge.wheel.metadata import torch_specifier
 from wheelforge.wheel.name import escape
 
 Judge = Callable[[FileContents, Question], FileResult]

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from wheelforge.binary.inventory import Binary, Fatbin, Image
 from wheelforge.check.driver_needs import DriverNeed, driver_need
 from wheelforge.cuda import Gpu, Target
-from wheelforge.cuda.selection import best_target
-from wheelforge.cuda.shared_memory import static_limit
+from wheelforge.cuda.target import best_target, static_limit
 
 NOTHING: frozenset[str] = frozenset()
 _DEVICE_RUNTIME = re.compile(r"__nv_static_[0-9]+__[0-9a-f]+_22_cuda_device_runtime_")

@@ -11,7 +11,7 @@ from wheelforge.check.driver_needs import DriverNeed, driver_need, unmet
 from wheelforge.check.result import Coverage, GpuResult, Verdict
 from wheelforge.check.vendor import runtime_major
 from wheelforge.cuda import Gpu, Target, Toolkit
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.cuda.toolkit import driver_for_ptx
 from wheelforge.plan.question import Question
 from wheelforge.wheel.build_map import BuildMap

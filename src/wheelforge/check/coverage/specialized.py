@@ -16,7 +16,7 @@ from wheelforge.check.coverage.outcome import GpuOutcome
 from wheelforge.check.result import SpecializedCode
 from wheelforge.check.vendor import is_nvidia_file, mention_nvidia_library, resemble_nvidia_library
 from wheelforge.cuda import Gpu, Target
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 
 # In weighing a library's code, a kernel counts once for each generation, up to this many.
 _MOST_GENERATIONS = 3

@@ -9,7 +9,7 @@ from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import HostLibrary, outside_imports
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
-from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.contents import Headers
 
 _PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
 _PYTHON_TAG = re.compile(r"cp3([0-9]{1,3})")

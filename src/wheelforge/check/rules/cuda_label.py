@@ -8,7 +8,7 @@ from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import runtime_major
 from wheelforge.cuda import Toolkit
 from wheelforge.support.text import listed
-from wheelforge.wheel.label import Label, labels_of
+from wheelforge.wheel.name import Label, labels_of
 
 _ADVICE = "Build with that toolkit first on the PATH and in CUDA_HOME, or correct the label."
 

@@ -10,8 +10,7 @@ from wheelforge.check.coverage.outcome import GpuOutcome
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding
 from wheelforge.cuda import Gpu, Target
-from wheelforge.cuda.selection import best_target
-from wheelforge.cuda.shared_memory import static_limit
+from wheelforge.cuda.target import best_target, static_limit
 from wheelforge.support.text import count, listed
 
 _FIRST_FAMILY = 100

@@ -6,7 +6,7 @@ from wheelforge.check.context import CheckContext
 from wheelforge.check.coverage.components import Component, in_module_files, kernels_of
 from wheelforge.check.names import any_file_matches, matching, name_some
 from wheelforge.check.result import Finding
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.plan.cell import Module
 from wheelforge.support.text import count, listed
 

@@ -9,7 +9,7 @@ from wheelforge.check.coverage.loading import NOTHING, union
 from wheelforge.check.names import name_some
 from wheelforge.check.result import Finding, Severity
 from wheelforge.cuda import Gpu, Target
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.support.text import count, listed
 
 _SHARE_BY_DESIGN = 0.1

@@ -8,7 +8,7 @@ from wheelforge.check.host_code import HostLibrary
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_name
 from wheelforge.support.text import listed
-from wheelforge.wheel.tags import glibc_of
+from wheelforge.wheel.name import glibc_of
 
 # Many healthy wheels bear an older tag than they earn, and systems older than this are rare.
 _COMMON_GLIBC = (2, 28)

@@ -11,7 +11,7 @@ from wheelforge.check.coverage.loading import NOTHING, LoadUnit, seems_stub, unc
 from wheelforge.check.tally import images_by_target
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.gpu import KNOWN_GPUS
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 
 FUTURE_GPU = Gpu(990)
 """Stands for the GPUs that do not exist yet, which only PTX can serve."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.cuda.gpu import RENAMING
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.matrix.located import Span, value_of
 from wheelforge.matrix.problems import Problems

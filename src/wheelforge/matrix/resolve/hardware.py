@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from wheelforge.cuda import Gpu, Toolkit
-from wheelforge.cuda.selection import best_target
+from wheelforge.cuda.target import best_target
 from wheelforge.cuda.toolkit import COMPRESSION_DRIVER, COMPRESSION_TOOLKIT
 from wheelforge.matrix.located import Located, Span
 from wheelforge.matrix.problems import Problems

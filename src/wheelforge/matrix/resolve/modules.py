@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from wheelforge.cuda import Gpu, Target, spelling
-from wheelforge.cuda.selection import best_target
 from wheelforge.cuda.spelling import Targets
+from wheelforge.cuda.target import best_target
 from wheelforge.matrix.located import distinct
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.resolve.gpus import PromisedGpus

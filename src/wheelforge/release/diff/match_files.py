@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.release.diff.compare import Accepted, Diff, diff_files
-from wheelforge.wheel.label import local_label_of
-from wheelforge.wheel.name import WheelName, escape
+from wheelforge.wheel.name import WheelName, escape, local_label_of
 
 
 @dataclass(frozen=True)

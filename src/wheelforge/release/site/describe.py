@@ -19,8 +19,7 @@ from wheelforge.release.site.state import Support, WheelListing
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.build_map import ANY_DRIVER, BuildMap, read_build_map
-from wheelforge.wheel.contents import read_wheel
-from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.contents import Headers, read_wheel
 from wheelforge.wheel.runtime.choice import Machine, choose
 from wheelforge.wheel.variants import read_properties
 from wheelforge.wheelhouse.folder import FoundWheel

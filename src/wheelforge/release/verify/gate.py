@@ -20,9 +20,7 @@ from wheelforge.release.verify import destinations
 from wheelforge.release.verify.result import Code, Problem, Verification, in_report_order
 from wheelforge.release.verify.tested import record_problems, records_by_cell
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.label import without_label
-from wheelforge.wheel.name import WheelName
-from wheelforge.wheel.tags import installs_in
+from wheelforge.wheel.name import WheelName, installs_in, without_label
 from wheelforge.wheelhouse.folder import FoundWheel, files_under, missing_wheels, with_manifests
 from wheelforge.wheelhouse.manifest import ANY
 from wheelforge.wheelhouse.reconcile import Change, CurrentInputs, reconcile

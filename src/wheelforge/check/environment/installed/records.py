@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wheelforge.check.environment.distribution import Distribution, Unread
-from wheelforge.wheel.headers import Headers
+from wheelforge.wheel.contents import Headers
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelforge.binary.byte_range import DamageError
-from wheelforge.binary.containers.zipped import UnpackError
+from wheelforge.binary.formats.zipped import UnpackError
 from wheelforge.binary.limits import LimitError
 from wheelforge.check import host_code
 from wheelforge.check.contents import FileContents

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.byte_range import ByteRange, DamageError, StreamBlocks
-from wheelforge.binary.containers.zipped import Zip
 from wheelforge.binary.formats import elf
-from wheelforge.binary.formats.dynamic import DynamicTables
+from wheelforge.binary.formats.elf import DynamicTables
+from wheelforge.binary.formats.zipped import Zip
 from wheelforge.binary.inventory import Binary
 from wheelforge.binary.limits import Budget
 from wheelforge.check.environment.distribution import Distribution

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from wheelforge.binary.formats.dynamic import Import
+from wheelforge.binary.formats.elf import Import
 from wheelforge.check.environment.distribution import Distribution
 from wheelforge.check.environment.linking import cxx_abi
 from wheelforge.check.environment.linking.library import SharedLibrary, is_cuda_library, is_torch_library

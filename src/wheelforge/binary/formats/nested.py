@@ -11,8 +11,8 @@ from typing import IO, Any
 import zstandard
 
 from wheelforge.binary.byte_range import BLOCK, ByteRange, DamageError
-from wheelforge.binary.containers.zipped import UnpackError
 from wheelforge.binary.formats.identify import Container
+from wheelforge.binary.formats.zipped import UnpackError
 from wheelforge.binary.limits import ITEM_COST, MAX_MEMBER, Budget, refuse_above
 
 _OPENERS: dict[Container, Callable[[IO[bytes]], Any]] = {

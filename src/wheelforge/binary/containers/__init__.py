@@ -1,1 +1,0 @@
-"""Unpacking zip files, tar files and compressed files."""
