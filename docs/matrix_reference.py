@@ -9,11 +9,9 @@ from wheelforge.cuda import Gpu, Toolkit, parse_targets, spelling, torch
 from wheelforge.cuda.libraries import OPTIONAL_LIBRARIES
 from wheelforge.cuda.products import ARCHITECTURES
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
-from wheelforge.matrix import limits
-from wheelforge.matrix.resolve.build_specs import VARIABLES
-from wheelforge.matrix.syntax import model
-from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.placeholders import PLACEHOLDERS, Scope
+from wheelforge.matrix import limits, model
+from wheelforge.matrix.build_specs import VARIABLES
+from wheelforge.matrix.point import PLACEHOLDERS, Point, Scope
 
 DOCS = Path(__file__).parent
 TARGETS = parse_targets("80 90a compute_120")

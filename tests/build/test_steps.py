@@ -10,7 +10,7 @@ import pytest
 from wheelforge.build import farm, steps
 from wheelforge.build.recorder.inputs import Inputs
 from wheelforge.build.session import Observer, Options
-from wheelforge.matrix.farm import load_farm
+from wheelforge.matrix.load import load_farm
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support.errors import BuildError, CheckError, InputError, UnavailableError
 from wheelforge.toolchain.lock import Lock

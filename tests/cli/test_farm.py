@@ -16,8 +16,7 @@ from release_wheels import wheel_for, write_manifest
 from wheelforge.build.provision import Provision
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.cli import main
-from wheelforge.matrix.farm import load_farm
-from wheelforge.matrix.load import load_plan
+from wheelforge.matrix.load import load_farm, load_plan
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.support import process
 from wheelforge.support.errors import InputError

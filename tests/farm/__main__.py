@@ -12,7 +12,7 @@ from pathlib import Path
 from projects import ROOT
 
 from farm.first_kernels import first_kernels
-from wheelforge.matrix.extends import without_bases
+from wheelforge.matrix.document import without_bases
 from wheelforge.matrix.load import load_plan
 
 FARM = ROOT / "examples" / "farm"

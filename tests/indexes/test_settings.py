@@ -21,7 +21,7 @@ from servers import serve, sha256, write_wheel
 from wheelforge.build import doctor
 from wheelforge.build.testing.sandbox import Sandbox, find_interpreters
 from wheelforge.cli import main
-from wheelforge.matrix.syntax.sources import pypi_source
+from wheelforge.matrix.values import pypi_source
 from wheelforge.platform import build_platform
 from wheelforge.project.sources.fetch import fetch_unpinned
 from wheelforge.support.errors import UnavailableError, WheelforgeError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from wheelforge.matrix.extends import without_bases
+from wheelforge.matrix.document import without_bases
 from wheelforge.matrix.load import load_plan
 from wheelforge.matrix.problems import MatrixError
 from wheelforge.plan.digest import settings_digest

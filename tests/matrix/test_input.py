@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from matrices import cell, matrix, plan, problem, refusal
 
 from wheelforge.matrix.load import load_plan
+from wheelforge.matrix.model import Matrix
 from wheelforge.matrix.problems import MatrixError
-from wheelforge.matrix.syntax.model import Matrix
 from wheelforge.support.errors import InputError
 
 CLEAN = "cuda: [12.9, 13.0]\npython: [3.10, 3.12]\nsm: [80, 90a, 120+ptx]\nenv: {A: é}\n"

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from matrices import matrix, plan
 
-from wheelforge.matrix.syntax.model import Matrix
+from wheelforge.matrix.model import Matrix
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 PAGE = (DOCS / "matrix.md").read_text("utf-8")

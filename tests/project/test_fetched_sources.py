@@ -11,7 +11,7 @@ from projects import commit_all, git
 from servers import serve, sha256
 
 from wheelforge.matrix.load import load_plan
-from wheelforge.matrix.syntax.sources import pypi_source
+from wheelforge.matrix.values import pypi_source
 from wheelforge.project.sources.fetch import fetch_unpinned
 from wheelforge.project.sources.tree import copy_source, read_source, source_digest
 from wheelforge.support.errors import InputError

@@ -18,7 +18,7 @@ from wheelforge.check.judge import judge
 from wheelforge.check.read import read_contents
 from wheelforge.cli import main
 from wheelforge.cuda import Gpu, driver, parse_targets
-from wheelforge.matrix.farm import load_farm
+from wheelforge.matrix.load import load_farm
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.release.workflow.jobs import plan_jobs

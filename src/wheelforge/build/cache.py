@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.build.runs import clear_dead_runs, no_new_runs
-from wheelforge.matrix.syntax import values
+from wheelforge.matrix import values
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import UV_CACHE_ELSEWHERE, UV_CACHE_TAG, cache_folder
 from wheelforge.support.store import last_used

@@ -15,8 +15,7 @@ from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm, qualified
 from wheelforge.plan.view import failures_field, failures_line, matrix_field
 from wheelforge.report import terminal
-from wheelforge.report.document import Block, Document, Panel, Table, plain
-from wheelforge.report.envelope import envelope
+from wheelforge.report.document import Block, Document, Panel, Table, envelope, plain
 from wheelforge.support import files
 from wheelforge.support.text import count, format_size
 from wheelforge.toolchain.lock import lock_path

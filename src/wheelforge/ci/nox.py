@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nox
 
-from wheelforge.matrix.farm import load_farm
+from wheelforge.matrix.load import load_farm
 from wheelforge.plan.bundle import Bundle, bundles_of
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, MatrixCell, qualified

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from wheelforge.cli import output
-from wheelforge.cli.options import add_common_options, add_verbose_option
 from wheelforge.cli.signals import Signalled, raising_on_signals
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
 from wheelforge.support.text import printable
@@ -58,7 +57,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    add_verbose_option(parser)
+    _add_verbose_option(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     # No option before the command takes a value, so the command is the first other word.
     chosen = next((word for word in argv if not word.startswith("-")), None)
@@ -146,3 +145,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 return UnavailableError.exit_code
             return InputError.exit_code
+
+
+def add_common_options(parser: argparse.ArgumentParser) -> None:
+    """Add --json and --verbose, with no default: that would overwrite what came before the command."""
+    parser.add_argument(
+        "--json", action="store_true", default=argparse.SUPPRESS, help="print the result as JSON"
+    )
+    _add_verbose_option(parser)
+
+
+def _add_verbose_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        default=argparse.SUPPRESS,
+        help="show the commands that are run and the cache's decisions, on standard error",
+    )

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelforge.report import github, markdown, terminal
-from wheelforge.report.document import Document, Level
-from wheelforge.report.envelope import envelope
+from wheelforge.report.document import Document, Level, envelope
 from wheelforge.support.errors import WheelforgeError
 from wheelforge.support.text import printable
 

@@ -1,27 +1,75 @@
-"""Reading a policy file: the matrix's `gpus`, `stand-ins` and `check` on their own, also by package."""
+"""What the check requires: a matrix's `check` section, or a policy file with `gpus` and `stand-ins` too."""
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
+from packaging.specifiers import SpecifierSet
 from pydantic import ValidationError
 
 from wheelforge.cuda import Gpu
-from wheelforge.matrix.extends import read_bytes
-from wheelforge.matrix.located import Located, flatten, value_of
+from wheelforge.cuda.gpu import COMPILED_GPUS
+from wheelforge.matrix.build_specs import SizeBudget
+from wheelforge.matrix.document import parse, read_bytes
+from wheelforge.matrix.fields import BaseSection, ListOf, NamedEntries, NonEmpty
+from wheelforge.matrix.located import Located, distinct, flatten, value_of
+from wheelforge.matrix.model import Allow, Check, FormatVersion, GpuEntry, Serves, StandIn
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.build_specs import SizeBudget
-from wheelforge.matrix.resolve.policy import policy_of
-from wheelforge.matrix.syntax.document import parse
-from wheelforge.matrix.syntax.fields import BaseSection, ListOf, NamedEntries, NonEmpty
-from wheelforge.matrix.syntax.model import Check, FormatVersion, GpuEntry, StandIn
-from wheelforge.matrix.syntax.read import refuse_newer_format, report_errors
-from wheelforge.plan.cell import PromisedGpu
+from wheelforge.matrix.validate import refuse_newer_format, report_errors
+from wheelforge.plan.cell import Allowance, Policy, PromisedGpu, Serving
 from wheelforge.plan.question import PackageEntry, PolicyFile, Question
 from wheelforge.support.errors import InputError
 
+_EVERY_GPU = SpecifierSet()
 _EXAMPLE = "A whole policy is one line:\n  gpus: [A100, H100]"
+
+
+def policy_of(check: Check | None, budget: SizeBudget) -> Policy:
+    if check is None:
+        return Policy()
+    allowances = []
+    for allow in check.allow:
+        allowances += _allowances(allow, budget)
+    servings = []
+    for serves in check.serves:
+        gpus = _gpus_in(_gpu_ranges(serves))
+        for files in distinct(serves.files):
+            servings.append(Serving(files, gpus))
+    return Policy(
+        require=distinct(check.require),
+        allow=tuple(allowances),
+        serves=tuple(servings),
+        max_size=value_of(check.max_size),
+        min_driver=value_of(check.min_driver),
+        strict=bool(value_of(check.strict)),
+        kernels=value_of(check.kernels) is not False,
+    )
+
+
+def _allowances(rule: Allow, budget: SizeBudget) -> list[Allowance]:
+    """Make an allowance for each pattern and each range of GPUs."""
+    ranges = _gpu_ranges(rule) or (_EVERY_GPU,)
+    budget.spend(len(rule.kernels) * len(ranges))
+    allowances = []
+    for kernels in distinct(rule.kernels):
+        for gpus in ranges:
+            allowances.append(Allowance(kernels, str(gpus), rule.why.value))
+    return allowances
+
+
+def _gpu_ranges(rule: Allow | Serves) -> tuple[SpecifierSet, ...]:
+    return tuple(dict.fromkeys(flatten(rule.gpus)))
+
+
+@lru_cache(maxsize=1024)
+def _gpus_in(ranges: tuple[SpecifierSet, ...]) -> tuple[Gpu, ...]:
+    gpus = []
+    for gpu in COMPILED_GPUS:
+        if any(str(gpu) in gpu_range for gpu_range in ranges):
+            gpus.append(gpu)
+    return tuple(gpus)
 
 
 def _package_pattern(text: str) -> str:

@@ -1,17 +1,20 @@
 """Choosing cells, as `--only` and `--shard` do."""
 
+import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm, MatrixCell, qualified
-from wheelforge.plan.shard import balanced_shard
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
 
 _NAMES_SHOWN = 6
+# A family compiles its targets once. Each further Python costs far less than a target.
+_COST_OF_A_TARGET = 4
+_COST_OF_A_FURTHER_PYTHON = 1
 
 
 def select(farm: Farm, only: Sequence[str] = (), shard: str | None = None) -> Farm:
@@ -28,7 +31,7 @@ def select(farm: Farm, only: Sequence[str] = (), shard: str | None = None) -> Fa
         cells = [cell for cell in cells if cell in chosen]
         failed = [matrix for matrix in failed if any(_may_choose(pattern, matrix.name) for pattern in only)]
     if shard is not None:
-        cells = balanced_shard(cells, *parse_k_of_n(shard, "--shard"))
+        cells = _balanced_shard(cells, *parse_k_of_n(shard, "--shard"))
     return replace(farm, cells=cells, failed=failed)
 
 
@@ -84,3 +87,30 @@ def _hint_at_ids(farm: Farm, pattern: str) -> str:
     if any(fnmatchcase(cell_id, widened) for cell_id in ids):
         return f"no cell: a glob must fit the whole id, so try {widened!r}"
     return f"no cell. The cells are {listed(ids, _NAMES_SHOWN)}"
+
+
+def group_by_family(cells: Iterable[MatrixCell]) -> dict[str, list[MatrixCell]]:
+    """Group the cells that differ in Python alone, by `MatrixCell.family`."""
+    families: dict[str, list[MatrixCell]] = {}
+    for cell in cells:
+        families.setdefault(cell.family, []).append(cell)
+    return families
+
+
+def _balanced_shard(cells: Sequence[MatrixCell], number: int, count: int) -> tuple[MatrixCell, ...]:
+    """Return shard `number`, from 1, of `count` shards of about equal work. It may be empty."""
+    costs = {name: _cost(family) for name, family in group_by_family(cells).items()}
+    shards = range(1, min(count, len(costs)) + 1)
+    loads = [(0, shard) for shard in shards]
+    chosen = set()
+    # The most expensive family that is left goes to the shard with the least work.
+    for name in sorted(costs, key=lambda name: (-costs[name], name)):
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + costs[name], shard))
+        if shard == number:
+            chosen.add(name)
+    return tuple(cell for cell in cells if cell.family in chosen)
+
+
+def _cost(family: Sequence[MatrixCell]) -> int:
+    return _COST_OF_A_TARGET * len(family[0].cell.targets) + _COST_OF_A_FURTHER_PYTHON * (len(family) - 1)

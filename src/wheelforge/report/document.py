@@ -1,8 +1,8 @@
-"""What a command shows, before a renderer makes terminal text, Markdown, HTML or annotations of it."""
+"""What a command shows: a document for the renderers, or JSON in its envelope."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Level = Literal["error", "warning"]
 
@@ -113,3 +113,11 @@ Block = Panel | Notice | Foldout | KernelMap | Document
 def plain(*texts: str) -> Panel:
     """Make a block of text that is laid out already. Each of `texts` starts a line, and may have several."""
     return Panel(notes=tuple("\n".join(texts).split("\n")), indented=False)
+
+
+SCHEMA = 1
+"""The version of all JSON output. It rises when a field is removed or changes its meaning."""
+
+
+def envelope(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {"schema": SCHEMA, **fields}

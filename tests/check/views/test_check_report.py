@@ -18,7 +18,7 @@ from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.plan.cell import Policy, PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.report import markdown, terminal
-from wheelforge.report.envelope import envelope
+from wheelforge.report.document import envelope
 
 SEVEN = (70, 75, 80, 89, 90, 100, 120)
 

@@ -11,11 +11,16 @@ from wheelforge.build.result import CellResult
 from wheelforge.build.session import Options
 from wheelforge.build.view import Results, build_document, build_json, details, step_summary, write_trace
 from wheelforge.cli import output
-from wheelforge.cli.farm import report_failure, selected_farm
-from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
+from wheelforge.cli.options import (
+    add_engine_option,
+    add_matrix_options,
+    chosen_engine,
+    report_failure,
+    selected_farm,
+)
 from wheelforge.cli.progress import Display, display
 from wheelforge.compiler.parts import Part
-from wheelforge.matrix.syntax import values
+from wheelforge.matrix import values
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm, qualified
 from wheelforge.plan.select import parse_k_of_n

@@ -4,9 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from wheelforge.cli import output
-from wheelforge.cli.farm import selected_farm
-from wheelforge.cli.options import add_common_options, add_matrix_file_option, add_matrix_options
+from wheelforge.cli import add_common_options, output
+from wheelforge.cli.options import add_matrix_file_option, add_matrix_options, selected_farm
 from wheelforge.plan.view import plan_document
 from wheelforge.release.workflow.initialize import WorkflowRequest, write_workflow
 from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, parse_runners, plan_jobs, strategy_matrix

@@ -6,8 +6,13 @@ import functools
 from wheelforge.build.farm import lock_farm
 from wheelforge.build.view import lock_document, lock_json
 from wheelforge.cli import output
-from wheelforge.cli.farm import report_failure, selected_farm
-from wheelforge.cli.options import add_engine_option, add_matrix_file_option, chosen_engine
+from wheelforge.cli.options import (
+    add_engine_option,
+    add_matrix_file_option,
+    chosen_engine,
+    report_failure,
+    selected_farm,
+)
 from wheelforge.cli.progress import display
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import qualified

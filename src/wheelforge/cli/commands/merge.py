@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from wheelforge.cli import output
-from wheelforge.cli.farm import selected_farm
-from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine
+from wheelforge.cli.options import add_engine_option, add_matrix_options, chosen_engine, selected_farm
 from wheelforge.cli.progress import display
 from wheelforge.release.merge import merge_folder
 from wheelforge.release.view import merge_document, merge_json, merge_line

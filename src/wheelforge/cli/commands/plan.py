@@ -3,8 +3,7 @@
 import argparse
 
 from wheelforge.cli import output
-from wheelforge.cli.farm import selected_farm
-from wheelforge.cli.options import add_matrix_options
+from wheelforge.cli.options import add_matrix_options, selected_farm
 from wheelforge.plan.view import plan_document, plan_json
 
 

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from wheelforge.cli import output
-from wheelforge.cli.farm import selected_farm
-from wheelforge.cli.options import add_matrix_options
+from wheelforge.cli.options import add_matrix_options, selected_farm
 from wheelforge.cuda import driver
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import qualified

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import parse_qs
 
-from wheelforge.matrix.syntax.sources import git_source, pypi_source, subdirectory
+from wheelforge.matrix.values import git_source, pypi_source, subdirectory
 from wheelforge.plan.source import GitSource, PypiSource
 from wheelforge.project.init.files import PACKAGING_FILES, project_folders, read_tree
 from wheelforge.project.sources import sdist

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from wheelforge.plan.farm import MatrixCell
-from wheelforge.plan.shard import batch_by_platform, group_by_family
+from wheelforge.plan.select import group_by_family
 from wheelforge.platform import Platform
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError
@@ -74,3 +74,41 @@ def _job_id(cells: Sequence[MatrixCell]) -> str:
     if len(families) == 1:
         return families[0]
     return f"{families[0]}+{len(families) - 1}-{digest(families)[:6]}"
+
+
+def batch_by_platform(cells: Sequence[MatrixCell], limit: int) -> list[list[MatrixCell]]:
+    """Make one batch for each family. Past `limit` batches, families of one platform share a batch.
+
+    `limit` must be at least the number of platforms.
+    """
+    by_platform: dict[str, list[list[MatrixCell]]] = {}
+    for family in group_by_family(cells).values():
+        by_platform.setdefault(family[0].platform, []).append(family)
+    family_counts = {platform: len(families) for platform, families in by_platform.items()}
+    batches = []
+    for platform, count in _batch_counts(family_counts, limit).items():
+        batches += _join_neighbours(by_platform[platform], count)
+    return batches
+
+
+def _batch_counts(family_counts: Mapping[str, int], limit: int) -> dict[str, int]:
+    """Count the batches of each platform. Each further one goes where the batches are the fullest."""
+    counts = dict.fromkeys(family_counts, 1)
+    total = min(limit, sum(family_counts.values()))
+    for _ in range(total - len(counts)):
+        fullest = max(counts, key=lambda platform: family_counts[platform] / counts[platform])
+        counts[fullest] += 1
+    return counts
+
+
+def _join_neighbours(families: Sequence[list[MatrixCell]], count: int) -> list[list[MatrixCell]]:
+    """Make `count` batches. Neighbours stay together, since they tend to share a toolchain."""
+    batches = []
+    for number in range(count):
+        start = len(families) * number // count
+        end = len(families) * (number + 1) // count
+        batch = []
+        for family in families[start:end]:
+            batch += family
+        batches.append(batch)
+    return batches

@@ -8,8 +8,16 @@ from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetJsonSchemaH
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
-from wheelforge.matrix.located import Located, Span
-from wheelforge.matrix.syntax.nodes import ListNode, MappingNode, Node, TextNode, is_null, with_position_of
+from wheelforge.matrix.located import (
+    ListNode,
+    Located,
+    MappingNode,
+    Node,
+    Span,
+    TextNode,
+    is_null,
+    with_position_of,
+)
 from wheelforge.support.errors import InputError
 
 T = TypeVar("T")

@@ -1,28 +1,30 @@
 """Resolving one point of the matrix into a cell."""
 
+import os
 import re
 from functools import lru_cache
 from typing import cast
+from urllib.parse import quote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelforge.cuda import Gpu, spelling
 from wheelforge.cuda.spelling import Tags
-from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
-from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.build_specs import SizeBudget, make_build_spec
-from wheelforge.matrix.resolve.gpus import PromisedGpus
-from wheelforge.matrix.resolve.hardware import (
+from wheelforge.matrix.build_specs import ModuleBuild, ModuleResolver, SizeBudget, make_build_spec
+from wheelforge.matrix.gpus import (
+    PromisedGpus,
     check_compression,
     check_gpus_have_driver,
     check_jetsons,
     check_min_driver,
 )
-from wheelforge.matrix.resolve.modules import ModuleBuild, ModuleResolver
-from wheelforge.matrix.resolve.policy import policy_of
-from wheelforge.matrix.resolve.source import rebased_requirement
-from wheelforge.matrix.resolve.targets import (
+from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
+from wheelforge.matrix.model import CellSettings, Matrix, TargetEntry
+from wheelforge.matrix.point import Point, Scope
+from wheelforge.matrix.policy import policy_of
+from wheelforge.matrix.problems import Problems
+from wheelforge.matrix.targets import (
     Replacements,
     TargetWords,
     groups_of,
@@ -31,9 +33,6 @@ from wheelforge.matrix.resolve.targets import (
     resolve_targets,
     tags_of,
 )
-from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import CellSettings, Matrix, TargetEntry
-from wheelforge.matrix.syntax.placeholders import Scope
 from wheelforge.plan.cell import BuildSpec, Cell, CellCuda, LabelKind, Module
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
@@ -186,7 +185,7 @@ class CellResolver:
         for item in items:
             text = self._budget.fill(scope, item.value)
             if item.span.file and _is_requirement(text):
-                text = rebased_requirement(text, item.span, self._problems)
+                text = _rebased_requirement(text, item.span, self._problems)
             filled[text] = item.span
         for text, span in filled.items():
             if not _is_requirement(text):
@@ -227,3 +226,19 @@ def _is_requirement(text: str) -> bool:
     except (InvalidRequirement, RecursionError):
         return False
     return True
+
+
+def _rebased_requirement(text: str, span: Span, problems: Problems) -> str:
+    """Make the path of a base's `name @ ./path` relative to the matrix that extends it."""
+    if "@" not in text:
+        return text
+    requirement = Requirement(text)
+    parts = urlsplit(requirement.url or "/")
+    if parts.scheme not in ("", "file") or parts.path.startswith("/"):
+        return text
+    base_folder = os.path.relpath(problems.path_of(span).parent.resolve(), problems.paths[0].parent.resolve())
+    if base_folder == ".":
+        return text
+    fragment = f"#{parts.fragment}" if parts.fragment else ""
+    requirement.url = f"{quote(base_folder)}/{parts.path}{fragment}"
+    return str(requirement)

@@ -1,10 +1,10 @@
-"""Batches of cells. test_select.py covers `--shard`."""
+"""Batches of cells for the jobs of a workflow."""
 
 import pytest
 from matrices import matrix, plan
 
 from wheelforge.plan.farm import all_cells
-from wheelforge.plan.shard import batch_by_platform
+from wheelforge.release.workflow.jobs import batch_by_platform
 
 
 @pytest.mark.parametrize(("limit", "sizes"), [(2, [6, 6]), (3, [2, 4, 6]), (100, [2] * 6)])

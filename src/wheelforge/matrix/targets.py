@@ -7,10 +7,10 @@ from wheelforge.cuda.gpu import COMPILED_GPUS, RENAMING
 from wheelforge.cuda.spelling import Targets
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.matrix.located import flatten, value_of
+from wheelforge.matrix.model import LayoutSection, Matrix, Replacement, TargetEntry
+from wheelforge.matrix.point import Point
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.model import LayoutSection, Matrix, Replacement, TargetEntry
-from wheelforge.matrix.syntax.values import TargetWord
+from wheelforge.matrix.values import TargetWord
 from wheelforge.plan.cell import Cell
 
 TargetWords = dict[Target, TargetWord]

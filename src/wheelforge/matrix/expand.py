@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 
 from wheelforge.cuda import torch
 from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
+from wheelforge.matrix.cell import CellResolver
+from wheelforge.matrix.fields import BaseSection
 from wheelforge.matrix.limits import MAX_CELLS, MAX_WORK
 from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
+from wheelforge.matrix.model import CellSettings, Check, LayoutSection, Matrix
+from wheelforge.matrix.point import Point
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.resolve.cell import CellResolver
-from wheelforge.matrix.resolve.references import sections
-from wheelforge.matrix.resolve.targets import warn_of_unbuilt_targets
-from wheelforge.matrix.syntax.condition import Point
-from wheelforge.matrix.syntax.fields import BaseSection
-from wheelforge.matrix.syntax.model import CellSettings, Check, LayoutSection, Matrix
+from wheelforge.matrix.targets import warn_of_unbuilt_targets
+from wheelforge.matrix.validate import sections
 from wheelforge.plan.bundle import bundle_id, bundles_of
 from wheelforge.plan.cell import Cell, CellCuda, normal_label
 from wheelforge.platform import Platform

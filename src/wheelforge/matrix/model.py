@@ -11,10 +11,8 @@ from wheelforge.cuda import Gpu, Target, Toolkit
 from wheelforge.cuda.gpu import NamedGpu
 from wheelforge.cuda.libraries import OPTIONAL_LIBRARIES
 from wheelforge.cuda.toolkit import parse_driver
-from wheelforge.matrix.located import Located, flatten
-from wheelforge.matrix.syntax import condition, sources, values
-from wheelforge.matrix.syntax.condition import Matcher, Point
-from wheelforge.matrix.syntax.fields import (
+from wheelforge.matrix import values
+from wheelforge.matrix.fields import (
     Assignments,
     BaseSection,
     ListOf,
@@ -23,10 +21,27 @@ from wheelforge.matrix.syntax.fields import (
     Scalar,
     invalid,
 )
-from wheelforge.matrix.syntax.hints import library_hint
-from wheelforge.matrix.syntax.nodes import ListNode, MappingNode, Node, TextNode, with_position_of
-from wheelforge.matrix.syntax.placeholders import template
-from wheelforge.matrix.syntax.values import TargetWord
+from wheelforge.matrix.hints import library_hint
+from wheelforge.matrix.located import (
+    ListNode,
+    Located,
+    MappingNode,
+    Node,
+    TextNode,
+    flatten,
+    with_position_of,
+)
+from wheelforge.matrix.point import (
+    Matcher,
+    Point,
+    cuda_matcher,
+    platform_matcher,
+    python_matcher,
+    set_matcher,
+    template,
+    torch_matcher,
+)
+from wheelforge.matrix.values import TargetWord
 from wheelforge.plan.source import GitSource, PypiSource
 from wheelforge.platform import Platform
 
@@ -67,15 +82,15 @@ GpuRange = Annotated[Located[tuple[SpecifierSet, ...]], Scalar(values.gpu_range,
 class Condition(BaseSection):
     """True for a cell if every named axis matches. A list matches if one of its items does."""
 
-    cuda: NonEmpty[Annotated[Located[Matcher], Scalar(condition.cuda_matcher, _NUMERIC)]] = ()
+    cuda: NonEmpty[Annotated[Located[Matcher], Scalar(cuda_matcher, _NUMERIC)]] = ()
     """A version (`12.9`), a major version (`12`) or a range (`">=12.8"`)."""
-    python: NonEmpty[Annotated[Located[Matcher], Scalar(condition.python_matcher, _NUMERIC)]] = ()
+    python: NonEmpty[Annotated[Located[Matcher], Scalar(python_matcher, _NUMERIC)]] = ()
     """A version or a range. `3.14` is not `3.14t`, but a range matches both."""
-    torch: NonEmpty[Annotated[Located[Matcher], Scalar(condition.torch_matcher, _NUMERIC)]] = ()
+    torch: NonEmpty[Annotated[Located[Matcher], Scalar(torch_matcher, _NUMERIC)]] = ()
     """A version or a range. `2.11` matches every 2.11.x."""
-    platform: NonEmpty[Annotated[Located[Matcher], Scalar(condition.platform_matcher)]] = ()
+    platform: NonEmpty[Annotated[Located[Matcher], Scalar(platform_matcher)]] = ()
     """`x86_64` or `aarch64`."""
-    sm: NonEmpty[Annotated[Located[Matcher], Scalar(condition.set_matcher, _NUMERIC)]] = ()
+    sm: NonEmpty[Annotated[Located[Matcher], Scalar(set_matcher, _NUMERIC)]] = ()
     """The name of an SM set."""
 
     @model_validator(mode="after")
@@ -330,15 +345,15 @@ class ProjectSection(BaseSection):
     """The folder or sdist to build, or a mapping that says where the project comes from."""
 
     shorthand = "path"
-    git: Annotated[Located[GitSource], Scalar(sources.git_source)] | None = None
+    git: Annotated[Located[GitSource], Scalar(values.git_source)] | None = None
     """The URL or folder of a git repository. Submodules come along."""
-    ref: Annotated[Located[str], Scalar(sources.git_ref, _NUMERIC)] | None = None
+    ref: Annotated[Located[str], Scalar(values.git_ref, _NUMERIC)] | None = None
     """Its branch, tag or commit. Default: the remote's HEAD."""
-    pypi: Annotated[Located[PypiSource], Scalar(sources.pypi_source)] | None = None
+    pypi: Annotated[Located[PypiSource], Scalar(values.pypi_source)] | None = None
     """`NAME==VERSION`, whose sdist comes from your package index."""
     path: String | None = None
     """A folder or an sdist, relative to this file. Default: `.`"""
-    subdirectory: Annotated[Located[str], Scalar(sources.subdirectory, _NUMERIC)] | None = None
+    subdirectory: Annotated[Located[str], Scalar(values.subdirectory, _NUMERIC)] | None = None
     """The folder of that tree in which the build starts."""
     patches: ListOf[String] = ()
     """Patch files, relative to this file. They are applied in order, to a copy."""

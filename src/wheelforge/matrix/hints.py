@@ -1,4 +1,4 @@
-"""What an unknown word was probably meant to be. A wrong guess is worse than none."""
+"""Guessing what an unknown word was meant to be. A wrong guess is worse than none."""
 
 import difflib
 import re

@@ -1,0 +1,145 @@
+"""A point of the matrix, and the two ways to refer to its axes: conditions and placeholders."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from packaging.specifiers import Specifier, SpecifierSet
+
+from wheelforge.cuda import Toolkit, spelling
+from wheelforge.cuda.spelling import Tags, Targets
+from wheelforge.matrix import values
+from wheelforge.matrix.hints import nearest
+from wheelforge.platform import Platform
+from wheelforge.support.errors import InputError
+
+# `{name}` in a value. `${VAR}` and JSON's braces stay, and `{{name}}` gives `{name}`.
+_PLACEHOLDER = re.compile(r"\{(?:(?P<escaped>\{[A-Za-z_][\w-]*\})|(?<!\$\{)(?P<name>[A-Za-z_][\w-]*))\}")
+
+
+class Point(NamedTuple):
+    """One value of each axis, under the names that conditions use."""
+
+    cuda: Toolkit
+    sm: str
+    python: str
+    torch: str | None
+    platform: Platform
+
+
+@dataclass(frozen=True)
+class Matcher:
+    """One value or one version range that a condition accepts for an axis."""
+
+    text: str
+    versions: SpecifierSet | None = None
+    _cache: dict[str, bool] = field(default_factory=dict, compare=False)
+
+    def accepts(self, value: str) -> bool:
+        if self.versions is None:
+            return value == self.text
+        # Many cells ask about the same few values.
+        if value not in self._cache:
+            self._cache[value] = all(_within(clause, value) for clause in self.versions)
+        return self._cache[value]
+
+
+def _within(clause: Specifier, version: str) -> bool:
+    """Test a version to as many places as the clause has: 12.6 is `<=12`, and 2.11.1 is `==2.11`."""
+    places = clause.version.count(".") + 1
+    numbers = version.removesuffix("t").split(".")  # A range also holds free-threaded Pythons.
+    return clause.contains(".".join(numbers[:places]))
+
+
+def _minor_range(text: str) -> Matcher:
+    versions = values.specifier(text)
+    for clause in versions:
+        patch = clause.version.split(".")[2:]
+        if patch not in ([], ["0"], ["*"]):
+            raise InputError(
+                f"{text!r} names a patch release, and a cell has none: write major and minor only"
+            )
+    return Matcher(text.strip(), versions)
+
+
+def cuda_matcher(text: str) -> Matcher:
+    if values.is_range(text):
+        return _minor_range(text)
+    major = text.strip().lower().removeprefix("cu").removesuffix(".*").removesuffix(".x")
+    if len(major) == 2 and major.isdecimal():
+        return Matcher(major, values.specifier(f"=={major}"))
+    return Matcher(str(values.cuda(text)))
+
+
+def python_matcher(text: str) -> Matcher:
+    return _minor_range(text) if values.is_range(text) else Matcher(values.python(text))
+
+
+def torch_matcher(text: str) -> Matcher:
+    versions = text if values.is_range(text) else f"=={values.torch(text)}"
+    return Matcher(text.strip(), values.specifier(versions))
+
+
+def platform_matcher(text: str) -> Matcher:
+    return Matcher(values.platform(text))
+
+
+def set_matcher(text: str) -> Matcher:
+    return Matcher(str(text))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What placeholders stand for: a cell, a group of a split wheel, or a module."""
+
+    point: Point
+    targets: Targets
+    tags: Tags
+    torch_list: str
+    """The targets as TORCH_CUDA_ARCH_LIST gives them."""
+
+    def fill(self, text: str) -> str:
+        return _PLACEHOLDER.sub(self._replace, text)
+
+    def _replace(self, found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return found["escaped"]
+        if found["name"] in PLACEHOLDERS:
+            return PLACEHOLDERS[found["name"]](self)
+        return found[0]
+
+
+PLACEHOLDERS: dict[str, Callable[[Scope], str]] = {
+    "sm": lambda scope: ";".join(spelling.archs(scope.targets, scope.tags)),
+    "sm_commas": lambda scope: ",".join(spelling.archs(scope.targets, scope.tags)),
+    "sm_spaces": lambda scope: " ".join(spelling.archs(scope.targets, scope.tags)),
+    "sm_numbers": lambda scope: ";".join(map(str, spelling.numbers(scope.targets))),
+    "sm_json": lambda scope: str(spelling.numbers(scope.targets)),
+    "sm_dotted": lambda scope: " ".join(spelling.dotted(scope.targets)),
+    "sm_cmake": lambda scope: spelling.cmake(scope.targets),
+    "sm_torch": lambda scope: scope.torch_list,
+    "gencode": lambda scope: spelling.gencode(scope.targets),
+    "targets": lambda scope: spelling.names(scope.targets),
+    "sm_set": lambda scope: scope.point.sm,
+    "cuda": lambda scope: str(scope.point.cuda),
+    "cuda_major": lambda scope: str(scope.point.cuda.major),
+    "cuda_minor": lambda scope: str(scope.point.cuda.minor),
+    "cuda_tag": lambda scope: scope.point.cuda.tag,
+    "python": lambda scope: scope.point.python,
+    "torch": lambda scope: scope.point.torch or "",
+    "platform": lambda scope: scope.point.platform,
+}
+
+
+def template(text: str) -> str:
+    """Return the text, or raise InputError if it has an unknown placeholder."""
+    for found in _PLACEHOLDER.finditer(text):
+        name = found["name"]
+        if name and name not in PLACEHOLDERS:
+            guess = nearest(name, PLACEHOLDERS)
+            hint = f"did you mean {{{guess}}}?" if guess else f"choose from {', '.join(PLACEHOLDERS)}."
+            raise InputError(
+                f"unknown placeholder {found[0]}: {hint} For the text itself, write {{{found[0]}}}"
+            )
+    return str(text)

@@ -1,1 +1,0 @@
-"""From YAML text to the validated model."""
