@@ -16,8 +16,8 @@ import zstandard
 from projects import Project, cache_with_downloads
 
 from wheelforge.cli import main
+from wheelforge.compiler import cache as export
 from wheelforge.compiler.launcher import cache
-from wheelforge.compiler.storage import export, local
 from wheelforge.support.errors import InputError
 
 A, B, C = "a" * 64, "b" * 64, "c" * 64
@@ -33,7 +33,7 @@ def move_to(tmp_path, monkeypatch):
 
 
 def settings():
-    return types.SimpleNamespace(store=str(local.store_folder()), journal=os.devnull, passed=["PASSED"])
+    return types.SimpleNamespace(store=str(export.store_folder()), journal=os.devnull, passed=["PASSED"])
 
 
 def entry(key):
@@ -55,7 +55,7 @@ def held():
 
 
 def exported(*keys):
-    local.mark_build_start()
+    export.mark_build_start()
     for key in keys:
         keep(key)
     assert main(["cache", "export", "file"]) == 0
@@ -83,7 +83,7 @@ def test_what_the_last_build_made_or_used_arrives(move_to, capsys):
     for key in (A, B):
         keep(key, key.encode())
         os.utime(entry(key), (1, 1))
-    local.mark_build_start()
+    export.mark_build_start()
     fetch(B)
     keep(C, b"")
     assert main(["cache", "export", "new/last"]) == 0
@@ -100,9 +100,9 @@ def test_what_the_last_build_made_or_used_arrives(move_to, capsys):
 def test_an_imported_entry_is_not_the_last_builds(move_to):
     exported(A)
     move_to("second")
-    local.mark_build_start()
+    export.mark_build_start()
     assert main(["cache", "import", "file"]) == 0
-    assert (held(), local.last_build_entries()) == ([A], [])
+    assert (held(), export.export_entries(Path("again")).entries) == ([A], 0)
 
 
 def test_a_build_that_compiled_nothing_gives_a_file_that_imports(capsys):
@@ -228,7 +228,7 @@ def test_an_entry_hides_a_passed_value_and_serves_only_a_build_that_has_it(monke
 
 def test_text_that_entries_share_is_written_once():
     text = random.Random(0).randbytes(2**20)
-    local.mark_build_start()
+    export.mark_build_start()
     for key in (A, B, C):
         keep(key, key.encode() + text)
     assert main(["cache", "export", "file"]) == 0

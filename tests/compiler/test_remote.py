@@ -10,9 +10,9 @@ from projects import cache_with_downloads, tiny_project
 
 from wheelforge.build.remote_cache import remote_cache_for, shared_with
 from wheelforge.build.session import Observer, Options, open_session
+from wheelforge.compiler.cache import store_folder
 from wheelforge.compiler.launcher.cache import entry_path
 from wheelforge.compiler.parts import Part
-from wheelforge.compiler.storage.local import store_folder
 from wheelforge.matrix.load import load_plan
 from wheelforge.platform import build_platform
 from wheelforge.toolchain.conda import unlocked_environment

@@ -7,8 +7,8 @@ import pytest
 from compilers import Compiler
 from projects import ENGINES
 
-from wheelforge.compiler.simulated_gpus.files import nvidia_smi, torch_hook
-from wheelforge.compiler.simulated_gpus.install import gpu_list
+from wheelforge.compiler.gpu_stubs import nvidia_smi, torch_hook
+from wheelforge.compiler.simulated_gpus import gpu_list
 from wheelforge.cuda.target import parse_targets
 
 

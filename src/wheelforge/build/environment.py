@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wheelforge.build.workspace import Toolchain, Workspace
+from wheelforge.compiler.cache import shared_folders
 from wheelforge.compiler.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
-from wheelforge.compiler.simulated_gpus.install import gpu_list, install_torch_hook, simulated_gpu_variables
-from wheelforge.compiler.storage.local import shared_folders
+from wheelforge.compiler.simulated_gpus import gpu_list, install_torch_hook, simulated_gpu_variables
 from wheelforge.compiler.targets import launcher_settings
 from wheelforge.plan.cell import BuildSpec
 from wheelforge.support.folders import plain_root

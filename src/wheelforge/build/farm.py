@@ -12,7 +12,7 @@ from wheelforge.build.result import CellResult, attempt
 from wheelforge.build.scheduler import Share, run_cells
 from wheelforge.build.session import Observer, Options, Session, open_run, open_session
 from wheelforge.build.steps import CellBuild
-from wheelforge.compiler.storage.local import mark_build_start
+from wheelforge.compiler.cache import mark_build_start
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, isolating_failure
 from wheelforge.plan.python import PythonVersion

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wheelforge.compiler.storage.export import Exported, Imported
+from wheelforge.compiler.cache import Exported, Imported
 from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder

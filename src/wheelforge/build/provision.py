@@ -13,7 +13,7 @@ from wheelforge.build.engines.engine import Engine, Task
 from wheelforge.build.environment import matrix_environment
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler import launcher
-from wheelforge.compiler.simulated_gpus.install import ensure_simulated_gpus
+from wheelforge.compiler.simulated_gpus import ensure_simulated_gpus
 from wheelforge.plan.cell import Cell
 from wheelforge.platform import build_platform
 from wheelforge.support import waiting

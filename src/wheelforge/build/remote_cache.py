@@ -8,7 +8,7 @@ from wheelforge.build.provision import conda_pins, installed
 from wheelforge.build.runs import RUN_VARIABLE
 from wheelforge.build.session import Session
 from wheelforge.build.workspace import Workspace
-from wheelforge.compiler.storage.remote import Listings, RemoteCache
+from wheelforge.compiler.remote import Listings, RemoteCache
 from wheelforge.platform import build_platform
 from wheelforge.support.errors import UnavailableError
 from wheelforge.toolchain import specs

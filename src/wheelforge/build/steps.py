@@ -29,7 +29,7 @@ from wheelforge.check.contents import Reader
 from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
 from wheelforge.compiler.profile import advice_on, load_history, store_history
-from wheelforge.compiler.storage.remote import RemoteCache
+from wheelforge.compiler.remote import RemoteCache
 from wheelforge.plan.cell import Cell
 from wheelforge.plan.digest import settings_digest
 from wheelforge.plan.question import question_for

@@ -7,6 +7,7 @@
 | `targets` | `force-targets`, and the early stop for a missing target |
 | `parts` | `build --part` |
 | `profile` | `build --profile` |
-| `storage` | The compiler cache's folder, its export file and its remote storage |
-| `simulated_gpus` | The GPUs that a build sees |
+| `cache` | The compiler cache's folder, `cache export` and `cache import` |
+| `remote` | The compiler cache's remote storage |
+| `simulated_gpus`, `gpu_stubs` | The GPUs that a build sees |
 """

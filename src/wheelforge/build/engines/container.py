@@ -34,7 +34,7 @@ from wheelforge.build.environment import (
 from wheelforge.build.recorder.tracing import Access, Trace, read_trace, tracer_command
 from wheelforge.build.runs import RUN_LABEL, USED_DOCKER, remove_containers
 from wheelforge.build.workspace import Toolchain, Workspace
-from wheelforge.compiler.storage.local import shared_folders
+from wheelforge.compiler.cache import shared_folders
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project, cibuildwheel_command, config_arguments, python_home
 from wheelforge.support import process

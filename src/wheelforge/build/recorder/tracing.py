@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelforge.build.recorder.tracer.log import Fingerprint
 from wheelforge.build.workspace import Toolchain, Workspace
-from wheelforge.compiler.storage.local import shared_folders
+from wheelforge.compiler.cache import shared_folders
 from wheelforge.support.folders import plain_root
 
 _TRACER = Path(__file__).with_name("tracer")

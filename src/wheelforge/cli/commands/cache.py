@@ -6,7 +6,7 @@ from pathlib import Path
 from wheelforge.build import cache, machine_view
 from wheelforge.build.runs import new_run
 from wheelforge.cli import output
-from wheelforge.compiler.storage.export import Imported, export_entries, import_entries
+from wheelforge.compiler.cache import Imported, export_entries, import_entries
 from wheelforge.support.errors import InputError
 
 

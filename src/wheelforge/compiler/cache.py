@@ -1,7 +1,10 @@
-"""`cache export` and `cache import`: carrying compiler cache entries to another machine in one file.
+"""The compiler cache on this machine: its folder, and `cache export` and `cache import`.
 
-docs/formats.md has the format. In the cache, entries are zip files, compressed one by one. In the export,
-their members form one stream, since most of the bytes are the same headers over again.
+The launcher sets an entry's time whenever it writes or reads it. So the last build's entries are those that
+are newer than its start, even if it was killed.
+
+In the cache, entries are zip files, compressed one by one. In an export, their members form one stream, since
+most of the bytes are the same headers over again. docs/formats.md has the format.
 """
 
 import hashlib
@@ -9,6 +12,7 @@ import io
 import os
 import re
 import shutil
+import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,7 +23,6 @@ import pydantic
 import zstandard
 
 from wheelforge.compiler.launcher.cache import entry_path
-from wheelforge.compiler.storage import local
 from wheelforge.support import files
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
@@ -57,14 +60,47 @@ class Imported:
     """How many of them the cache lacked."""
 
 
+def shared_folders(jobs: int) -> tuple[Path, Path]:
+    """Make and return the folders that all launchers share: the compiler cache, and the job slots.
+
+    They are made here so that they belong to the user, and not to a container's root.
+    """
+    slots = cache_folder() / "slots"
+    slots.mkdir(parents=True, exist_ok=True)
+    for number in range(jobs):
+        (slots / str(number)).touch()
+    return store_folder(), slots
+
+
+def store_folder() -> Path:
+    """Make and return the compiler cache's folder, with a subfolder for each first byte of a key."""
+    store = cache_folder() / "compiler"
+    for number in range(256):
+        (store / f"{number:02x}").mkdir(parents=True, exist_ok=True)
+    return store
+
+
+def mark_build_start() -> None:
+    """Record that a build starts now. A file's time is used, since a network drive has its own clock."""
+    _stamp().parent.mkdir(parents=True, exist_ok=True)
+    _stamp().touch()
+
+
+def _stamp() -> Path:
+    return cache_folder() / "last-build"
+
+
 def export_entries(path: Path, *, everything: bool = False) -> Exported:
     """Write the entries that the last build made or used, or all. The cache must not be pruned meanwhile."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file: name the file to write")
     _refuse_to_replace(path)
-    entries = local.all_entries() if everything else local.last_build_entries()
-    if entries is None:
-        raise InputError(f"no build has used {cache_folder()}. Build first, or pass --all")
+    entries = sorted((cache_folder() / "compiler").glob("*/" + "[0-9a-f]" * 64))
+    if not everything:
+        if not _stamp().exists():
+            raise InputError(f"no build has used {cache_folder()}. Build first, or pass --all")
+        start = _stamp().stat().st_mtime_ns
+        entries = [entry for entry in entries if entry.stat().st_mtime_ns >= start]
     whole = list(filter(_is_whole, entries))
     # In the order of use, like entries lie close together and compress better.
     whole.sort(key=os.path.getmtime)
@@ -83,8 +119,9 @@ def import_entries(path: Path, scratch: Path) -> Imported:
     if not path.is_file() or not os.access(path, os.R_OK):
         raise InputError(f"{path} is not a regular file that can be read")
     unpack(path, scratch)
-    store = local.store_folder()
-    unused = local.time_before_last_build()
+    store = store_folder()
+    # They must not count as the last build's, yet pruning takes the oldest first. Some file systems round.
+    unused = (_stamp().stat().st_mtime if _stamp().exists() else time.time()) - 2
     entries = list(scratch.iterdir())
     added = 0
     for entry in entries:
@@ -121,10 +158,9 @@ def _write_entry(entry: Path, stream: IO[bytes]) -> None:
     with zipfile.ZipFile(entry) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
         stream.write(_Header(key=entry.name, sizes=sizes).model_dump_json().encode() + b"\n")
-        for name, size in sizes.items():
+        for name in sizes:
             with archive.open(name) as member:
-                for chunk in _chunks(member, size):
-                    stream.write(chunk)
+                shutil.copyfileobj(member, stream, _CHUNK)
 
 
 def _refuse_to_replace(path: Path) -> None:

@@ -1,6 +1,10 @@
-"""Installing the simulated GPUs: `nvidia-smi`, the driver and NVML libraries, and hooks for CMake and torch.
+"""Simulated GPUs: a build that asks for this machine's GPUs sees one for each of the cell's targets.
 
-Only a build's variables lead to them. A wheel's tests see the real GPUs.
+They have a compute capability, and a name that spells it. Any other property would be invented, and could end
+up in the wheel, so asking for one fails as on a machine with no GPU.
+
+This module installs the files of `gpu_stubs`. Only a build's variables lead to them, so a wheel's tests see
+the real GPUs.
 """
 
 import shlex
@@ -16,7 +20,7 @@ from wheelforge.support.errors import UnavailableError
 from wheelforge.support.store import ensure_programs
 from wheelforge.toolchain.cuda_home import write_script
 
-_FILES = Path(__file__).with_name("files")
+_FILES = Path(__file__).with_name("gpu_stubs")
 _LIBRARIES = {"libcuda.so": "driver.c", "libnvidia-ml.so": "nvml.c"}
 
 

@@ -1,1 +1,0 @@
-"""Files that run inside a build, where wheelforge cannot be imported."""

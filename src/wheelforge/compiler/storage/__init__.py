@@ -1,1 +1,0 @@
-"""The compiler cache, and sharing it between machines."""
