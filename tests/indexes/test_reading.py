@@ -7,7 +7,7 @@ from servers import serve
 
 from wheelforge.indexes import client
 from wheelforge.indexes.settings import PYPI, read_index_settings
-from wheelforge.support.errors import InputError
+from wheelforge.support.errors import InputError, UnavailableError
 
 
 @pytest.fixture
@@ -92,6 +92,7 @@ def test_a_login_is_for_its_own_server_and_the_nearest_path(configure, url, logi
         ({}, {"UV_CONFIG_FILE": "absent.toml"}, "not a file"),
         ({"user/pip/pip.conf": "index-url = https://me:s3cret@host"}, {}, "not a valid configuration file"),
         ({"user/uv/uv.toml": "index-url = https://me:s3cret@host"}, {}, r"uv\.toml: "),
+        ({"user/uv/uv.toml": "[[index]]\nurl = 'https://x'\nignore-error-codes = 403"}, {}, "write a list"),
         ({"user/uv/uv.toml": "index = 'https://me:s3cret@host'"}, {}, "malformed index setting"),
     ],
 )
@@ -115,3 +116,13 @@ def test_a_server_cannot_link_to_this_machines_files(configure, tmp_path):
         (server.folder / "a" / "index.html").write_text(f'<a href="{tmp_path.as_uri()}/a-1.tar.gz">a</a>')
         [offer] = client.offers(configure(UV_INDEX=server.url), "A")
     assert (offer.index.url, offer.files) == (server.url, [])
+
+
+def test_a_403_means_no_such_name_only_on_pytorchs_index(configure, tmp_path, monkeypatch):
+    with serve(tmp_path / "index") as server:
+        server.faults[""] = [(403, {})] * 2
+        settings = configure(UV_DEFAULT_INDEX=server.url)
+        with pytest.raises(UnavailableError, match="HTTP 403"):
+            client.offers(settings, "a")
+        monkeypatch.setattr(client, "_PYTORCH_HOST", "127.0.0.1")
+        assert client.offers(settings, "a") == [client.Offer([])]

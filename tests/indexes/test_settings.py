@@ -1,10 +1,14 @@
-"""One setting of an index means the same in every command. The real uv and pip ask servers of the test."""
+"""One setting of an index means the same in every command. The real uv and pip ask servers of the test.
+
+The whole cross of cases and commands is `slow`. CI runs a sample that covers each of both.
+"""
 
 import contextlib
 import hashlib
 import io
 import logging
 import os
+import shutil
 import socket
 import ssl
 import sys
@@ -280,7 +284,9 @@ def failing_extra_index(status):
     def configure(m):
         private = m.server("private", login=LOGIN)
         private.faults[""] = [(status, {})] * 99
+        private.headers = {"Server": "AmazonS3"}
         m.env(PIP_EXTRA_INDEX_URL=with_login(private.url))
+        return private
 
     return configure
 
@@ -295,6 +301,7 @@ def empty_page(m):
 # With each of these, the command must fail rather than take the package from `public`.
 FAULTS = {
     "503": failing_extra_index(503),
+    "401": failing_extra_index(401),
     "403": failing_extra_index(403),
     "down": lambda m: m.pip_conf(extra_index_url=with_login(m.dead_url())),
     "an unknown authority": lambda m: m.private_behind_tls().env(PIP_TRUSTED_HOST="127.0.0.1:1"),
@@ -302,6 +309,21 @@ FAULTS = {
     "find-links that are down": lambda m: m.env(PIP_FIND_LINKS=m.dead_url()),
     "no-index": lambda m: m.env(PIP_NO_INDEX="1"),
 }
+
+
+# pip takes a second to start. These are the cases that it handles itself, as it downloads the files.
+PIPS_SAMPLE = {"netrc", "a client certificate", "PIP_TRUSTED_HOST", "pip.conf proxy", "403", "down"}
+
+
+def crossed(cases):
+    """Pair each case with each command. The sample has our own client, uv, and the others by turns."""
+    others = [command for command in COMMANDS if command not in ("check", "lock", "test")]
+    for number, case in enumerate(cases):
+        sample = {"check", "lock", others[number % len(others)]}
+        if case in PIPS_SAMPLE:
+            sample.add("test")
+        for command in COMMANDS:
+            yield pytest.param(case, command, marks=() if command in sample else pytest.mark.slow)
 
 
 @pytest.fixture
@@ -316,22 +338,50 @@ def machine(tmp_path, monkeypatch, caplog):
     assert [path for path in files if PASSWORD.encode() in path.read_bytes()] == []
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize(("setting", "command"), list(crossed(SETTINGS)))
 def test_a_setting_means_the_same_in_every_command(machine, setting, command):
     SETTINGS[setting](machine)
     assert COMMANDS[command](machine) == {"private"}
     assert not machine.public.asked
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(("fault", "command"), list(crossed(FAULTS)))
 def test_no_public_namesake_stands_in_for_an_index_that_fails(machine, fault, command):
     FAULTS[fault](machine)
     with pytest.raises(WheelforgeError) as raised:
         COMMANDS[command](machine)
     machine.said.append(str(raised.value))
     assert not machine.public.asked
+
+
+@pytest.mark.parametrize("command", ["check", "check -r", "lock", "build"])
+@pytest.mark.parametrize("strategy", ["first-index", "unsafe-first-match", "unsafe-best-match"])
+def test_a_403_is_an_error_until_the_user_says_that_it_means_no_such_name(machine, strategy, command):
+    refusing = failing_extra_index(403)(machine)
+    machine.env(UV_INDEX_STRATEGY=strategy)
+    with pytest.raises(UnavailableError, match=r"ignore-error-codes = \[403\]") as raised:
+        COMMANDS[command](machine)
+    machine.said.append(str(raised.value))
+    assert not isinstance(raised.value, pypi.NoSolutionError)  # That would send a lock to the torch index.
+    assert not machine.origins() | machine.origins("env")
+
+    machine.uv_toml(f"[[index]]\nurl = '{refusing.url}/'\nignore-error-codes = [403]")
+    shutil.rmtree(machine.folder / "env", ignore_errors=True)
+    assert COMMANDS[command](machine) == {"public"}
+
+
+def test_an_extra_index_of_a_requirements_file_may_not_refuse_the_login(machine):
+    url = machine.private(login=LOGIN)
+    Path("r.txt").write_text(f"--extra-index-url {url}\ndemo\n")
+    with pytest.raises(UnavailableError, match="HTTP 401"):
+        machine.run("check", "-r", "r.txt")
+
+
+def test_a_mirror_of_the_torch_index_may_answer_403_for_what_it_lacks(machine):
+    mirror = machine.server("private")
+    mirror.faults["pip"] = [(403, {})] * 99
+    found = pypi.resolve(["demo", "pip"], Path(sys.executable), build_platform(), pypi.Index(mirror.url))
+    assert list(found.pins) == ["demo==1.0", "pip==1"]
 
 
 @pytest.mark.parametrize("command", ["check", "check -r", "lock", "build", "test"])

@@ -7,7 +7,8 @@ index would let a public namesake of a private project win.
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urlsplit
@@ -17,11 +18,21 @@ from packaging.utils import canonicalize_name
 from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage, UnsupportedRepoVersionError
 
 from wheelforge.indexes.logins import without_login
-from wheelforge.indexes.settings import BEST_MATCH, FIRST_INDEX, IndexSettings, PackageIndex, local_path
-from wheelforge.support import http
+from wheelforge.indexes.settings import (
+    BEST_MATCH,
+    FIRST_INDEX,
+    PYPI,
+    REFUSAL_ADVICE,
+    IndexSettings,
+    PackageIndex,
+    local_path,
+)
+from wheelforge.support import http, waiting
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
 
+_PYTORCH_HOST = "download.pytorch.org"
+_PARALLEL_REQUESTS = 8
 _ALGORITHMS = hashlib.algorithms_guaranteed - {"shake_128", "shake_256"}  # These two have no fixed length.
 
 
@@ -50,21 +61,34 @@ class Offer:
     """The index that lists them beside the find-links, if it is a single one."""
 
 
-def offers(settings: IndexSettings, project: str) -> Iterator[Offer]:
-    """Yield what the indexes have of a project, by the index strategy. The first offer that suits wins.
+def offers(settings: IndexSettings, project: str) -> list[Offer]:
+    """Return what the indexes have of a project, by the index strategy. The first offer that suits wins.
 
     Each offer also has the files of the find-links. There is always at least one offer.
     """
     linked = linked_files(settings, project)
-    pages = _pages(settings, project)
-    if settings.strategy == BEST_MATCH:
-        yield Offer([*linked, *(file for _, files in pages for file in files)])
-        return
-    for index, files in pages:
-        yield Offer([*linked, *files], index)
-        if settings.strategy == FIRST_INDEX:
-            return
-    yield Offer(linked)
+    pages = []
+    for index in settings.indexes:
+        files = _read_index(settings, index, project)
+        if files is not None:
+            pages.append((index, files))
+            if settings.strategy == FIRST_INDEX:
+                break
+    if pages and settings.strategy != BEST_MATCH:
+        return [Offer([*linked, *files], index) for index, files in pages]
+    return [Offer([*linked, *(file for _, files in pages for file in files)])]
+
+
+def require_answers(settings: IndexSettings, projects: Iterable[str]) -> None:
+    """Raise if an index refuses to say whether it has one of the projects."""
+    indexes = [index for index in settings.indexes if index.address != PYPI]  # It refuses nobody.
+    pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
+    try:
+        reads = [pool.submit(_read_index, settings, index, name) for name in projects for index in indexes]
+        for read in reads:
+            waiting.result(read)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def linked_files(settings: IndexSettings, project: str) -> list[ListedFile]:
@@ -100,17 +124,15 @@ def hashes_of(path: Path, algorithms: Iterable[str]) -> dict[str, str]:
     return hashes
 
 
-def _pages(settings: IndexSettings, project: str) -> Iterator[tuple[PackageIndex, list[ListedFile]]]:
-    """Yield each index that knows the project, with its files. An index is asked only when its turn comes."""
-    for index in settings.indexes:
-        if index.options.get("format") == "flat":
-            files = _read_flat(settings, index.url, project) or None
-        else:
-            parts = urlsplit(index.url)
-            page = parts._replace(path=f"{parts.path.rstrip('/')}/{canonicalize_name(project)}/").geturl()
-            files = _read(settings, page, project, index.options.get("ignore-error-codes", ()))
-        if files is not None:
-            yield index, files
+def _read_index(settings: IndexSettings, index: PackageIndex, project: str) -> list[ListedFile] | None:
+    """Return the project's files in an index, or None if the index does not know its name."""
+    if index.options.get("format") == "flat":
+        return _read_flat(settings, index.url, project) or None
+    parts = urlsplit(index.url)
+    page = parts._replace(path=f"{parts.path.rstrip('/')}/{canonicalize_name(project)}/").geturl()
+    # PyTorch's index answers 403 for a name that it lacks. As in uv, no other one is assumed to.
+    usual_codes = [403] if parts.hostname == _PYTORCH_HOST else []
+    return _read(settings, page, project, settings.ignored_codes.get(index.address, usual_codes))
 
 
 def _read_flat(settings: IndexSettings, url: str, project: str) -> list[ListedFile]:
@@ -123,17 +145,18 @@ def _read_flat(settings: IndexSettings, url: str, project: str) -> list[ListedFi
 
 
 def _read(
-    settings: IndexSettings, url: str, project: str, ignored_codes: Iterable[int] = ()
+    settings: IndexSettings, url: str, project: str, ignored_codes: Iterable[int] | None = None
 ) -> list[ListedFile] | None:
-    """Return the files that a page or folder lists, or None if there is no such page or folder."""
+    """Return the files that a page or folder lists, or None if there is no such page or folder.
+
+    Only an index has `ignored_codes`, which mean the same as 404.
+    """
     try:
         if path := local_path(url):
             return _read_local(path, project)
         headers = {"Accept": ACCEPT_JSON_PREFERRED}
         with http.get(settings.authenticated(url), headers, settings.transport) as response:
-            # PyTorch's index, as any on S3, answers 403 for a name that it lacks.
-            is_missing_on_s3 = response.status_code == 403 and response.headers.get("Server") == "AmazonS3"
-            if is_missing_on_s3 or response.status_code in (404, *ignored_codes):
+            if response.status_code in (404, *(ignored_codes or ())):
                 return None
             response.raise_for_status()
             base = without_login(response.url)
@@ -142,7 +165,10 @@ def _read(
             else:
                 page = ProjectPage.from_html(project, response.content, base)
     except (OSError, ValueError, UnsupportedRepoVersionError) as error:
-        raise UnavailableError(f"cannot read the package index {redact(url)}: {_cause(error)}") from None
+        cause = _cause(error)
+        if ignored_codes is not None and (refusal := re.match("HTTP (401|403)", cause)):
+            cause += "\n  " + REFUSAL_ADVICE.format(status=refusal[1])
+        raise UnavailableError(f"cannot read the package index {redact(url)}: {cause}") from None
     # A server must not make wheelforge read this machine's files.
     return [_listed(package) for package in page.packages if not local_path(package.url)]
 

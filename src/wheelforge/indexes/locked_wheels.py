@@ -22,7 +22,7 @@ from packaging.utils import canonicalize_name, is_normalized_name
 
 from wheelforge.indexes import client, download, machine
 from wheelforge.indexes.requirements_file import RequirementsFiles, read_text
-from wheelforge.indexes.run_uv import describe_failure, found_no_solution, run_uv
+from wheelforge.indexes.run_uv import describe_failure, found_no_solution, require_no_refusal, run_uv
 from wheelforge.indexes.settings import IndexSettings, local_path, read_index_settings
 from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.support import process, waiting
@@ -106,6 +106,7 @@ def _resolve(
         left_out.update(without_wheel)
         unbuilt |= dict.fromkeys(without_wheel, f"it has no wheel for {str(wanted) or 'this machine'}")
     lock = Pylock.from_dict(tomllib.loads(done.stdout))
+    require_no_refusal(requirements.settings, [each.name for each in lock.packages if not each.is_direct])
     # uv writes the Python that it resolved for, and that needs no second look.
     return replace(lock, requires_python=None), unbuilt
 

@@ -3,14 +3,20 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 import uv
 
-from wheelforge.indexes.settings import IndexSettings, PackageIndex, is_index_variable
+from wheelforge.indexes.settings import (
+    FIRST_INDEX,
+    REFUSAL_ADVICE,
+    IndexSettings,
+    PackageIndex,
+    is_index_variable,
+)
 from wheelforge.support import process, waiting
 from wheelforge.support.folders import uv_cache_folder
 from wheelforge.support.redaction import redact
@@ -20,6 +26,7 @@ _BUILD_VARIABLES = re.compile(r"UV_.*|SSL_CERT_.*|.*_PROXY|HOME|PATH|XDG_.*|TMPD
 _ACCESS_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|CREDENTIALS_DIR)")
 # UV_NO_SOURCES would take torch from the usual index.
 _REPLACED_VARIABLES = ("UV_CONFIG_FILE", "UV_NO_CONFIG", "UV_NO_SOURCES")
+_REFUSAL = re.compile(r"^.*hint: An index .*\b(401|403) (?:Unauthorized|Forbidden).*", re.MULTILINE)
 _LINES_SHOWN = 12
 
 
@@ -43,12 +50,28 @@ def run_uv(words: Sequence[str], settings: IndexSettings, *, for_build: bool = T
 
 def describe_failure(what: str, done: process.Finished) -> str:
     """Return `what` with the start of uv's own message below it, without logins."""
-    return redact("\n  ".join([f"{what}:", *done.stderr.strip().splitlines()[:_LINES_SHOWN]]))
+    lines = [f"{what}:", *done.stderr.strip().splitlines()[:_LINES_SHOWN]]
+    if refusal := _REFUSAL.search(done.stderr):
+        if refusal[0] not in lines:
+            lines.append(refusal[0])
+        lines.append(REFUSAL_ADVICE.format(status=refusal[1]))
+    return redact("\n  ".join(lines))
 
 
 def found_no_solution(done: process.Finished) -> bool:
     """Whether the indexes answered, and have nothing that meets the requirements."""
-    return "No solution found" in done.stderr
+    return "No solution found" in done.stderr and not _REFUSAL.search(done.stderr)
+
+
+def require_no_refusal(settings: IndexSettings, projects: Iterable[str]) -> None:
+    """Raise if uv would take one of the projects from another index, because one refuses the login.
+
+    uv stops there by itself only under `first-index`. Under its other strategies it says nothing.
+    """
+    if settings.strategy != FIRST_INDEX and len(settings.indexes) > 1:
+        from wheelforge.indexes import client  # Slow to import, and most builds do without it.
+
+        client.require_answers(settings, projects)
 
 
 def _build_options(settings: IndexSettings) -> dict[str, Any]:
@@ -61,7 +84,10 @@ def _build_options(settings: IndexSettings) -> dict[str, Any]:
 
 def _index_options(settings: IndexSettings) -> dict[str, Any]:
     def table(index: PackageIndex) -> dict[str, Any]:
-        return {**index.options, "url": settings.authenticated(index.url)}
+        keys = {**index.options, "url": settings.authenticated(index.url)}
+        if index.address in settings.ignored_codes:
+            keys["ignore-error-codes"] = settings.ignored_codes[index.address]
+        return keys
 
     options: dict[str, Any] = {
         "find-links": [settings.authenticated(url) for url in settings.find_links],

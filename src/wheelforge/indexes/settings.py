@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 import platformdirs
 import platformdirs.unix
 
-from wheelforge.indexes.logins import named_login, split_url, with_login
+from wheelforge.indexes.logins import named_login, split_url, with_login, without_login
 from wheelforge.support.errors import InputError
 from wheelforge.support.http import STANDARD, Transport
 
@@ -30,6 +30,11 @@ FIRST_MATCH = "unsafe-first-match"
 """The first index that has a matching version decides."""
 BEST_MATCH = "unsafe-best-match"
 """The best version of all indexes wins, as in pip."""
+
+REFUSAL_ADVICE = (
+    "Check the index's login. If it answers so for each name that it lacks, as one on S3 does, "
+    "give it an [[index]] in your uv.toml with `url` and `ignore-error-codes = [{status}]`"
+)
 
 # Each place is first translated into these keys, which are uv.toml's where it has one.
 _UV_VARIABLES = {
@@ -81,7 +86,12 @@ class PackageIndex:
     url: str
     """With the login that the URL or the index's name gives."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The other keys of its table in uv.toml, such as `name`, `format` and `ignore-error-codes`."""
+    """The other keys of its table in uv.toml, such as `name` and `format`."""
+
+    @property
+    def address(self) -> str:
+        """The URL without its login and its final slash."""
+        return without_login(self.url).rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,8 @@ class IndexSettings:
     extra_indexes: tuple[PackageIndex, ...] = ()
     explicit_indexes: tuple[PackageIndex, ...] = ()
     """uv.toml's indexes with `explicit = true`. They are not searched, but their logins are known."""
+    ignored_codes: Mapping[str, list[int]] = field(default_factory=dict)
+    """uv.toml's `ignore-error-codes` by `PackageIndex.address`, so that they hold wherever a URL is named."""
     no_index: bool = False
     find_links: tuple[str, ...] = ()
     """The URLs of pages and folders that list files. These count beside those of the deciding index."""
@@ -146,6 +158,7 @@ def read_index_settings() -> IndexSettings:
         default_index=defaults[0] if defaults else PackageIndex(PYPI),
         extra_indexes=tuple(index for index in others if not index.options.get("explicit")),
         explicit_indexes=tuple(index for index in others if index.options.get("explicit")),
+        ignored_codes=_ignored_codes(indexes),
         no_index=_is_true(places.first("no-index")),
         find_links=tuple(dict.fromkeys(map(location_url, places.all("find-links")))),
         strategy=strategy,
@@ -235,6 +248,17 @@ def _indexes(places: _Places) -> list[PackageIndex]:
         options = {key: value for key, value in table.items() if key != "url"}
         indexes.append(PackageIndex(named_login(name, url) if name else url, options))
     return indexes
+
+
+def _ignored_codes(indexes: Sequence[PackageIndex]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for index in indexes:
+        if (codes := index.options.get("ignore-error-codes")) is None:
+            continue
+        if not isinstance(codes, list):
+            raise InputError(f"uv's `ignore-error-codes` is {codes!r}: write a list such as [403]")
+        found.setdefault(index.address, codes)
+    return found
 
 
 def _transport(places: _Places) -> Transport:

@@ -1,5 +1,6 @@
 """Resolving and installing Python requirements on the host, with uv."""
 
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -12,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelforge.indexes.run_uv import describe_failure, found_no_solution, run_uv
+from wheelforge.indexes.run_uv import describe_failure, found_no_solution, require_no_refusal, run_uv
 from wheelforge.indexes.settings import IndexSettings, read_index_settings
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support.digest import digest
@@ -87,6 +89,9 @@ def resolve(
         # A requirement with a URL of its own is pinned by that URL.
         elif "wheels" in package or "sdist" in package:
             pins[f"{package['name']}=={package['version']}"] = _hashes(package)
+    # An index that is asked first only shows what it could offer. The lock takes no pin from that.
+    if index is None or index.packages:
+        require_no_refusal(settings, versions(pins).keys() - set(index.packages if index else ()))
     return Resolution(pins, paths, index)
 
 
@@ -187,6 +192,7 @@ def _install(
             command.append(f"--requirements={_written(Path(folder, 'requirements.txt'), by_url)}")
         done = run_uv([*command, "--offline", "--", *others], settings)
         if done.returncode:
+            require_no_refusal(settings, _unpinned_names(others, pins))
             # From a mirror that sends no cache headers, each uv that runs beside this one would download
             # and keep a copy of its own: gigabytes, with torch.
             with file_lock(uv_cache_folder() / "downloading"):
@@ -195,6 +201,15 @@ def _install(
         names = [Path(word).name for word in others]
         names += map(redact, by_url)
         raise UnavailableError(describe_failure(f"cannot install {', '.join(names)}", done))
+
+
+def _unpinned_names(requires: Sequence[str], pins: Pins) -> set[str]:
+    """Return the names of the requirements that no pin ties to their files."""
+    names: set[str] = set()
+    for line in requires:
+        with contextlib.suppress(InvalidRequirement):  # A wheel's bare path.
+            names.add(canonicalize_name(Requirement(line).name))
+    return names - versions(pins).keys()
 
 
 def _refuse_unpinned(site: Path, pins: Pins) -> None:
