@@ -12,8 +12,7 @@ from pathlib import Path
 from projects import ROOT
 
 from farm.first_kernels import first_kernels
-from wheelforge.matrix.document import without_bases
-from wheelforge.matrix.load import load_plan
+from wheelforge.matrix.load import load_plan, without_bases
 
 FARM = ROOT / "examples" / "farm"
 

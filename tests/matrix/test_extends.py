@@ -2,8 +2,7 @@
 
 import pytest
 
-from wheelforge.matrix.document import without_bases
-from wheelforge.matrix.load import load_plan
+from wheelforge.matrix.load import load_plan, without_bases
 from wheelforge.matrix.problems import MatrixError
 from wheelforge.plan.digest import settings_digest
 from wheelforge.plan.source import PypiSource

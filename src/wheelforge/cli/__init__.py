@@ -102,13 +102,6 @@ def debug_log() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    with debug_log() if arguments.verbose else contextlib.nullcontext():
-        exit_code: int = arguments.run(arguments)
-    sys.stdout.flush()
-    return exit_code
-
-
 def program() -> int:
     """Run as the `wheelforge` program. Unlike `main`, it tunes the interpreter, as the process is its own."""
     # Imports and inventories make many objects and almost no cycles.
@@ -127,7 +120,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. An error that is meant for the user becomes a message."""
     with raising_on_signals():
         try:
-            return _run(_parse(sys.argv[1:] if argv is None else argv))
+            arguments = _parse(sys.argv[1:] if argv is None else argv)
+            with debug_log() if arguments.verbose else contextlib.nullcontext():
+                exit_code: int = arguments.run(arguments)
+            sys.stdout.flush()
+            return exit_code
         except WheelforgeError as error:
             output.note(str(error))
             output.annotate_error(error)

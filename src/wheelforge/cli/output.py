@@ -68,23 +68,15 @@ def write_outputs(mapping: Mapping[str, str]) -> None:
             print(github.outputs(mapping), file=file)
 
 
-def annotate(
-    level: Level,
-    message: str,
-    path: str | Path | None = None,
-    line: int | None = None,
-    column: int | None = None,
-) -> None:
-    """Put a message on the run's page, and on a file's line if one is given."""
-    if not in_actions():
-        return
-    if path:
-        path = os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE", "."))
-    # The runner reads commands from both streams, and standard output must stay data.
-    print(github.annotation(level, message, path, line, column), file=sys.stderr)
+def annotate(level: Level, message: str) -> None:
+    """Put a message on the run's page."""
+    if in_actions():
+        # The runner reads commands from both streams, and standard output must stay data.
+        print(github.annotation(level, message), file=sys.stderr)
 
 
 def annotate_notices(document: Document) -> None:
+    """Annotate a document's errors and warnings."""
     if in_actions():
         for annotation in github.render(document):
             print(annotation, file=sys.stderr)
@@ -99,7 +91,8 @@ def annotate_error(error: WheelforgeError) -> None:
     if isinstance(error, MatrixError) and error.problems:
         for problem in error.problems:
             message = f"{problem.message}\n{problem.hint}".strip()
-            annotate("error", message, problem.path, problem.line, problem.column)
+            path = os.path.relpath(problem.path, os.environ.get("GITHUB_WORKSPACE", "."))
+            print(github.annotation("error", message, path, problem.line, problem.column), file=sys.stderr)
     else:
         annotate("error", str(error))
 

@@ -25,17 +25,16 @@ class Display:
         self._phases: dict[str, str] = {}
         self._printing = threading.RLock()
         self._engine_notes: set[str] = set()
-        self.observer = Observer(lambda cell, *progress: self._on_progress(cell.id, *progress), self.note)
 
     def observer_for(self, plan: Plan) -> Observer:
         """Make the observer of one matrix. In a farm, each of its lines names the matrix."""
-        if not plan.farm:
-            return self.observer
 
         def on_progress(cell: Cell, phase: str, done: int, total: int) -> None:
             self._on_progress(qualified(plan, cell.id), phase, done, total)
 
-        return Observer(on_progress, functools.partial(self._note_of_matrix, plan))
+        return Observer(
+            on_progress, functools.partial(self._note_of_matrix, plan) if plan.farm else self.note
+        )
 
     def _note_of_matrix(self, plan: Plan, text: str) -> None:
         if not text.startswith("engine: "):

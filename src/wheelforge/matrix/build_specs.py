@@ -76,9 +76,7 @@ class ModuleResolver:
     def summarise(self, builds: Sequence[ModuleBuild]) -> Module:
         """Sum up one module over all builds of the cell."""
         section = builds[0].section
-        targets: set[Target] = set()
-        for build in builds:
-            targets.update(build.targets)
+        targets = {target for build in builds for target in build.targets}
         return Module(
             name=builds[0].name,
             files=distinct(section.files),
@@ -127,10 +125,8 @@ class ModuleResolver:
         """Find the GPUs that the group's targets name, and the promised ones that run its machine code."""
         gpus = {target.gpu for target in group}
         for promise in self.promises.listed:
-            if (
-                not promise.jit
-                and best_target(self.cell_targets, promise.gpu, self.promises.stand_ins) in group
-            ):
+            loaded = best_target(self.cell_targets, promise.gpu, self.promises.stand_ins)
+            if not promise.jit and loaded in group:
                 gpus.add(promise.gpu)
         return gpus
 
@@ -197,12 +193,9 @@ def make_build_spec(
         defines |= budget.fill_all(scope, _without_spans(inputs.cmake_defines))
         for flag in flatten(inputs.nvcc_flags):
             flags.append(budget.fill(scope, flag))
-    return BuildSpec(group, env, defines, tuple(flags), _config_settings(settings, group_scope, budget))
-
-
-def _config_settings(settings: CellSettings, scope: Scope, budget: SizeBudget) -> tuple[str, ...]:
-    """Fill in `config-settings`. Unknown placeholders stay, as backends have their own: `{wheel_tag}`."""
-    return tuple(budget.fill(scope, setting.value) for setting in settings.config_settings)
+    # Unknown placeholders stay in these, as backends have their own: `{wheel_tag}`.
+    config_settings = [budget.fill(group_scope, setting.value) for setting in settings.config_settings]
+    return BuildSpec(group, env, defines, tuple(flags), tuple(config_settings))
 
 
 def _module_variables(module: ModuleBuild) -> dict[str, str]:

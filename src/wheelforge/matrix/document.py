@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,14 @@ from wheelforge.matrix.located import (
     is_null,
     with_position_of,
 )
-from wheelforge.matrix.problems import LINE_BREAK, Problems, describe_character, find_confusable
-from wheelforge.support.errors import InputError
+from wheelforge.matrix.problems import (
+    CONFUSABLE,
+    LINE_BREAK,
+    MatrixError,
+    MatrixProblem,
+    Problems,
+    describe_character,
+)
 
 _EXAMPLE = "A whole matrix is three lines:\n  cuda: [12.6, 13.0]\n  python: [3.12]\n  sm: [80, 90+ptx]"
 
@@ -32,32 +38,66 @@ _MERGED_KEYS = ("env", "cmake-defines", "check", "modules")
 _ORIGIN_KEYS = ("git", "pypi", "path")
 
 
-def parse(path: Path, data: bytes, example: str = _EXAMPLE) -> tuple[MappingNode, Problems]:
-    """Parse a file into its root, and start collecting its problems. `example` is shown if it has no keys."""
-    text = _decode(path, data)
-    problems = Problems(path, text)
-    return _compose(text, problems, example), problems
+def read_bytes(path: Path) -> bytes:
+    """Read a matrix file up to one byte past the size limit, which is enough to refuse it."""
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
-def parse_base(path: Path, data: bytes, problems: Problems) -> MappingNode:
-    """Parse a file that a matrix extends. Its problems join the matrix's."""
-    text = _decode(path, data)
-    problems.add_file(path, text)
-    return _compose(text, problems)
+def parse_with_bases(path: Path, data: bytes, problems: Problems) -> MappingNode:
+    """Parse a matrix and lay it over its bases. `problems.paths` then lists it and them, nearest first."""
+    document = parse(path, data, problems)
+    if "extends" not in document:
+        return document
+    merged = _parse_base(document.pop("extends"), problems)
+    for key, node in document.items():
+        merged[key] = _on_top(key, merged.get(key), node)
+    merged.span = document.span
+    return merged
 
 
-def _compose(text: str, problems: Problems, example: str = _EXAMPLE) -> MappingNode:
-    file = problems.last_file
-    if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        problems.fail(
-            _end_of(text[: unprintable.start()])._replace(file=file),
-            f"the character {unprintable[0]!a} is not allowed",
-            "Remove it.",
-        )
+def _parse_base(name: Node, problems: Problems) -> MappingNode:
+    if not isinstance(name, TextNode) or name.is_null or not name.strip() or "\0" in name:
+        hint = "Write extends: base.yaml. That file may extend another."
+        problems.fail(name.key_span or name.span, "extends takes the name of one file", hint)
+    path = problems.paths[-1].parent / name
+    if os.path.realpath(path) in map(os.path.realpath, problems.paths):
+        chain = " extends ".join(map(str, [*problems.paths, path]))
+        problems.fail(name.span, f"extends makes a cycle: {chain}", "Remove one of these.")
+    if len(problems.paths) > MAX_BASES:
+        problems.fail(name.span, f"this chain has more than {MAX_BASES} bases", "Join some of them.")
     try:
-        root = _Composer(text, problems).document()
+        data = read_bytes(path)
+    except OSError as error:
+        hint = "Name a matrix file on this machine, relative to this one."
+        problems.fail(name.span, f"the base {path} cannot be read: {error.strerror}", hint)
+    return parse_with_bases(path, data, problems)
+
+
+def _on_top(key: str, lower: Node | None, upper: Node) -> Node:
+    """Lay a key's value over that of the base. Some mappings merge, and all else replaces."""
+    if not isinstance(upper, MappingNode):
+        return upper
+    # A project that names no origin refines the base's, as with another ref.
+    refines_project = key == "project" and not any(origin in upper for origin in _ORIGIN_KEYS)
+    if refines_project and isinstance(lower, TextNode) and not lower.is_null:
+        lower = MappingNode(path=lower)
+    if isinstance(lower, MappingNode) and (refines_project or key in _MERGED_KEYS):
+        return with_position_of(MappingNode(lower | upper), upper)
+    return upper
+
+
+def parse(path: Path, data: bytes, problems: Problems, example: str = _EXAMPLE) -> MappingNode:
+    """Parse one file into its root mapping. `example` is shown if it has no keys."""
+    text = _decode(path, data)
+    file = problems.add_file(path, text)
+    if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        span = _end_of(text[: unprintable.start()])._replace(file=file)
+        problems.fail(span, f"the character {unprintable[0]!a} is not allowed", "Remove it.")
+    try:
+        root = _Composer(text, file, problems).document()
     except yaml.MarkedYAMLError as error:
-        span, message, hint = _explain(error, LINE_BREAK.split(text))
+        span, message, hint = _explain(error, problems.lines[file])
         problems.fail(span._replace(file=file), message, hint)
     if not isinstance(root, MappingNode):
         message = "the file holds no keys" if root else "the file is empty"
@@ -67,15 +107,16 @@ def _compose(text: str, problems: Problems, example: str = _EXAMPLE) -> MappingN
 
 def _decode(path: Path, data: bytes) -> str:
     if len(data) > MAX_BYTES:
-        Problems(path, "").fail(Span(), f"the file is larger than {MAX_BYTES:,} bytes", "Is it the matrix?")
+        message = f"the file is larger than {MAX_BYTES:,} bytes"
+        raise MatrixError([MatrixProblem(path, 1, 1, message, "Is it the matrix?")])
     try:
         # JSON and YAML tell UTF-8, UTF-16 and UTF-32 apart by the same rules.
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         place = _end_of(error.object[: error.start].decode(error.encoding, "replace"))
-        Problems(path, "").fail(
-            place, f"this is not {error.encoding.upper()} text", "Save the file as UTF-8."
-        )
+        message = f"this is not {error.encoding.upper()} text"
+        problem = MatrixProblem(path, place.line, place.column, message, "Save the file as UTF-8.")
+        raise MatrixError([problem]) from None
 
 
 def _end_of(text: str) -> Span:
@@ -106,11 +147,11 @@ class _Composer:
     It works event by event, so that a limit stops a huge document before it fills the memory.
     """
 
-    def __init__(self, text: str, problems: Problems) -> None:
+    def __init__(self, text: str, file: int, problems: Problems) -> None:
         self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-        self._lines = LINE_BREAK.split(text)
+        self._lines = problems.lines[file]
         self._problems = problems
-        self._file = problems.last_file
+        self._file = file
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._characters = 0
@@ -161,7 +202,7 @@ class _Composer:
 
     def _warn_of_confusable(self, event: Any, key_path: KeyPath) -> None:
         """Warn of a look-alike character in a value. In a flag or a pattern, no later step would notice."""
-        found = find_confusable(event.value)
+        found = CONFUSABLE.search(event.value)
         if found is None or key_path[-1:] == ("why",):
             return
         start = event.start_mark
@@ -247,70 +288,3 @@ def _span_of(event: Any, file: int) -> Span:
     end = event.end_mark
     length = end.column - start.column if end.line == start.line else 1
     return Span(start.line + 1, start.column + 1, length, file)
-
-
-def read_bytes(path: Path) -> bytes:
-    """Read a matrix file up to one byte past the size limit, which is enough to refuse it."""
-    with path.open("rb") as file:
-        return file.read(MAX_BYTES + 1)
-
-
-def parse_with_bases(path: Path, data: bytes) -> tuple[MappingNode, Problems]:
-    """Parse a matrix and lay it over its bases. `Problems.paths` then lists it and them, nearest first."""
-    document, problems = parse(path, data)
-    documents = [document]
-    while "extends" in document:
-        document = _read_base(document.pop("extends"), problems)
-        documents.append(document)
-    merged = documents.pop()
-    for upper in reversed(documents):
-        for key, node in upper.items():
-            merged[key] = _on_top(key, merged.get(key), node)
-    merged.span = documents[0].span if documents else merged.span
-    return merged, problems
-
-
-def without_bases(files: Sequence[Path]) -> list[Path]:
-    """Leave out the files that others extend, unless they are whole matrices with a project of their own."""
-    extended: set[str] = set()
-    partial = set()
-    for path in files:
-        try:
-            root, problems = parse_with_bases(path, read_bytes(path))
-        except (OSError, InputError):
-            continue  # Planning it says what is wrong.
-        extended.update(map(os.path.realpath, problems.paths[1:]))
-        if not ({"project", "cuda", "python"} <= root.keys() and ("sm" in root or "gpus" in root)):
-            partial.add(path)
-    return [path for path in files if not (path in partial and os.path.realpath(path) in extended)]
-
-
-def _read_base(name: Node, problems: Problems) -> MappingNode:
-    if not isinstance(name, TextNode) or name.is_null or not name.strip() or "\0" in name:
-        hint = "Write extends: base.yaml. That file may extend another."
-        problems.fail(name.key_span or name.span, "extends takes the name of one file", hint)
-    path = problems.paths[-1].parent / name
-    if os.path.realpath(path) in map(os.path.realpath, problems.paths):
-        chain = " extends ".join(map(str, [*problems.paths, path]))
-        problems.fail(name.span, f"extends makes a cycle: {chain}", "Remove one of these.")
-    if len(problems.paths) > MAX_BASES:
-        problems.fail(name.span, f"this chain has more than {MAX_BASES} bases", "Join some of them.")
-    try:
-        data = read_bytes(path)
-    except OSError as error:
-        hint = "Name a matrix file on this machine, relative to this one."
-        problems.fail(name.span, f"the base {path} cannot be read: {error.strerror}", hint)
-    return parse_base(path, data, problems)
-
-
-def _on_top(key: str, lower: Node | None, upper: Node) -> Node:
-    """Lay a key's value over that of the base. Some mappings merge, and all else replaces."""
-    if not isinstance(upper, MappingNode):
-        return upper
-    # A project that names no origin refines the base's, as with another ref.
-    refines_project = key == "project" and not any(origin in upper for origin in _ORIGIN_KEYS)
-    if refines_project and isinstance(lower, TextNode) and not lower.is_null:
-        lower = MappingNode(path=lower)
-    if isinstance(lower, MappingNode) and (refines_project or key in _MERGED_KEYS):
-        return with_position_of(MappingNode(lower | upper), upper)
-    return upper

@@ -1,5 +1,6 @@
 """Expanding the axes into cells, each with the settings that apply to it."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain, product
 from typing import Any, TypeVar
@@ -9,12 +10,21 @@ from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.matrix.cell import CellResolver
 from wheelforge.matrix.fields import BaseSection
 from wheelforge.matrix.limits import MAX_CELLS, MAX_WORK
-from wheelforge.matrix.located import Located, Span, distinct, span_of, value_of
-from wheelforge.matrix.model import CellSettings, Check, LayoutSection, Matrix
+from wheelforge.matrix.located import (
+    Located,
+    MappingNode,
+    Node,
+    Span,
+    TextNode,
+    distinct,
+    span_of,
+    value_of,
+    walk,
+)
+from wheelforge.matrix.model import CellSettings, Check, Matrix
 from wheelforge.matrix.point import Point
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.targets import warn_of_unbuilt_targets
-from wheelforge.matrix.validate import sections
 from wheelforge.plan.bundle import bundle_id, bundles_of
 from wheelforge.plan.cell import Cell, CellCuda, normal_label
 from wheelforge.platform import Platform
@@ -23,10 +33,10 @@ T = TypeVar("T")
 S = TypeVar("S", bound=BaseSection)
 
 
-def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, ...], dict[str, str]]:
-    """Plan every cell, and say why each of the others is left out. `words` is the size of one's rules."""
+def expand(matrix: Matrix, root: MappingNode, problems: Problems) -> tuple[tuple[Cell, ...], dict[str, str]]:
+    """Plan every cell, and say why each of the others is left out. `root` is the matrix's document."""
     _warn_of_unknown_releases(matrix, problems)
-    points = _without_excluded(_all_points(matrix, words, problems), matrix, problems)
+    points = _without_excluded(_all_points(matrix, _words_per_cell(root), problems), matrix, problems)
     resolver = CellResolver(matrix, problems)
     cells = []
     left_out = {}
@@ -34,7 +44,8 @@ def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, 
     for point in points:
         settings = _settings_at(matrix, point)
         if reason := _check_torch_is_published(point, settings, matrix, problems):
-            left_out[_cell_id(point)] = reason
+            unplanned = Cell(CellCuda(point.cuda, point.sm), point.python, (), point.torch, point.platform)
+            left_out[unplanned.id] = reason
             continue
         cell = resolver.resolve(point, settings)
         file_name = (*cell.release_label, cell.python, cell.platform)
@@ -45,14 +56,9 @@ def expand(matrix: Matrix, words: int, problems: Problems) -> tuple[tuple[Cell, 
     if not cells:
         _report_no_cells(matrix, left_out, problems)
     _check_bundles(matrix, cells, problems)
-    layouts = [section for section in sections(matrix) if isinstance(section, LayoutSection)]
+    layouts = [settings.layout for settings in (matrix, *matrix.overrides) if settings.layout]
     warn_of_unbuilt_targets(layouts, cells, problems)
     return tuple(cells), left_out
-
-
-def _cell_id(point: Point) -> str:
-    empty = Cell(CellCuda(point.cuda, point.sm), point.python, (), point.torch, point.platform)
-    return empty.id
 
 
 def _warn_of_unknown_releases(matrix: Matrix, problems: Problems) -> None:
@@ -205,3 +211,18 @@ def _combine(values: list[Any]) -> Any:
     if isinstance(last, Check):
         return _merge(Check, values)
     return last
+
+
+def _words_per_cell(root: MappingNode) -> int:
+    """Count the words of the rules that one cell goes through: all but the axes, and the largest set."""
+    count = 0 if "sm" in root else 1  # Derived targets count as one word.
+    for key, node in root.items():
+        if key == "sm" and isinstance(node, MappingNode):
+            count += max(map(_count_words, node.values()), default=0)
+        elif key not in ("cuda", "python", "torch", "platform"):
+            count += _count_words(node)
+    return count
+
+
+def _count_words(root: Node) -> int:
+    return sum(len(re.split(r"[;,\s]+", node)) for node in walk(root) if isinstance(node, TextNode))

@@ -9,7 +9,7 @@ from wheelforge.cuda.gpu import RENAMING
 from wheelforge.cuda.target import best_target
 from wheelforge.cuda.toolkit import COMPRESSION_DRIVER, COMPRESSION_TOOLKIT, KNOWN_TOOLKITS
 from wheelforge.matrix.located import Located, Span, value_of
-from wheelforge.matrix.model import InputsSection, Matrix, TargetEntry
+from wheelforge.matrix.model import GpuEntry, InputsSection, Matrix, TargetEntry
 from wheelforge.matrix.point import Point
 from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.targets import TargetWords, version_range
@@ -20,6 +20,21 @@ _KEYS_INVOLVED = ("sm", "gpus", "stand-ins", "sm-map", "ptx-fallback")
 _COMPRESS_MODE = re.compile(r"-compress-mode\b[= ]*(\w*)")
 # From these releases on, the toolkit for Arm servers is the Jetson's too.
 _SHARED_TOOLKITS = {Gpu(87): Toolkit(13, 2), Gpu(110): Toolkit(13, 0)}
+
+
+def listed_gpus(entries: Iterable[GpuEntry]) -> dict[PromisedGpu, Span]:
+    """Collect the promises that entries of `gpus` make, the lowest GPU first, each with its place."""
+    spans = {}
+    for entry in entries:
+        for item in entry.gpus:
+            for named in item.value:
+                spans[PromisedGpu(named.gpu, jit=bool(value_of(entry.jit)))] = item.span
+    listed = {}
+    for promise in sorted(spans, key=lambda promise: promise.gpu):
+        # A GPU that is promised both ways is promised machine code.
+        if not (promise.jit and PromisedGpu(promise.gpu) in spans):
+            listed[promise] = spans[promise]
+    return listed
 
 
 @dataclass(frozen=True)
@@ -33,19 +48,7 @@ class PromisedGpus:
 
     @classmethod
     def at(cls, matrix: Matrix, point: Point) -> "PromisedGpus":
-        spans = {}
-        for entry in matrix.gpus:
-            if not entry.applies(point):
-                continue
-            jit = bool(value_of(entry.jit))
-            for item in entry.gpus:
-                for named in item.value:
-                    spans[PromisedGpu(named.gpu, jit)] = item.span
-        listed = {}
-        for promise in sorted(spans, key=lambda promise: promise.gpu):
-            # A GPU that is promised both ways is promised machine code.
-            if not (promise.jit and PromisedGpu(promise.gpu) in spans):
-                listed[promise] = spans[promise]
+        listed = listed_gpus(entry for entry in matrix.gpus if entry.applies(point))
         stand_ins = {rule.gpu.value: rule.sm.value for rule in matrix.stand_ins if rule.applies(point)}
         return cls(point, listed, stand_ins)
 
@@ -196,13 +199,8 @@ def _first_gpu_on_ptx(cell: CellCuda) -> Gpu | None:
 
 def check_gpus_have_driver(gpus: Sequence[Gpu], min_driver: Located[int], problems: Problems) -> None:
     """Report a `min-driver` that no listed GPU works with. That some need a newer one is no error."""
-    reasons = []
-    for gpu in gpus:
-        reason = gpu.why_not_with(min_driver.value)
-        if not reason:
-            return
-        reasons.append(reason)
-    if reasons:
+    reasons = [reason for gpu in gpus if (reason := gpu.why_not_with(min_driver.value))]
+    if gpus and len(reasons) == len(gpus):
         message = f"min-driver is {min_driver.value}, but no GPU under gpus has such a driver"
         hint = "\n".join([*reasons, "Write the oldest driver that one of them has."])
         problems.error(min_driver.span, message, hint, unless_invalid=["gpus", "overrides"])

@@ -3,16 +3,17 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wheelforge.matrix.document import parse, parse_with_bases, read_bytes, without_bases
+from wheelforge.matrix.document import parse, parse_with_bases, read_bytes
 from wheelforge.matrix.expand import expand
 from wheelforge.matrix.gpus import check_arm_gpus
-from wheelforge.matrix.located import Located, MappingNode, Node, Span, TextNode, value_of, walk
-from wheelforge.matrix.model import Matrix, ProjectSection
+from wheelforge.matrix.located import Located, value_of
+from wheelforge.matrix.model import ProjectSection
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.validate import check_references, read_matrix
+from wheelforge.matrix.validate import check_references, read_matrix, require_targets
 from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, all_cells
 from wheelforge.plan.source import GitSource, SdistSource, Source
@@ -20,6 +21,7 @@ from wheelforge.support.errors import InputError
 
 FILE_NAMES = ("matrix.yaml", "matrix.yml")
 NO_MATRIX = "no matrix"
+_NO_FILE_HINT = "name one with -m, or write one with `wheelforge init`"
 # A name stands in globs, in a job's list of cells, and in the names of artifacts.
 _NAME = re.compile(r"\w[\w.+-]*")
 _TELLING_KEYS = {"extends", "project", "cuda", "python", "sm", "torch"}
@@ -38,55 +40,25 @@ def load_plan(path: Path | None = None) -> Plan:
 
 def plan_from(path: Path, data: bytes) -> Plan:
     """Plan the bytes of a matrix file, which need not exist yet."""
-    root, problems = parse_with_bases(path, data)
+    problems = Problems()
+    root = parse_with_bases(path, data, problems)
     matrix = read_matrix(root, problems)
     check_references(matrix, problems)
     check_arm_gpus(matrix, problems)
-    _require_targets(matrix, problems)
-    cells, left_out = expand(matrix, _words_per_cell(root), problems)
+    require_targets(matrix, problems)
+    cells, left_out = expand(matrix, root, problems)
     problems.raise_if_any()
     project, source = _resolve_source(path, matrix.project, problems)
     return Plan(path, project, cells, problems.warnings, left_out, source, tuple(problems.paths[1:]))
 
 
-def _require_targets(matrix: Matrix, problems: Problems) -> None:
-    """Stop unless there are targets to plan with, or GPUs to derive them from."""
-    if matrix.sm:
-        return
-    if not matrix.gpus:
-        hint = "List targets, as in sm: [80, 90+ptx], or GPUs to derive them from, as in gpus: [A100, H100]."
-        problems.error(Span(), "the key 'sm' is missing", hint, unless_invalid=["sm", "gpus"])
-    if not matrix.gpus or "sm" in problems.invalid_keys:
-        problems.raise_if_any()
-
-
 def _find(folder: Path) -> Path:
     found = [folder / name for name in FILE_NAMES if (folder / name).exists()]
     if not found:
-        hint = "name one with -m, or write one with `wheelforge init`"
-        raise InputError(f"there is no matrix.yaml in {folder.resolve()}: {hint}")
+        raise InputError(f"there is no matrix.yaml in {folder.resolve()}: {_NO_FILE_HINT}")
     if len(found) > 1:
         raise InputError(f"there are both {found[0]} and {found[1]}: remove one, or name one with -m")
     return found[0]
-
-
-def _words_per_cell(root: MappingNode) -> int:
-    """Count the words of the rules that one cell goes through: all but the axes, and the largest set."""
-    count = 0 if "sm" in root else 1  # Derived targets count as one word.
-    for key, node in root.items():
-        if key == "sm" and isinstance(node, MappingNode):
-            count += max(map(_count_words, node.values()), default=0)
-        elif key not in ("cuda", "python", "torch", "platform"):
-            count += _count_words(node)
-    return count
-
-
-def _count_words(root: Node) -> int:
-    count = 0
-    for node in walk(root):
-        if isinstance(node, TextNode):
-            count += len(re.split(r"[;,\s]+", node))
-    return count
 
 
 def _resolve_source(matrix: Path, project: ProjectSection | None, problems: Problems) -> tuple[Path, Source]:
@@ -138,8 +110,9 @@ def load_farm(path: Path | None = None) -> Farm:
     found, not_built = sort_files(path)
     files = tuple(found)  # One for all plans.
     if not files:
-        hint = "name one with -m, or write one with `wheelforge init`"
-        raise InputError(f"there is no matrix.yaml in {path.resolve()}, nor any other matrix: {hint}")
+        raise InputError(
+            f"there is no matrix.yaml in {path.resolve()}, nor any other matrix: {_NO_FILE_HINT}"
+        )
     plans = []
     failed = []
     names = Counter(file.stem for file in files)
@@ -154,24 +127,36 @@ def load_farm(path: Path | None = None) -> Farm:
 def sort_files(folder: Path) -> tuple[list[Path], list[tuple[Path, str]]]:
     """Sort a folder's YAML files into matrices, sound or broken, and others, each with what it is."""
     files = sorted(filter(_is_yaml_file, folder.iterdir()), key=lambda file: (file.stem, file.suffix))
-    others = {}
-    candidates = []
-    for file in files:
-        if file.name.startswith("_"):
-            others[file] = "set aside"
-        else:
-            candidates.append(file)
     # Those set aside count here, or their bases would be taken for broken matrices.
     not_bases = set(without_bases(files))
     matrices = []
-    for file in candidates:
-        if file not in not_bases:
-            others[file] = "a base"
+    others = []
+    for file in files:
+        if file.name.startswith("_"):
+            others.append((file, "set aside"))
+        elif file not in not_bases:
+            others.append((file, "a base"))
         elif _is_of_another_tool(file):
-            others[file] = NO_MATRIX
+            others.append((file, NO_MATRIX))
         else:
             matrices.append(file)
-    return matrices, sorted(others.items())
+    return matrices, sorted(others)
+
+
+def without_bases(files: Sequence[Path]) -> list[Path]:
+    """Leave out the files that others extend, unless they are whole matrices with a project of their own."""
+    extended: set[str] = set()
+    partial = set()
+    for path in files:
+        problems = Problems()
+        try:
+            root = parse_with_bases(path, read_bytes(path), problems)
+        except (OSError, InputError):
+            continue  # Planning it says what is wrong.
+        extended.update(map(os.path.realpath, problems.paths[1:]))
+        if not ({"project", "cuda", "python"} <= root.keys() and ("sm" in root or "gpus" in root)):
+            partial.add(path)
+    return [path for path in files if not (path in partial and os.path.realpath(path) in extended)]
 
 
 def _is_yaml_file(path: Path) -> bool:
@@ -182,7 +167,7 @@ def _is_yaml_file(path: Path) -> bool:
 def _is_of_another_tool(file: Path) -> bool:
     """Whether it has no key of a matrix, like mkdocs.yml. An unreadable file may be a broken matrix."""
     try:
-        root, _ = parse(file, read_bytes(file))
+        root = parse(file, read_bytes(file), Problems())
     except (OSError, InputError):
         return False
     return not any(key.lower() in _TELLING_KEYS for key in root)

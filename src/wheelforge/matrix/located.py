@@ -35,10 +35,7 @@ def distinct(items: Iterable[Located[T]]) -> tuple[T, ...]:
 
 def flatten(items: Iterable[Located[tuple[T, ...]]]) -> list[T]:
     """Join the values of a list in which one item, such as `"80;86"`, may give several."""
-    values: list[T] = []
-    for item in items:
-        values += item.value
-    return values
+    return [value for item in items for value in item.value]
 
 
 def span_of(value: object, items: Iterable[Located[object]]) -> Span:

@@ -55,10 +55,6 @@ def _one_of(what: str, *names: str) -> Scalar:
     return Scalar(values.choice(what, *names), examples=names)
 
 
-def _nvcc_flags(text: str) -> tuple[str, ...]:
-    return values.nvcc_flags(template(text))
-
-
 String = Annotated[Located[str], Scalar(str, _NUMERIC)]
 Template = Annotated[Located[str], Scalar(template)]
 Value = Annotated[Located[str], Scalar(template, _ANY, may_be_empty=True)]
@@ -75,7 +71,9 @@ Library = Annotated[
         examples=OPTIONAL_LIBRARIES,
     ),
 ]
-NvccFlags = Annotated[Located[tuple[str, ...]], Scalar(_nvcc_flags, _NUMERIC)]
+NvccFlags = Annotated[
+    Located[tuple[str, ...]], Scalar(lambda text: values.nvcc_flags(template(text)), _NUMERIC)
+]
 GpuRange = Annotated[Located[tuple[SpecifierSet, ...]], Scalar(values.gpu_range, _NUMERIC)]
 
 
@@ -101,11 +99,8 @@ class Condition(BaseSection):
 
     @cached_property
     def _matchers(self) -> dict[str, list[Matcher]]:
-        by_axis = {}
-        for axis, items in self:
-            if axis in Point._fields and items:
-                by_axis[axis] = [item.value for item in items]
-        return by_axis
+        named = {axis: items for axis, items in self if axis in Point._fields and items}
+        return {axis: [item.value for item in items] for axis, items in named.items()}
 
     def why_unmet(self, point: Point) -> str | None:
         """Say why the condition does not hold at this point, or return None if it does."""

@@ -1,6 +1,5 @@
 """What the check requires: a matrix's `check` section, or a policy file with `gpus` and `stand-ins` too."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -14,11 +13,13 @@ from wheelforge.cuda.gpu import COMPILED_GPUS
 from wheelforge.matrix.build_specs import SizeBudget
 from wheelforge.matrix.document import parse, read_bytes
 from wheelforge.matrix.fields import BaseSection, ListOf, NamedEntries, NonEmpty
+from wheelforge.matrix.gpus import listed_gpus
 from wheelforge.matrix.located import Located, distinct, flatten, value_of
 from wheelforge.matrix.model import Allow, Check, FormatVersion, GpuEntry, Serves, StandIn
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.validate import refuse_newer_format, report_errors
-from wheelforge.plan.cell import Allowance, Policy, PromisedGpu, Serving
+from wheelforge.matrix.validate import prepare_root, report_errors
+from wheelforge.matrix.values import matching
+from wheelforge.plan.cell import Allowance, Policy, Serving
 from wheelforge.plan.question import PackageEntry, PolicyFile, Question
 from wheelforge.support.errors import InputError
 
@@ -27,6 +28,7 @@ _EXAMPLE = "A whole policy is one line:\n  gpus: [A100, H100]"
 
 
 def policy_of(check: Check | None, budget: SizeBudget) -> Policy:
+    """Turn a `check` section into plain values."""
     if check is None:
         return Policy()
     allowances = []
@@ -65,17 +67,10 @@ def _gpu_ranges(rule: Allow | Serves) -> tuple[SpecifierSet, ...]:
 
 @lru_cache(maxsize=1024)
 def _gpus_in(ranges: tuple[SpecifierSet, ...]) -> tuple[Gpu, ...]:
-    gpus = []
-    for gpu in COMPILED_GPUS:
-        if any(str(gpu) in gpu_range for gpu_range in ranges):
-            gpus.append(gpu)
-    return tuple(gpus)
+    return tuple(gpu for gpu in COMPILED_GPUS if any(str(gpu) in gpu_range for gpu_range in ranges))
 
 
-def _package_pattern(text: str) -> str:
-    if not re.fullmatch(r"[\w.*?-]+", text):
-        raise InputError(f"{text!r} is not a package's name: write it without a version, or a glob")
-    return str(text)
+_package_pattern = matching(r"[\w.*?-]+", "a package's name", "write it without a version, or a glob")
 
 
 class _RulesSection(BaseSection):
@@ -95,15 +90,13 @@ def load_policy(path: Path) -> PolicyFile:
         data = read_bytes(path)
     except OSError as error:
         raise InputError(f"{path}: the policy cannot be read: {error.strerror}") from None
-    root, problems = parse(path, data, example=_EXAMPLE)
-    refuse_newer_format(root, problems)
+    problems = Problems()
+    root = parse(path, data, problems, example=_EXAMPLE)
+    prepare_root(root, problems)
     if "cuda" in root:
         problems.fail(
             root["cuda"].key_span or root.span, "this is a matrix, not a policy", "Name it with -m."
         )
-    for key in list(root):
-        if key.startswith("x-"):
-            del root[key]
     try:
         section = _PolicySection.model_validate(root)
     except ValidationError as failure:
@@ -124,13 +117,8 @@ def _question(section: _RulesSection, problems: Problems) -> Question:
         if rule.when:
             hint = "For some packages alone, write packages: {NAME: {gpus: ...}}."
             problems.error(rule.when.span, "a policy has no cells for when to choose from", hint)
-    accepts_jit: dict[Gpu, bool] = {}
-    for entry in section.gpus:
-        for named in flatten(entry.gpus):
-            # A GPU that is promised both ways is promised machine code.
-            accepts_jit[named.gpu] = accepts_jit.get(named.gpu, True) and bool(value_of(entry.jit))
     return Question(
-        gpus=tuple(PromisedGpu(gpu, accepts_jit[gpu]) for gpu in sorted(accepts_jit)),
+        gpus=tuple(listed_gpus(section.gpus)),
         stand_ins={rule.gpu.value: rule.sm.value for rule in section.stand_ins},
         policy=policy_of(section.check, SizeBudget(problems)),
     )

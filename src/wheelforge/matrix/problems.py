@@ -25,7 +25,7 @@ _PUNCTUATION = "\xab\xb4\xbb\u02bc\u2010-\u2015\u2018-\u201f\u2024\u2026\u2032\u
 _FULL_WIDTH = "\uff01-\uff5e"
 _GREEK_OR_CYRILLIC = "[\u0391-\u03c9\u0400-\u045f]"
 # A whole word in another alphabet is intended. One such letter among Latin ones is a typo.
-_CONFUSABLE = re.compile(
+CONFUSABLE = re.compile(
     f"[{_INVISIBLE}{_SPACES}{_PUNCTUATION}{_FULL_WIDTH}]"
     f"|(?<![^ -~])[{_JOINERS}]"  # Emoji and some scripts need these, but ASCII does not.
     f"|(?<=[A-Za-z0-9]){_GREEK_OR_CYRILLIC}|{_GREEK_OR_CYRILLIC}(?=[A-Za-z0-9])"
@@ -47,12 +47,8 @@ class MatrixProblem:
     source: str = ""
     """The line's text, unless it holds a password."""
 
-    @property
-    def headline(self) -> str:
-        return f"{self.path}:{self.line}:{self.column}: {self.message}"
-
     def __str__(self) -> str:
-        lines = [self.headline, *self._excerpt()]
+        lines = [f"{self.path}:{self.line}:{self.column}: {self.message}", *self._excerpt()]
         for line in self.hint.splitlines():
             lines.append(f"  {line}")
         return "\n".join(lines)
@@ -87,21 +83,20 @@ class MatrixError(InputError):
 class Problems:
     """Collects errors and warnings. One that many cells share is reported once."""
 
-    def __init__(self, path: Path, text: str) -> None:
-        self.paths = [path]
+    def __init__(self) -> None:
+        self.paths: list[Path] = []
         """The matrix file and those that it extends. `Span.file` is an index into them."""
-        self._lines = [LINE_BREAK.split(text)]
+        self.lines: list[list[str]] = []
+        """The text of each of those files."""
         self._errors: dict[tuple[Span, str], MatrixProblem] = {}
         self._warnings: set[tuple[Span, str]] = set()
         self.invalid_keys: set[str] = set()
         """Top-level keys of which something could not be read."""
 
-    def add_file(self, path: Path, text: str) -> None:
+    def add_file(self, path: Path, text: str) -> int:
+        """Keep a file's text to quote from, and return its index."""
         self.paths.append(path)
-        self._lines.append(LINE_BREAK.split(text))
-
-    @property
-    def last_file(self) -> int:
+        self.lines.append(LINE_BREAK.split(text))
         return len(self.paths) - 1
 
     def path_of(self, span: Span) -> Path:
@@ -134,11 +129,13 @@ class Problems:
         raise MatrixError(self._errors.values())
 
     def _line(self, span: Span) -> str:
-        lines = self._lines[span.file]
+        lines = self.lines[span.file]
         return lines[span.line - 1] if span.line <= len(lines) else ""
 
     def _confusable_note(self, span: Span) -> str | None:
-        found = find_confusable(_without_comment(self._line(span)))
+        # This also cuts at a # inside quotes, which is good enough for a hint.
+        before_comment = _COMMENT.split(self._line(span), maxsplit=1)[0]
+        found = CONFUSABLE.search(before_comment)
         if found is None:
             return None
         place = f"Line {span.line}, column {found.start() + 1}"
@@ -156,16 +153,6 @@ class Problems:
         return tuple(
             f"{self.path_of(at)}:{at.line}:{at.column}: {redact(text)}" for at, text in sorted(self._warnings)
         )
-
-
-def find_confusable(text: str) -> re.Match[str] | None:
-    """Find the first character that is invisible, or only looks like a plain one."""
-    return _CONFUSABLE.search(text)
-
-
-def _without_comment(line: str) -> str:
-    """Cut off a line's comment. It also cuts at a # inside quotes, which is good enough for a hint."""
-    return _COMMENT.split(line, maxsplit=1)[0]
 
 
 def describe_character(character: str) -> str:

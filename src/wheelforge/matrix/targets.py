@@ -19,11 +19,8 @@ Replacements = dict[Target, Replacement]
 
 
 def listed_targets(entries: Iterable[TargetEntry], point: Point) -> TargetWords:
-    targets = {}
-    for word in _words_at(entries, point):
-        for target in word.targets:
-            targets[target] = word
-    return targets
+    """Collect the targets of the entries that apply at a point."""
+    return {target: word for word in _words_at(entries, point) for target in word.targets}
 
 
 def tags_of(entries: Iterable[TargetEntry], matrix: Matrix, point: Point) -> dict[int, tuple[str, ...]]:
@@ -45,6 +42,7 @@ def _words_at(entries: Iterable[TargetEntry], point: Point) -> Iterator[TargetWo
 
 
 def replacements_at(matrix: Matrix, point: Point) -> Replacements:
+    """Collect the rules of `sm-map` that apply at a point, by the target that each replaces."""
     return {rule.sm.value: rule for rule in matrix.sm_map if rule.applies(point)}
 
 
@@ -151,10 +149,7 @@ def warn_of_unbuilt_targets(
     layouts: Iterable[LayoutSection], cells: Iterable[Cell], problems: Problems
 ) -> None:
     """Warn of a target that a group lists and no cell builds. A group only sorts targets."""
-    built: set[Target] = set()
-    for cell in cells:
-        if cell.split:
-            built.update(cell.targets)
+    built = {target for cell in cells if cell.split for target in cell.targets}
     # A plain number in a group also stands for its `a`, `f` and PTX targets.
     built |= {Target(target.sm) for target in built}
     for layout in layouts:

@@ -28,10 +28,7 @@ _EXAMPLES = {"cuda": "cuda: [12.6, 13.0]", "python": "python: [3.12]", "when": '
 
 def read_matrix(root: MappingNode, problems: Problems) -> Matrix:
     """Validate a document. What is invalid is reported and left out, so one run finds all problems."""
-    refuse_newer_format(root, problems)
-    for key in list(root):
-        if key.startswith("x-"):
-            del root[key]
+    prepare_root(root, problems)
     is_first_attempt = True
     while True:
         try:
@@ -52,13 +49,16 @@ def read_matrix(root: MappingNode, problems: Problems) -> Matrix:
             root["python"] = TextNode("3.12")  # Any version serves to find the remaining errors.
 
 
-def refuse_newer_format(root: MappingNode, problems: Problems) -> None:
+def prepare_root(root: MappingNode, problems: Problems) -> None:
+    """Refuse a newer format, and remove the `x-` keys, which are the user's own."""
     version = root.get("version")
-    if not isinstance(version, TextNode) or not version.isdecimal():
-        return
-    if version.lstrip("0") not in ("", str(FORMAT_VERSION)):
+    known = ("", str(FORMAT_VERSION))
+    if isinstance(version, TextNode) and version.isdecimal() and version.lstrip("0") not in known:
         hint = f"This wheelforge reads version {FORMAT_VERSION}. Upgrade it."
         problems.fail(version.span, f"format version {version} is too new", hint)
+    for key in list(root):
+        if key.startswith("x-"):
+            del root[key]
 
 
 def report_errors(errors: list[ErrorDetails], problems: Problems) -> None:
@@ -139,25 +139,25 @@ def _remove(root: MappingNode, key_paths: set[KeyPath]) -> None:
             node[:] = [item for item in node if item.key_path not in key_paths]
 
 
-def sections(value: object) -> Iterator[BaseSection]:
+def _sections(value: object) -> Iterator[BaseSection]:
     """Yield every section within a value of the model."""
     if isinstance(value, BaseSection):
         yield value
         for name in value.model_fields_set:
-            yield from sections(getattr(value, name))
+            yield from _sections(getattr(value, name))
     elif isinstance(value, dict):
         for child in value.values():
-            yield from sections(child)
+            yield from _sections(child)
     elif isinstance(value, tuple):
         for child in value:
-            yield from sections(child)
+            yield from _sections(child)
 
 
 def check_references(matrix: Matrix, problems: Problems) -> None:
     """Report each name that is used but not declared, and each two that would collide."""
     # A dict keeps the order for hints, and finds a name quickly.
     sets = dict.fromkeys(distinct(matrix.sm) or ["default"])
-    for section in sections(matrix):
+    for section in _sections(matrix):
         if isinstance(section, Condition):
             _check_condition(section, matrix, sets, problems)
         elif isinstance(section, TargetEntry):
@@ -213,3 +213,14 @@ def _check_distinct_modules(matrix: Matrix, problems: Problems) -> None:
                 message = f"the modules {first.value} and {name.value} would share {variable}"
                 problems.error(name.span, message, "Rename one.")
                 break
+
+
+def require_targets(matrix: Matrix, problems: Problems) -> None:
+    """Stop unless there are targets to plan with, or GPUs to derive them from."""
+    if matrix.sm:
+        return
+    if not matrix.gpus:
+        hint = "List targets, as in sm: [80, 90+ptx], or GPUs to derive them from, as in gpus: [A100, H100]."
+        problems.error(Span(), "the key 'sm' is missing", hint, unless_invalid=["sm", "gpus"])
+    if not matrix.gpus or "sm" in problems.invalid_keys:
+        problems.raise_if_any()

@@ -51,7 +51,6 @@ def bundles_with(chosen: Iterable[Cell], cells: Iterable[Cell]) -> list[Bundle]:
 
 
 def bundle_id(cell: Cell) -> str:
-    """Return the id of the cell's bundle."""
     words = ["bundle"]
     if "cuda" not in cell.bundle:
         words.append(cell.cuda_tag)

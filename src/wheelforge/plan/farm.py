@@ -71,6 +71,11 @@ class Farm:
     not_built: Sequence[tuple[Path, str]] = ()
     """The folder's other YAML files, each with the reason."""
 
+    @property
+    def path(self) -> Path:
+        """What -m takes to load it again."""
+        return self.folder or self.plans[0].path
+
     def cells_by_plan(self) -> list[tuple[Plan, list[Cell]]]:
         """Group the chosen cells by their plan. A plan without a chosen cell is left out."""
         found: dict[str, tuple[Plan, list[Cell]]] = {}

@@ -8,7 +8,7 @@ from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.cuda.spelling import names
 from wheelforge.cuda.target import best_target
-from wheelforge.plan.bundle import Bundle, bundles_of
+from wheelforge.plan.bundle import Bundle, bundles_with
 from wheelforge.plan.cell import BuildSpec, Cell, Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.report.document import Block, Document, Panel, Table, plain
@@ -49,19 +49,13 @@ def plan_json(farm: Farm) -> dict[str, Any]:
         cells = chosen.get(plan.name, [])
         matrix = matrix_field(plan)
         data["cells"] += [matrix | _cell_json(cell) for cell in cells]
-        data["bundles"] += [matrix | _bundle_json(bundle) for bundle in _bundles_with(plan, cells)]
+        data["bundles"] += [matrix | _bundle_json(bundle) for bundle in bundles_with(cells, plan.cells)]
         data["left_out"] += [matrix | {"id": name, "reason": why} for name, why in plan.left_out.items()]
         data["warnings"] += plan.warnings
     data |= failures_field(farm)
     if farm.folder is not None:
         data["not_built"] = [{"file": str(file), "reason": reason} for file, reason in farm.not_built]
     return data
-
-
-def _bundles_with(plan: Plan, cells: Sequence[Cell]) -> list[Bundle]:
-    """Find the plan's bundles that hold any of these cells."""
-    ids = {cell.id for cell in cells}
-    return [bundle for bundle in bundles_of(plan.cells) if any(cell.id in ids for cell in bundle.cells)]
 
 
 def _bundle_json(bundle: Bundle) -> dict[str, Any]:
@@ -145,9 +139,7 @@ def plan_document(farm: Farm) -> Document:
 def _farm_table(chosen: _Chosen) -> Table:
     rows = []
     for plan, cells in chosen:
-        targets: list[Target] = []
-        for cell in cells:
-            targets += cell.targets
+        targets = [target for cell in cells for target in cell.targets]
         rows.append(
             (
                 plan.name,
@@ -185,7 +177,7 @@ def _paragraphs(plan: Plan, cells: Sequence[Cell]) -> Iterator[str]:
         groups.setdefault((cell.family, details), []).append(cell.id)
     for (_, details), ids in groups.items():
         yield "\n".join([*_wrapped("  ".join(ids)), details])
-    if bundles := _bundles_with(plan, cells):
+    if bundles := bundles_with(cells, plan.cells):
         width = max(len(bundle.id) for bundle in bundles)
         lines = [f"  {bundle.id:{width}}  {' + '.join(bundle.builds)}" for bundle in bundles]
         yield "\n".join(["merged into one wheel each", *lines])
@@ -204,22 +196,14 @@ def _details(cell: Cell) -> Iterator[str]:
     for module in cell.modules:
         built_for = f"off, {module.off}" if module.off else names(module.targets)
         yield from _row("module", f"{module.name}: {built_for}")
-    nvcc_flags = []
+    yield from _row("nvcc", _alternatives(" ".join(spec.nvcc_flags) for spec in cell.build_specs))
     cmake_arguments = []
     for spec in cell.build_specs:
-        nvcc_flags.append(" ".join(spec.nvcc_flags))
-        cmake_arguments.append(_cmake_arguments(spec))
-    yield from _row("nvcc", _alternatives(nvcc_flags))
+        cmake_arguments.append(" ".join(f"-D{name}={value}" for name, value in spec.cmake_defines.items()))
     yield from _row("cmake", _alternatives(cmake_arguments))
-    promises = []
-    for promise in cell.gpus:
-        promises.append(f"{promise.gpu} (JIT)" if promise.jit else str(promise.gpu))
+    promises = [f"{promise.gpu} (JIT)" if promise.jit else str(promise.gpu) for promise in cell.gpus]
     yield from _row("promises", ", ".join(promises))
     yield from _runs_on(cell)
-
-
-def _cmake_arguments(spec: BuildSpec) -> str:
-    return " ".join(f"-D{name}={value}" for name, value in spec.cmake_defines.items())
 
 
 def _runs_on(cell: Cell) -> Iterator[str]:

@@ -8,6 +8,7 @@ import yaml
 from actions_runner import Run
 from fake_github import Releases, fake_github
 
+from wheelforge.matrix.load import load_farm
 from wheelforge.release.workflow.generate import Workflow, render_workflow
 from wheelforge.toolchain.conda import unlocked_environment
 
@@ -25,7 +26,9 @@ def github(tmp_path):
 def release(tmp_path, github):
     """Runs the job, and returns its log if it failed."""
     (tmp_path / "sleep").symlink_to("/bin/true")
-    workflow = yaml.safe_load(render_workflow(Workflow("matrix.yaml")))
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text("{cuda: 12.9, python: 3.12, sm: 80}")
+    workflow = yaml.safe_load(render_workflow(Workflow(), load_farm(matrix), tmp_path))
     verified = {"verify": [types.SimpleNamespace(failed=False, outputs={})]}
     del workflow["jobs"]["verify"]["needs"]
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from wheelforge.cli import add_common_options, output
 from wheelforge.cli.options import add_matrix_file_option, add_matrix_options, selected_farm
 from wheelforge.plan.view import plan_document
-from wheelforge.release.workflow.initialize import WorkflowRequest, write_workflow
-from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, parse_runners, plan_jobs, strategy_matrix
+from wheelforge.release.workflow.generate import Workflow
+from wheelforge.release.workflow.initialize import write_workflow
+from wheelforge.release.workflow.jobs import MAX_JOBS, RUNNERS, parse_runners, plan_jobs
 from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError
 
@@ -78,7 +79,7 @@ def _matrix(arguments: argparse.Namespace) -> int:
         raise InputError("no cell is selected, and GitHub refuses an empty matrix")
     jobs = plan_jobs(farm.cells, {**RUNNERS, **parse_runners(arguments.runner)}, arguments.max_jobs)
     # No `schema` field, even with --json: GitHub would take it for a dimension of the matrix.
-    matrix = json.dumps(strategy_matrix(jobs))
+    matrix = json.dumps({"include": jobs})
     print(matrix)
     if output.in_actions():
         pythons = dict.fromkeys(chosen.cell.python for chosen in farm.cells)
@@ -89,18 +90,17 @@ def _matrix(arguments: argparse.Namespace) -> int:
 
 def _init(arguments: argparse.Namespace) -> int:
     farm = selected_farm(arguments)
-    request = WorkflowRequest(
-        output=arguments.output,
+    gpu_labels = [] if arguments.gpu_runner is None else arguments.gpu_runner.split(",")
+    workflow = Workflow(
         source=arguments.source,
         publish=arguments.publish,
         branch=arguments.branch,
         runners=parse_runners(arguments.runner),
-        gpu_runner=arguments.gpu_runner,
+        gpu_runner=tuple(map(str.strip, gpu_labels)),
         gpu_cells=arguments.gpu_cells,
         parts=arguments.parts,
-        force=arguments.force,
     )
-    files, steps = write_workflow(farm, request)
+    files, steps = write_workflow(farm, workflow, arguments.output, force=arguments.force)
     if arguments.json:
         output.print_json({"files": list(map(str, files)), "next": steps})
     else:

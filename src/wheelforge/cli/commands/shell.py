@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     plan = load_plan(arguments.matrix)
-    observer = Display(None).observer
+    observer = Display(None).observer_for(plan)
     with open_shell(plan, arguments.cell, arguments.line, chosen_engine(arguments), observer) as shell:
         if not arguments.json:
             shell.run()

@@ -6,11 +6,15 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
+from pathlib import Path
 from typing import Literal
 
+from wheelforge.plan.farm import Farm
 from wheelforge.platform import Platform
+from wheelforge.project.sources.lfs import uses_lfs
 from wheelforge.release.workflow.jobs import RUNNERS, most_groups
 from wheelforge.support.errors import InputError
+from wheelforge.toolchain.lock import lock_path
 
 SOURCE_VARIABLE = "WHEELFORGE_SOURCE"
 
@@ -19,24 +23,17 @@ _LABEL = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class Workflow:
-    """What a generated workflow depends on."""
+    """What the user chooses of a workflow. The rest follows from the matrices and the repository."""
 
-    matrix: str
-    """The matrix file or the farm's folder, relative to the repository."""
     source: str | None = None
     """What pip installs wheelforge from; None for the repository variable."""
     publish: Literal["github", "pypi"] = "github"
     branch: str = "main"
-    locked: bool = False
     runners: Mapping[Platform, str] = field(default_factory=dict)
     """Labels by platform, where GitHub's own runners are not wanted."""
     gpu_runner: tuple[str, ...] = ()
-    gpu_cells: str = "*"
-    is_farm: bool = False
-    has_bundles: bool = False
-    has_arm_bundles: bool = False
-    uses_lfs: bool = False
-    """Only then does the checkout ask for large files: that fails on a runner without git-lfs."""
+    gpu_cells: str | None = None
+    """A glob for the cells that the GPU runner tests; None for all."""
     parts: int | None = None
     """How many jobs compile each group of cells, before the one that builds it."""
 
@@ -45,29 +42,35 @@ class _Template(string.Template):
     delimiter = "%"  # Both the shell and GitHub's expressions use the dollar.
 
 
-def render_workflow(workflow: Workflow) -> str:
+def is_locked(farm: Farm) -> bool:
+    return all(lock_path(plan.path).exists() for plan in farm.plans)
+
+
+def render_workflow(workflow: Workflow, farm: Farm, repository: Path) -> str:
     """Return the text of the workflow file."""
+    is_farm = farm.folder is not None
+    bundled_platforms = {chosen.platform for chosen in farm.cells if chosen.cell.bundle}
+    has_arm_bundles = Platform.AARCH64 in bundled_platforms
     tested = bool(workflow.gpu_runner)
-    gathered = "merge-arm" if workflow.has_arm_bundles else "build"
+    gathered = "merge-arm" if has_arm_bundles else "build"
     before_verify = "gpu-test" if tested else gathered
     runner_options = ""
     for platform, label in workflow.runners.items():
         runner_options += f" --runner {platform}={_checked_label(label)}"
-    gpu_labels = []
-    for label in workflow.gpu_runner:
-        gpu_labels.append(_yaml_string(_checked_label(label)))
+    gpu_labels = [_yaml_string(_checked_label(label)) for label in workflow.gpu_runner]
     values = {
-        "matrix": _yaml_string(workflow.matrix),
+        "matrix": _yaml_string(farm.path.resolve().relative_to(repository).as_posix()),
         "source": _yaml_string(workflow.source) if workflow.source else f"${{{{ vars.{SOURCE_VARIABLE} }}}}",
         "branch": _yaml_string(workflow.branch),
-        "lfs": "\n          lfs: true" if workflow.uses_lfs else "",
+        # Asking for large files fails on a runner without git-lfs.
+        "lfs": "\n          lfs: true" if uses_lfs(repository) else "",
         "publish": workflow.publish,
-        "locked": " --locked" if workflow.locked else "",
+        "locked": " --locked" if is_locked(farm) else "",
         "runners": runner_options,
         "gpu_runner": ", ".join(gpu_labels),
-        "gpu_cells": f"\n  GPU_CELLS: {_yaml_string(workflow.gpu_cells)}" if tested else "",
+        "gpu_cells": f"\n  GPU_CELLS: {_yaml_string(workflow.gpu_cells or '*')}" if tested else "",
         # A record names the hash of what was tested, so the gate must get those very bundles.
-        "tested": "*.whl*" if workflow.has_bundles else "*.test.json",
+        "tested": "*.whl*" if bundled_platforms else "*.test.json",
         "import_cache": _template("import-cache"),
         "before_verify": before_verify,
         "if_planned": _condition(workflow, "plan"),
@@ -79,16 +82,20 @@ def render_workflow(workflow: Workflow) -> str:
         "if_verified": _condition(workflow, "verify", "github.ref_type == 'tag'"),
         "if_released": _condition(workflow, "release"),
         "require_test": ' --require-test "$GPU_CELLS"' if tested else "",
+        "keep_going": " --keep-going" if is_farm else "",
+        # One tag cannot name the versions of many projects, so a farm's are compared with earlier releases.
+        "tag": "" if is_farm else '--tag "$TAG" ',
+        "earlier_releases": _template("earlier-releases") if is_farm else "",
     }
     jobs = ["plan", "compile", "build", "merge-arm", "gpu-test", "verify", workflow.publish]
     if not workflow.parts:
         jobs.remove("compile")
-    if not workflow.has_arm_bundles:
+    if not has_arm_bundles:
         jobs.remove("merge-arm")
     if not tested:
         jobs.remove("gpu-test")
     template = _Template("".join(map(_template, jobs)))
-    return template.substitute(values | _farm_values(workflow) | _parts_values(workflow.parts))
+    return template.substitute(values | _parts_values(workflow.parts))
 
 
 def _condition(workflow: Workflow, needed: str, *conditions: str) -> str:
@@ -109,16 +116,6 @@ def _parts_values(parts: int | None) -> dict[str, str]:
         "before_build": "[plan, compile]",
         "download_parts": _template("download-parts"),
     }
-
-
-def _farm_values(workflow: Workflow) -> dict[str, str]:
-    """Return the template's values that differ for a farm.
-
-    One tag cannot name the versions of many projects, so a farm's are compared with earlier releases.
-    """
-    if workflow.is_farm:
-        return {"keep_going": " --keep-going", "tag": "", "earlier_releases": _template("earlier-releases")}
-    return {"keep_going": "", "tag": '--tag "$TAG" ', "earlier_releases": ""}
 
 
 def _template(name: str) -> str:

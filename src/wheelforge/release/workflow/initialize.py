@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
 from urllib.parse import urlsplit
 
 from packaging.direct_url import DirectUrl, DirectUrlValidationError
@@ -15,11 +14,10 @@ from wheelforge.plan.cell import Plan
 from wheelforge.plan.farm import Farm
 from wheelforge.plan.select import select
 from wheelforge.plan.view import failures_line
-from wheelforge.platform import Platform
-from wheelforge.project.sources.lfs import uses_lfs
 from wheelforge.release.workflow.generate import (
     SOURCE_VARIABLE,
     Workflow,
+    is_locked,
     render_runner_labels,
     render_workflow,
 )
@@ -27,7 +25,6 @@ from wheelforge.release.workflow.jobs import MAX_JOBS, most_groups, plan_jobs
 from wheelforge.support.errors import InputError
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import count
-from wheelforge.toolchain.lock import lock_path
 
 _REMOTE = re.compile(r"(git\+)?https://\S+|git\+ssh://\S+")
 _SET_UP = {
@@ -37,34 +34,21 @@ _SET_UP = {
 }
 
 
-@dataclass(frozen=True)
-class WorkflowRequest:
-    """The options of `wheelforge ci init`. None stands for one that was not given."""
-
-    output: Path | None
-    source: str | None
-    publish: Literal["github", "pypi"]
-    branch: str
-    runners: Mapping[Platform, str]
-    gpu_runner: str | None
-    gpu_cells: str | None
-    parts: int | None
-    force: bool
-
-
-def write_workflow(farm: Farm, request: WorkflowRequest) -> tuple[Sequence[Path], Sequence[str]]:
+def write_workflow(
+    farm: Farm, workflow: Workflow, output: Path | None, *, force: bool
+) -> tuple[Sequence[Path], Sequence[str]]:
     """Write the release workflow of a farm. Return the files written, and the user's next steps."""
     if not farm.plans:
         raise InputError(f"there is no sound matrix to write a workflow for; {failures_line(farm)}")
     root = _repository_root(farm)
-    _validate(request, farm)
-    workflow = _workflow(request, farm, root)
-    workflow_path = request.output or root / ".github/workflows/wheels.yml"
-    files = {workflow_path: render_workflow(workflow)}
+    _validate(workflow, farm)
+    source = _own_source() if workflow.source is None else _checked_source(workflow.source, root)
+    workflow = replace(workflow, source=source)
+    files = {output or root / ".github/workflows/wheels.yml": render_workflow(workflow, farm, root)}
     if workflow.gpu_runner and not any((root / ".github").glob("actionlint.y*ml")):
         files[root / ".github/actionlint.yaml"] = render_runner_labels(workflow)
     for path, text in files.items():
-        _write(path, text, force=request.force)
+        _write(path, text, force=force)
     return list(files), list(_next_steps(workflow, farm))
 
 
@@ -77,34 +61,10 @@ def _repository_root(farm: Farm) -> Path:
             root = folder
             break
     for plan in farm.plans:
-        for path in _files_read(plan):
+        for path in map(Path.resolve, (plan.path, plan.project, *plan.bases, *plan.source.patches)):
             if not path.is_relative_to(root):
                 raise InputError(f"{path} is outside the repository {root}, where no runner would find it")
     return root
-
-
-def _files_read(plan: Plan) -> list[Path]:
-    return [path.resolve() for path in (plan.path, plan.project, *plan.bases, *plan.source.patches)]
-
-
-def _workflow(request: WorkflowRequest, farm: Farm, root: Path) -> Workflow:
-    path = farm.folder or farm.plans[0].path
-    gpu_labels = [] if request.gpu_runner is None else request.gpu_runner.split(",")
-    return Workflow(
-        matrix=path.resolve().relative_to(root).as_posix(),
-        source=_own_source() if request.source is None else _checked_source(request.source, root),
-        publish=request.publish,
-        branch=request.branch,
-        locked=all(lock_path(plan.path).exists() for plan in farm.plans),
-        runners=request.runners,
-        gpu_runner=tuple(map(str.strip, gpu_labels)),
-        gpu_cells=request.gpu_cells or "*",
-        is_farm=farm.folder is not None,
-        has_bundles=any(chosen.cell.bundle for chosen in farm.cells),
-        has_arm_bundles=any(each.cell.bundle and each.platform is Platform.AARCH64 for each in farm.cells),
-        uses_lfs=uses_lfs(root),
-        parts=request.parts,
-    )
 
 
 def _write(path: Path, text: str, *, force: bool) -> None:
@@ -115,20 +75,20 @@ def _write(path: Path, text: str, *, force: bool) -> None:
     path.write_text(text, "utf-8")
 
 
-def _validate(request: WorkflowRequest, farm: Farm) -> None:
+def _validate(workflow: Workflow, farm: Farm) -> None:
     """Refuse what would otherwise fail only after hours of building."""
-    for plan in farm.plans:
-        if request.publish == "pypi":
+    if workflow.publish == "pypi":
+        for plan in farm.plans:
             _refuse_labels(plan)
-    if request.parts is not None:
+    if workflow.parts is not None:
         most = MAX_JOBS // len({cell.platform for cell in farm.cells}) - 1
-        if not 1 <= request.parts <= most:
+        if not 1 <= workflow.parts <= most:
             raise InputError(f"--parts must be from 1 to {most}, since GitHub allows {MAX_JOBS} jobs")
-    if request.gpu_runner is None:
-        if request.gpu_cells:
+    if not workflow.gpu_runner:
+        if workflow.gpu_cells:
             raise InputError("--gpu-cells has no effect without --gpu-runner")
         return
-    cells = select(farm, [request.gpu_cells or "*"]).cells
+    cells = select(farm, [workflow.gpu_cells or "*"]).cells
     for chosen in cells:
         if not chosen.cell.test:
             raise InputError(
@@ -154,16 +114,14 @@ def _next_steps(workflow: Workflow, farm: Farm) -> Iterator[str]:
             f"wheelforge is not on PyPI. Set the repository variable {SOURCE_VARIABLE} to its git URL "
             "or a wheel of it, or run this again with --from."
         )
-    if not workflow.locked:
+    if not is_locked(farm):
         yield "Run `wheelforge lock`, commit the lock and run this again, so that all jobs use the same pins."
     if workflow.parts and len(plan_jobs(farm.cells)) > most_groups(workflow.parts):
         yield (
             f"To stay within GitHub's {MAX_JOBS} jobs, the cells are joined into "
             f"{count(most_groups(workflow.parts), 'group')}. With fewer parts, each group is smaller."
         )
-    passed_variables: set[str] = set()
-    for chosen in farm.cells:
-        passed_variables.update(chosen.cell.pass_env)
+    passed_variables = {name for chosen in farm.cells for name in chosen.cell.pass_env}
     if passed_variables:
         steps = "compile and build steps" if workflow.parts else "build step"
         yield f"Give the {steps} what the matrix passes on: {', '.join(sorted(passed_variables))}."

@@ -1,7 +1,6 @@
 """Dividing cells among the jobs of a GitHub `strategy.matrix`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 
 from wheelforge.plan.farm import MatrixCell
 from wheelforge.plan.select import group_by_family
@@ -14,24 +13,13 @@ RUNNERS: Mapping[Platform, str] = {Platform.X86_64: "ubuntu-24.04", Platform.AAR
 """GitHub's own runner for each build platform."""
 
 
-@dataclass(frozen=True)
-class WorkflowJob:
-    """One entry of the matrix. It has only strings, since GitHub would read a number 3.10 as 3.1."""
-
-    id: str
-    """Unique in the matrix, and valid as the name of an artifact or a cache."""
-    runner: str
-    platform: Platform
-    cells: str
-    """Ids, separated by spaces. In a farm, each is NAME/ID."""
-    matrix: str | None = None
-    """In a farm, the names of the cells' matrices, separated by spaces."""
-
-
 def plan_jobs(
     cells: Sequence[MatrixCell], runners: Mapping[Platform, str] = RUNNERS, max_jobs: int = MAX_JOBS
-) -> list[WorkflowJob]:
-    """Make one job for each family of cells. Past `max_jobs`, families of one platform share a job."""
+) -> list[dict[str, str]]:
+    """Make a matrix entry for each family of cells. Past `max_jobs`, families of one platform share one.
+
+    An entry has only strings, since GitHub would read a number 3.10 as 3.1.
+    """
     platforms = {cell.platform for cell in cells}
     if not len(platforms) <= max_jobs <= MAX_JOBS:
         raise InputError(
@@ -41,16 +29,11 @@ def plan_jobs(
     for batch in batch_by_platform(cells, max_jobs):
         platform = batch[0].platform
         cell_ids = " ".join(cell.id for cell in batch)
-        names = dict.fromkeys(cell.plan.name for cell in batch if cell.plan.farm)
-        matrices = " ".join(names) or None
-        jobs.append(WorkflowJob(_job_id(batch), runners[platform], platform, cell_ids, matrices))
+        job = {"id": _job_id(batch), "runner": runners[platform], "platform": platform, "cells": cell_ids}
+        if batch[0].plan.farm:
+            job["matrix"] = " ".join(dict.fromkeys(cell.plan.name for cell in batch))
+        jobs.append(job)
     return jobs
-
-
-def strategy_matrix(jobs: Sequence[WorkflowJob]) -> dict[str, object]:
-    """Return the jobs as the JSON data of a `strategy.matrix`."""
-    entries = [{name: value for name, value in asdict(job).items() if value is not None} for job in jobs]
-    return {"include": entries}
 
 
 def parse_runners(assignments: Sequence[str]) -> dict[Platform, str]:
@@ -70,6 +53,7 @@ def most_groups(parts: int) -> int:
 
 
 def _job_id(cells: Sequence[MatrixCell]) -> str:
+    """Make an id that is unique in the matrix, and valid as the name of an artifact or a cache."""
     families = [family.replace("/", "-") for family in group_by_family(cells)]
     if len(families) == 1:
         return families[0]
@@ -107,8 +91,5 @@ def _join_neighbours(families: Sequence[list[MatrixCell]], count: int) -> list[l
     for number in range(count):
         start = len(families) * number // count
         end = len(families) * (number + 1) // count
-        batch = []
-        for family in families[start:end]:
-            batch += family
-        batches.append(batch)
+        batches.append([cell for family in families[start:end] for cell in family])
     return batches
