@@ -5,8 +5,8 @@ import importlib
 TYPE_CHECKING = False  # Importing typing would be most of the time that this package takes to import.
 if TYPE_CHECKING:
     from wheelforge.api import check_file, format_result, inspect_file
+    from wheelforge.check.costs import Cost
     from wheelforge.check.result import FileResult, Finding, GpuResult
-    from wheelforge.check.tally import Cost
     from wheelforge.support.errors import InputError, WheelforgeError
 
 __all__ = [

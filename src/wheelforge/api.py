@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from wheelforge.check.costs import Cost, tally
 from wheelforge.check.judge import judge
 from wheelforge.check.options import Defaults, parse_question
 from wheelforge.check.read import read_contents, read_inventory
 from wheelforge.check.result import FileResult
-from wheelforge.check.tally import Cost, tally
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.report import terminal
 from wheelforge.support.errors import InputError
@@ -48,17 +48,7 @@ def check_file(
 
     A failed check is a result. A file that cannot be read raises InputError.
     """
-    plan = None
-    if matrix is not None:
-        from wheelforge.matrix.load import load_plan  # pydantic and PyYAML are slow to import.
-
-        plan = load_plan(Path(matrix))
-    policy_file = None
-    if policy is not None:
-        from wheelforge.matrix.policy import load_policy
-
-        policy_file = load_policy(Path(policy))
-    defaults = Defaults(plan, cell, policy_file)
+    defaults = load_defaults(matrix, cell, policy)
     asked = parse_question(
         sm=None if sm is None else _words(sm),
         gpus=None if gpus is None else _words(gpus),
@@ -80,6 +70,23 @@ def check_file(
 def format_result(result: FileResult) -> str:
     """Return the report that `wheelforge check` prints, such as for an assertion's message."""
     return terminal.render(file_document(result))
+
+
+def load_defaults(
+    matrix: str | os.PathLike[str] | None, cell: str | None, policy: str | os.PathLike[str] | None
+) -> Defaults:
+    """Read the matrix or policy file that a check names, if any. The command line shares this."""
+    plan = None
+    if matrix is not None:
+        from wheelforge.matrix.load import load_plan  # pydantic and PyYAML are slow to import.
+
+        plan = load_plan(Path(matrix))
+    policy_file = None
+    if policy is not None:
+        from wheelforge.matrix.policy import load_policy
+
+        policy_file = load_policy(Path(policy))
+    return Defaults(plan, cell, policy_file)
 
 
 def _words(values: object) -> list[str]:

@@ -42,6 +42,7 @@ def baseline(tmp_path, capsys):
     return save(tmp_path / "baseline.json", found)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("changes", "asked", "ok"),
     [
@@ -63,12 +64,14 @@ def test_a_later_version(tmp_path, capsys, baseline, changes, asked, ok):
     assert (found["ok"], bool(faults(found))) == (ok, True)
 
 
+@pytest.mark.integration
 def test_a_report_that_used_a_baseline_is_one(tmp_path, capsys, baseline):
     later = wheel(tmp_path, "2.0", ("a",))
     second = save(tmp_path / "second.json", report(capsys, later, "--gpu", "9.0", "--baseline", baseline))
     assert wheelforge.check_file(later, gpus="9.0", baseline=second).ok
 
 
+@pytest.mark.integration
 def test_the_gap_of_one_cell_does_not_excuse_another(tmp_path, capsys):
     old = [wheel(tmp_path, "1.0+cu118", ("a",)), wheel(tmp_path, "1.0+cu126", ("a",), sms=(80, 90))]
     baseline = save(tmp_path / "baseline.json", report(capsys, *old, "--gpu", "9.0"))
@@ -77,6 +80,7 @@ def test_the_gap_of_one_cell_does_not_excuse_another(tmp_path, capsys):
     assert [file["ok"] for file in found["files"]] == [True, False]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("calls", "ok"), [(("_ZN2at1aEv",), True), (("_ZN2at1bEv",), False)])
 def test_the_symbols_of_an_environment(tmp_path, capsys, calls, ok):
     c10 = library("libc10.so")
@@ -161,6 +165,7 @@ def test_one_file_at_the_end_of_a_long_list_does_not_excuse_another(tmp_path, ca
     assert errors(report(capsys, later, *ASKED, "--baseline", reworded)) == {"wheel-metadata"}
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("before", "after", "ok"),
     [

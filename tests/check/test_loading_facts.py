@@ -12,7 +12,8 @@ from check_samples import K, codes, compiled, linked, make_wheel, only, verdicts
 
 from wheelforge import check_file
 from wheelforge.binary.readers import native
-from wheelforge.check import judge, manylinux
+from wheelforge.check import judge
+from wheelforge.check.rules import system
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.driver_functions import first_driver, release_of
 from wheelforge.cuda.target import static_limit
@@ -29,12 +30,12 @@ def test_the_manylinux_table_is_auditwheels():
         for cpu in ("x86_64", "aarch64"):
             for family, versions in policy["symbol_versions"].get(cpu, {}).items():
                 names |= {f"{family}_{version}" for version in versions}
-        allowed[policy["name"]] = {name for name in names if manylinux.parse_version(name)}
+        allowed[policy["name"]] = {name for name in names if system.parse_version(name)}
     newest = allowed["manylinux_2_41"]
     assert "GLIBCXX_3.4.33" in newest
     for tag, names in allowed.items():
         glibc = glibc_of(f"{tag}_x86_64")
-        ours = {name for name in newest if manylinux.allows(glibc, *manylinux.parse_version(name))}
+        ours = {name for name in newest if system.allows(glibc, *system.parse_version(name))}
         # Some old versions exist only on aarch64, which the first policies do not cover.
         extra = {name for name in ours - names if not name.startswith("GCC_") and name != "GLIBC_2.0"}
         # auditwheel lets this one into manylinux2014 on aarch64, though the tag means glibc 2.17.

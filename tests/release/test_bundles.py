@@ -13,7 +13,7 @@ import yaml
 from bundle_wheels import OUT, PYTHON, TWO_CUDAS, TWO_TORCHES, UNMERGED, Project
 from release_wheels import serving
 
-from wheelforge.check.bundle.view import loadable
+from wheelforge.check.environment.check import loadable
 from wheelforge.check.judge import judge
 from wheelforge.check.read import read_contents
 from wheelforge.cli import main

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from wheelforge.check.baseline_migration import migrated
+from wheelforge.check.coverage.loading import union
 from wheelforge.check.names import stable_names
 from wheelforge.check.result import FileResult
 from wheelforge.support import versioned
@@ -162,11 +163,8 @@ def _is_same_fault(new: _Fingerprint, old: _Fingerprint) -> bool:
 
 def _has_names(new: _Fingerprint, earlier: Sequence[_Fingerprint]) -> bool:
     """Whether the earlier findings together name each of the new one's kernels and symbols."""
-    kernels: set[str] = set()
-    symbols: set[str] = set()
-    for old in earlier:
-        kernels |= old.kernels
-        symbols |= old.symbols
+    kernels = union(old.kernels for old in earlier)
+    symbols = union(old.symbols for old in earlier)
     if not new.symbols <= symbols:
         return False
     if not new.kernels:

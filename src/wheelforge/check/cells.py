@@ -7,13 +7,20 @@ from wheelforge.check.contents import FileContents
 from wheelforge.check.vendor import runtime_major, vendored_libraries
 from wheelforge.plan.bundle import Bundle, bundle_with, bundles_of
 from wheelforge.plan.cell import Cell, Plan
-from wheelforge.plan.question import question_for
+from wheelforge.plan.question import Question, question_for, question_for_bundle
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import WheelName, escape, fits_build, installs_in, labels_of, version_labels
 
 
-def cell_named(plan: Plan, cell_id: str) -> Cell:
+def question_in(plan: Plan, contents: FileContents, cell_id: str | None) -> Question:
+    """Return the question of the file's bundle or cell. `cell_id` names the cell, if the user has."""
+    if bundle := _find_bundle(plan, contents, cell_id):
+        return question_for_bundle(bundle)
+    return question_for(_cell_named(plan, cell_id) if cell_id else _find_cell(plan, contents))
+
+
+def _cell_named(plan: Plan, cell_id: str) -> Cell:
     """Return the plan's cell with this id, or raise InputError."""
     for cell in plan.cells:
         if cell.id == cell_id:
@@ -21,7 +28,7 @@ def cell_named(plan: Plan, cell_id: str) -> Cell:
     raise InputError(f"{plan.path} has no cell {cell_id!r}. It has: {_ids(plan.cells)}")
 
 
-def find_cell(plan: Plan, contents: FileContents) -> Cell:
+def _find_cell(plan: Plan, contents: FileContents) -> Cell:
     """Match a file to a cell by its label and tags, or without a label by its compiler.
 
     Targets never decide, since they are what the check is about.
@@ -65,16 +72,10 @@ def _by_toolkit(inventory: Inventory, cells: list[Cell]) -> list[Cell]:
     if len({cell.toolkit for cell in cells}) <= 1:
         return cells
     vendored = vendored_libraries(inventory)
-    own_binaries = []
-    runtimes = set()
-    for binary in inventory.binaries:
-        if binary.path not in vendored:
-            own_binaries.append(binary)
-            if major := runtime_major(binary):
-                runtimes.add(major)
+    own_binaries = [binary for binary in inventory.binaries if binary.path not in vendored]
     if compilers := compilers_of(own_binaries):
         return [cell for cell in cells if cell.toolkit in compilers]
-    if runtimes:
+    if runtimes := set(filter(None, map(runtime_major, own_binaries))):
         return [cell for cell in cells if cell.toolkit and cell.toolkit.major in runtimes]
     return cells
 
@@ -83,7 +84,7 @@ def _ids(cells: Sequence[Cell]) -> str:
     return listed((cell.id for cell in cells), 12)
 
 
-def find_bundle(plan: Plan, contents: FileContents, cell_id: str | None) -> Bundle | None:
+def _find_bundle(plan: Plan, contents: FileContents, cell_id: str | None) -> Bundle | None:
     """Find a wheel's bundle. Return None for one that is held to one cell, as before it is merged."""
     bundles = bundles_of(plan.cells)
     path = contents.inventory.path
@@ -95,7 +96,7 @@ def find_bundle(plan: Plan, contents: FileContents, cell_id: str | None) -> Bund
     if not contents.bundle and (cell_id or _has_a_cells_label(name, plan)):
         return None
     if cell_id:
-        return bundle_with(cell_named(plan, cell_id), plan.cells)
+        return bundle_with(_cell_named(plan, cell_id), plan.cells)
 
     fitting = [bundle for bundle in bundles if _could_be(bundle, name)]
     if not fitting:

@@ -1,20 +1,36 @@
 """All that is read from one file before it is judged."""
 
+import contextlib
+import enum
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Literal
+from posixpath import basename
+from typing import TYPE_CHECKING, Literal
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.check.module_use import Use
-from wheelforge.wheel.build_map import BuildMap
+from wheelforge.wheel.build_map import Build, BuildMap
 from wheelforge.wheel.contents import RecordRow, WheelContents
 from wheelforge.wheel.name import escape
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 Reader = Literal["native", "cuobjdump", "both"]
 
 _WHEEL_FILE = re.compile(r"([^/]+\.dist-info)/WHEEL")
+
+
+class Use(enum.IntEnum):
+    """How Python code loads a library, in rising order of what that demands of it."""
+
+    UNKNOWN = 0
+    BY_PATH = 1
+    """Python code that loads libraries by path names it."""
+    MAY_IMPORT = 2
+    """Inside a function, an `if` or a `try`."""
+    IMPORTS = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,34 @@ class FileContents:
         """The map, if its builds are groups. They are judged together, as one cell."""
         return None if self.bundle else self.build_map
 
+    @property
+    def requires(self) -> tuple[str, ...]:
+        """A wheel's `Requires-Dist` lines."""
+        return self.wheel.metadata.all("Requires-Dist") if self.wheel else ()
+
+    def of_build(self, build: Build) -> "FileContents":
+        """Present one build of a bundle as its cell's own wheel, so that every rule applies unchanged."""
+        assert self.bundle is not None
+        originals = {copy: original for original, copy in build.files.items()}
+        link_names = {basename(copy): basename(original) for copy, original in originals.items()}
+        binaries = []
+        for binary in self.without(self.bundle.copies.difference(originals)).inventory.binaries:
+            if binary.path in originals:
+                binary = replace(
+                    binary,
+                    path=originals[binary.path],
+                    soname=binary.soname and link_names.get(binary.soname, binary.soname),
+                    needed=tuple(link_names.get(name, name) for name in binary.needed),
+                )
+            binaries.append(binary)
+        inventory = replace(self.inventory, binaries=tuple(binaries))
+        return replace(self, inventory=inventory, build_map=build.split)
+
+    def without(self, paths: Collection[str]) -> "FileContents":
+        """Leave out the binaries at these paths."""
+        binaries = tuple(binary for binary in self.inventory.binaries if binary.path not in paths)
+        return replace(self, inventory=replace(self.inventory, binaries=binaries))
+
 
 def is_wheel(inventory: Inventory) -> bool:
     """Whether a file is a wheel, also if it was saved under another name."""
@@ -69,3 +113,16 @@ def dist_info_of(inventory: Inventory) -> str | None:
     if len(folders) != 1 or f"{folders[0]}/INSTALLER" in inventory.sizes:
         return None
     return folders[0]
+
+
+def requirements_on(project: str, requires: Iterable[str]) -> list["Requirement"]:
+    """Parse the `Requires-Dist` lines that name a project, whatever their markers. Bad lines are skipped."""
+    from packaging.requirements import InvalidRequirement, Requirement  # Slow to import.
+
+    found = []
+    for line in requires:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            if escape(requirement.name) == escape(project):
+                found.append(requirement)
+    return found

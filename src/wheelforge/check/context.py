@@ -1,41 +1,63 @@
 """Everything that a rule may look at."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import cached_property
 
-from wheelforge.binary.inventory import Binary, Inventory
+from wheelforge.binary.inventory import Binary
 from wheelforge.check import host_code
-from wheelforge.check.coverage.components import Component
-from wheelforge.check.coverage.outcome import GpuOutcome
-from wheelforge.check.module_use import Use
-from wheelforge.check.names import matching, matching_any
-from wheelforge.check.result import GpuResult, SpecializedCode
+from wheelforge.check.contents import FileContents
+from wheelforge.check.coverage.components import components_of, targets_of
+from wheelforge.check.coverage.outcome import GpuOutcome, gpu_result, outcomes_on
+from wheelforge.check.coverage.specialized import Specialization
+from wheelforge.check.names import matching
+from wheelforge.check.result import GpuResult
 from wheelforge.cuda import Gpu
 from wheelforge.plan.cell import Allowance
 from wheelforge.plan.question import Question
-from wheelforge.wheel.build_map import BuildMap
-from wheelforge.wheel.contents import RecordRow, WheelContents
 
 
-@dataclass(frozen=True)
 class CheckContext:
     """A file's contents, the question, and what becomes of each component on each GPU."""
 
-    inventory: Inventory
-    question: Question
-    wheel: WheelContents | None
-    actual_record: Mapping[str, RecordRow]
-    """The RECORD rows that the wheel's members really have."""
-    split: BuildMap | None
-    components: tuple[Component, ...]
-    outcomes: Mapping[Gpu, tuple[GpuOutcome, ...]]
-    """The outcomes on each GPU that was asked about; where only targets were, on the GPUs that they name."""
-    gpus: Mapping[Gpu, GpuResult]
-    """The verdicts. Empty where only targets were asked about."""
-    module_uses: Mapping[str, Use] = field(default_factory=dict)
-    specialized: tuple[SpecializedCode, ...] = ()
-    run_time_compilers: tuple[str, ...] = ()
+    def __init__(self, contents: FileContents, question: Question) -> None:
+        self.contents = contents
+        self.inventory = contents.inventory
+        self.wheel = contents.wheel
+        self.split = contents.split
+        self.question = question
+        self.components = components_of(self.inventory, question, self.split)
+        self.own_components = [component for component in self.components if not component.vendored]
+        self.run_time_compilers = host_code.run_time_compilers(self.inventory)
+        self.outcomes: dict[Gpu, tuple[GpuOutcome, ...]] = {}
+        """The outcomes on each GPU that was asked about; where only targets were, on the GPUs they name."""
+        self.gpus: dict[Gpu, GpuResult] = {}
+        """The verdicts. Empty where only targets were asked about."""
+
+        damaged = any(binary.problems for binary in self.inventory.binaries)
+        only_at_run_time = bool(self.run_time_compilers) and not self.own_components
+        specialization = Specialization(self.components, question.stand_ins)
+        for gpu in sorted(self._gpus_to_check()):
+            outcomes = outcomes_on(gpu, self.components, question, self.split)
+            if question.gpus or not question.targets:
+                outcomes = specialization.set_aside(outcomes)
+                self.gpus[gpu] = gpu_result(gpu, outcomes, incomplete=damaged or only_at_run_time)
+            self.outcomes[gpu] = outcomes
+        self.specialized = specialization.summary(self.all_outcomes())
+
+    def _gpus_to_check(self) -> set[Gpu]:
+        """Return the GPUs that were asked about; else those of the project's machine code, or of its PTX."""
+        if self.question.gpus:
+            return {promised.gpu for promised in self.question.gpus}
+        if self.question.targets:
+            return {target.gpu for target in self.question.targets}
+        targets = set(targets_of(self.own_components))
+        for component in self.own_components:
+            for unit in component.units:
+                if unit.may_hide_kernels:
+                    targets.update(image.target for image in unit.undecoded if image.target)
+        for group in self.split.builds if self.split else ():
+            targets.update(group.targets)
+        return {target.gpu for target in targets if not target.ptx} or {target.gpu for target in targets}
 
     @cached_property
     def libraries(self) -> list[host_code.HostLibrary]:
@@ -44,7 +66,7 @@ class CheckContext:
     @cached_property
     def link_names(self) -> set[str]:
         """The names of the libraries that the file itself supplies."""
-        return host_code.link_names(self.libraries)
+        return set().union(*(library.link_names for library in self.libraries))
 
     @cached_property
     def paths_with_kernels(self) -> set[str]:
@@ -54,11 +76,6 @@ class CheckContext:
     def in_use(self) -> set[host_code.HostLibrary]:
         """The libraries that are sure to be loaded."""
         return host_code.in_use(self.libraries, self.paths_with_kernels)
-
-    @cached_property
-    def own_components(self) -> list[Component]:
-        """The project's own components, without NVIDIA's vendored libraries."""
-        return [component for component in self.components if not component.vendored]
 
     @cached_property
     def own_file_names(self) -> list[str]:
@@ -84,10 +101,6 @@ class CheckContext:
         for allowance in self.question.policy.allow:
             kernels -= allowed_by(allowance, kernels, gpu)
         return kernels
-
-    def required(self, kernels: frozenset[str]) -> frozenset[str]:
-        """Return those of the kernels that the policy requires."""
-        return matching_any(kernels, self.question.policy.require)
 
 
 def allowed_by(allowance: Allowance, kernels: frozenset[str], gpu: Gpu) -> frozenset[str]:

@@ -1,11 +1,11 @@
-"""The oldest driver that loads a device image, or a library that links functions of libcuda."""
+"""Finding the oldest driver that loads a device image, or a library that links functions of libcuda."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from wheelforge.binary.inventory import Binary, Image, Inventory
+from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.host_code import outside_imports
-from wheelforge.cuda import Toolkit
+from wheelforge.cuda import Target, Toolkit
 from wheelforge.cuda.driver_functions import first_driver, release_of
 from wheelforge.cuda.toolkit import COMPRESSION_DRIVER, KNOWN_TOOLKITS, driver_for_ptx
 from wheelforge.support.text import listed
@@ -49,12 +49,42 @@ def driver_calls(binary: Binary, inventory: Inventory) -> frozenset[DriverNeed]:
     for name in sorted(outside_imports(binary, inventory)):
         if release := release_of(name):
             functions.setdefault(first_driver(release), []).append(name)
-    needs = set()
-    for driver, names in functions.items():
-        needs.add(DriverNeed(driver, f"calls to {listed(names, 5)}"))
-    return frozenset(needs)
+    return frozenset(
+        DriverNeed(driver, f"calls to {listed(names, 5)}") for driver, names in functions.items()
+    )
 
 
 def unmet(needs: Iterable[DriverNeed], driver: int) -> list[DriverNeed]:
     """Return the needs that this driver is too old for, the highest first."""
     return sorted((need for need in needs if need.version > driver), reverse=True)
+
+
+def drivers_by_target(
+    inventory: Inventory, cuda: Toolkit, targets: Iterable[Target]
+) -> dict[Target, Toolkit]:
+    """Find the oldest CUDA that a driver must know, for each target that needs more than its major version.
+
+    Compressed machine code does, and so does a library that links a later function of the driver.
+    """
+    calls = []
+    fatbins: list[Fatbin] = []
+    for binary in inventory.binaries:
+        calls += [need.version for need in driver_calls(binary, inventory)]
+        fatbins += [fatbin for fatbin in binary.fatbins if not fatbin.relocatable]
+    drivers = {}
+    for target in targets:
+        driver = max([cuda.sass_driver, *calls, *(_sass_need(fatbin, target, cuda) for fatbin in fatbins)])
+        if driver > cuda.sass_driver:
+            enough = (toolkit for toolkit in KNOWN_TOOLKITS if toolkit.release.ptx_driver >= driver)
+            drivers[target] = next(enough, max(cuda, KNOWN_TOOLKITS[-1]))
+    return drivers
+
+
+def _sass_need(fatbin: Fatbin, target: Target, cuda: Toolkit) -> int:
+    """Return the oldest driver that loads this fatbin's machine code on the target's GPU, or 0."""
+    versions = []
+    for image in fatbin.images:
+        runs = image.kind == "sass" and image.kernels and image.target and image.target.runs_on(target.gpu)
+        if runs and (need := driver_need(image, cuda)):
+            versions.append(need.version)
+    return min(versions, default=0)

@@ -14,6 +14,10 @@ TAGGED_MODULE = re.compile(
     r"\.(?:so|pyd)"
 )
 """The path of an extension module that names its ABI: `m/_C.cpython-312-x86_64-linux-gnu.so`."""
+SYSTEM_LIBRARY = re.compile(
+    r"lib(?:c|m|mvec|dl|rt|pthread|util|resolv|nsl|anl|stdc\+\+|gcc_s)\.so\.[0-9]+|ld-linux[\w-]*\.so\.[0-9]+"
+)
+"""The C and C++ runtimes, which every Linux system has."""
 _MODULE_FILE = re.compile(r"(\w+)(?:\.(?:cpython-|cp|pypy)[0-9][\w-]*|\.abi3t?(?:-[\w-]+)?)?\.(?:so|pyd)")
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _DEVICE_LINK_PREFIX = "__cudaRegisterLinkedBinary"
@@ -41,7 +45,7 @@ class HostLibrary:
     @property
     def module(self) -> str | None:
         """The dotted name under which Python would find the file, whatever is in it."""
-        path = PurePosixPath(_INSTALLED_AT_TOP.sub("", self.path))
+        path = installed_path(self.path)
         found = _MODULE_FILE.fullmatch(path.name)
         if found is None:
             return None
@@ -83,6 +87,11 @@ class HostLibrary:
         return {PurePosixPath(self.binary.path).name, self.binary.soname or self.file_name}
 
 
+def installed_path(member: str) -> PurePosixPath:
+    """Return where an installer puts a member of a wheel, below site-packages."""
+    return PurePosixPath(_INSTALLED_AT_TOP.sub("", member))
+
+
 def libraries_of(inventory: Inventory, split: BuildMap | None) -> list[HostLibrary]:
     """List the libraries that are installed as files. One inside an archive is data."""
     libraries = []
@@ -102,14 +111,6 @@ def unimportable(libraries: Iterable[HostLibrary]) -> list[HostLibrary]:
         if library.init_functions or not library.file_name.startswith("lib"):
             found.append(library)
     return found
-
-
-def link_names(libraries: Collection[HostLibrary]) -> set[str]:
-    """Return all the names by which these libraries can be linked."""
-    names = set()
-    for library in libraries:
-        names |= library.link_names
-    return names
 
 
 def in_use(libraries: Collection[HostLibrary], with_kernels: Collection[str]) -> set[HostLibrary]:
@@ -152,13 +153,8 @@ def unlinked_objects(binary: Binary, inventory: Inventory) -> list[str]:
 
 def run_time_compilers(inventory: Inventory) -> tuple[str, ...]:
     """List the files which suggest that the package compiles kernels at run time, unseen by the check."""
-    paths = set()
-    for path in inventory.sizes:
-        if _COMPILER_FILE.fullmatch(path.rpartition("/")[2]):
-            paths.add(path)
-    for binary in inventory.binaries:
-        if _calls_compiler(binary):
-            paths.add(binary.path)
+    paths = {path for path in inventory.sizes if _COMPILER_FILE.fullmatch(path.rpartition("/")[2])}
+    paths |= {binary.path for binary in inventory.binaries if _calls_compiler(binary)}
     # Beside a compiled module, CUDA sources may be the very ones that its build skipped.
     if not paths and not inventory.binaries:
         paths.update(sorted(path for path in inventory.sizes if path.endswith(".cu"))[:1])

@@ -1,15 +1,10 @@
 """Judging a file's contents. A new rule is one file in rules/ and one line in `_RULES`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wheelforge.check.contents import FileContents, Reader
 from wheelforge.check.context import CheckContext
-from wheelforge.check.coverage.components import Component, components_of
-from wheelforge.check.coverage.outcome import GpuOutcome, gpu_result, outcomes_on
-from wheelforge.check.coverage.specialized import Specialization
-from wheelforge.check.host_code import run_time_compilers
 from wheelforge.check.read import read_contents
 from wheelforge.check.result import FileResult, Finding, worst_first
 from wheelforge.check.rules import (
@@ -18,7 +13,6 @@ from wheelforge.check.rules import (
     cuda_label,
     device_link,
     driver,
-    driver_functions,
     gpu_machine,
     gpus,
     jit,
@@ -38,10 +32,8 @@ from wheelforge.check.rules import (
     targets,
     unread,
 )
-from wheelforge.cuda import Gpu, Target
 from wheelforge.plan.question import Question
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.build_map import BuildMap
 
 _RULES = (
     abi3,
@@ -49,7 +41,6 @@ _RULES = (
     cuda_label,
     device_link,
     driver,
-    driver_functions,
     gpu_machine,
     gpus,
     jit,
@@ -84,10 +75,9 @@ def judge(contents: FileContents, question: Question) -> FileResult:
     _refuse_unanswerable(contents, question)
     if not (contents.bundle or question.builds):
         return _judge_one_build(contents, question)
-    from wheelforge.check.bundle.judge import judge_bundle  # Most files do without it.
+    from wheelforge.check.bundle import judge_bundle  # Most files do without it.
 
-    result = judge_bundle(contents, question, _judge_one_build)
-    return replace(result, findings=worst_first(result.findings))
+    return judge_bundle(contents, question, _judge_one_build)
 
 
 def _refuse_unanswerable(contents: FileContents, question: Question) -> None:
@@ -107,18 +97,14 @@ def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
     if contents.split and question.cell is None:
         stand_ins = {**contents.split.stand_ins, **question.stand_ins}
         question = replace(question, stand_ins=stand_ins)
-    context = _context(contents, question)
+    context = CheckContext(contents, question)
 
     findings: list[Finding] = []
     for rule in _RULES:
         findings += rule.findings(context)
-    if contents.disagreements:
-        lines = ["the own reader and cuobjdump read this file differently", *contents.disagreements]
-        paths = dict.fromkeys(line.partition(": ")[0] for line in contents.disagreements)
-        findings.append(Finding("readers-disagree", "\n".join(lines), facts=tuple(paths)))
 
     vendored = dict.fromkeys(each.binary.path for each in context.components if each.vendored)
-    needs = driver.needs(context) | driver_functions.needs(context)
+    needs = driver.needs(context)
     return FileResult(
         inventory=contents.inventory,
         question=question,
@@ -129,71 +115,3 @@ def _judge_one_build(contents: FileContents, question: Question) -> FileResult:
         specialized=context.specialized,
         run_time_compilers=context.run_time_compilers,
     )
-
-
-def _context(contents: FileContents, question: Question) -> CheckContext:
-    """Divide the kernels into components, and find what becomes of each on each GPU in question."""
-    inventory = contents.inventory
-    split = contents.split
-    components = components_of(inventory, question, split)
-    targets_only = bool(question.targets) and not question.gpus
-    damaged = any(binary.problems for binary in inventory.binaries)
-    compilers = run_time_compilers(inventory)
-    only_at_run_time = bool(compilers) and all(component.vendored for component in components)
-    specialization = Specialization(components, question.stand_ins)
-
-    outcomes = {}
-    results = {}
-    judged: list[GpuOutcome] = []
-    for gpu in sorted(_gpus_to_check(question, components, split)):
-        outcomes[gpu] = outcomes_on(gpu, components, question, split)
-        if not targets_only:
-            outcomes[gpu] = specialization.set_aside(outcomes[gpu])
-            results[gpu] = gpu_result(gpu, outcomes[gpu], incomplete=damaged or only_at_run_time)
-            judged += outcomes[gpu]
-    return CheckContext(
-        inventory=inventory,
-        question=question,
-        wheel=contents.wheel,
-        actual_record=contents.actual_record,
-        split=split,
-        components=components,
-        outcomes=outcomes,
-        gpus=results,
-        module_uses=contents.module_uses,
-        specialized=specialization.summary(judged),
-        run_time_compilers=compilers,
-    )
-
-
-def _gpus_to_check(question: Question, components: Sequence[Component], split: BuildMap | None) -> set[Gpu]:
-    """Return the GPUs that were asked about; else those of the project's machine code; else of its PTX."""
-    if question.gpus:
-        return {promised.gpu for promised in question.gpus}
-    if question.targets:
-        return {target.gpu for target in question.targets}
-    sass_gpus = set()
-    ptx_gpus = set()
-    for target in _own_targets(components, split):
-        if target.ptx:
-            ptx_gpus.add(target.gpu)
-        else:
-            sass_gpus.add(target.gpu)
-    return sass_gpus or ptx_gpus
-
-
-def _own_targets(components: Sequence[Component], split: BuildMap | None) -> set[Target]:
-    """Return the targets that the project's own code is built for, decoded or not."""
-    targets: set[Target] = set()
-    for component in components:
-        if component.vendored:
-            continue
-        targets.update(component.targets)
-        for unit in component.units:
-            for image in unit.undecoded:
-                if image.target and unit.may_hide_kernels:
-                    targets.add(image.target)
-    if split:
-        for group in split.builds:
-            targets.update(group.targets)
-    return targets

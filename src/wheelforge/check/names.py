@@ -39,7 +39,7 @@ def demangle(kernel: str) -> str:
 def short_name(kernel: str) -> str:
     """Shorten a kernel's name to fit a line: `int4_gemm<half, 64>(…)`."""
     signature = _as_written(kernel)
-    name = without_last(signature, "()")
+    name = _without_last(signature, "()")
     parameters = "(…)" if name != signature else ""
     if len(name) > _LONGEST_SHOWN:
         ellipsis = "…>" if name.endswith(">") else "…"
@@ -62,25 +62,18 @@ def matching(kernels: Iterable[str], pattern: str) -> frozenset[str]:
     matches = re.compile(fnmatch.translate(pattern)).match
     if pattern.startswith(("_Z", "__nv_static_")):
         return frozenset(filter(matches, kernels))
-    found = set()
-    for kernel in kernels:
-        if any(map(matches, _spellings(kernel))):
-            found.add(kernel)
-    return frozenset(found)
+    return frozenset(kernel for kernel in kernels if any(map(matches, _spellings(kernel))))
 
 
-def matching_any(kernels: frozenset[str], patterns: Iterable[str]) -> frozenset[str]:
-    found: frozenset[str] = frozenset()
-    for pattern in patterns:
-        found |= matching(kernels, pattern)
-    return found
+def matching_any(kernels: Collection[str], patterns: Iterable[str]) -> frozenset[str]:
+    return frozenset().union(*(matching(kernels, pattern) for pattern in patterns))
 
 
 @lru_cache(maxsize=2**16)
 def _spellings(kernel: str) -> frozenset[str]:
     """Return a kernel's name with and without namespaces, and with and without template arguments."""
-    full = without_last(_as_written(kernel), "()")
-    plain = without_last(full, "<>")
+    full = _without_last(_as_written(kernel), "()")
+    plain = _without_last(full, "<>")
     start = len(plain) - len(plain.rpartition("::")[2])
     return frozenset((full, plain, full[start:], plain[start:]))
 
@@ -90,7 +83,7 @@ def _as_written(kernel: str) -> str:
     return _UNWRITTEN_NAMESPACE.sub("", demangle(kernel))
 
 
-def without_last(text: str, pair: str) -> str:
+def _without_last(text: str, pair: str) -> str:
     """Drop the bracketed group that ends the text."""
     if text.endswith(pair[1]):
         depth = 0
@@ -113,10 +106,7 @@ def stable_names(old: Collection[str], new: Collection[str]) -> dict[str, str]:
     for name, overloads in removed.items():
         if len(overloads) == 1 and len(added.get(name, ())) == 1:
             old_signatures[added[name][0]] = overloads[0]
-    names = {}
-    for kernel, signature in signatures.items():
-        names[kernel] = old_signatures.get(signature, signature)
-    return names
+    return {kernel: old_signatures.get(signature, signature) for kernel, signature in signatures.items()}
 
 
 def _signature(kernel: str) -> str:
@@ -128,7 +118,7 @@ def _signature(kernel: str) -> str:
 def _overloads(signatures: Iterable[str]) -> dict[str, list[str]]:
     found = defaultdict(list)
     for signature in signatures:
-        found[without_last(signature, "()")].append(signature)
+        found[_without_last(signature, "()")].append(signature)
     return found
 
 

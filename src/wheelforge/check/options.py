@@ -9,7 +9,7 @@ from wheelforge.cuda import Gpu, parse_targets
 from wheelforge.cuda.gpu import NamedGpu, parse_gpus
 from wheelforge.cuda.toolkit import Toolkit, parse_driver
 from wheelforge.plan.cell import Plan, Policy, PromisedGpu
-from wheelforge.plan.question import PolicyFile, Question, question_for, question_for_bundle
+from wheelforge.plan.question import PolicyFile, Question
 from wheelforge.support.errors import InputError, UnavailableError
 
 _LOCAL = re.compile(r"(?<![^,;\s])local(?![^,;\s])", re.IGNORECASE)
@@ -70,14 +70,9 @@ class Defaults:
             return self.policy_file.question_for(contents.wheel.name.distribution if contents.wheel else None)
         if self.plan is None:
             return Question()
-        # A check without a matrix starts faster without this.
-        from wheelforge.check.cells import cell_named, find_bundle, find_cell
+        from wheelforge.check.cells import question_in  # Only a check with a matrix needs it.
 
-        if bundle := find_bundle(self.plan, contents, self.cell):
-            return question_for_bundle(bundle)
-        if self.cell:
-            return question_for(cell_named(self.plan, self.cell))
-        return question_for(find_cell(self.plan, contents))
+        return question_in(self.plan, contents, self.cell)
 
 
 def _parse_gpus(values: Iterable[str] | None) -> tuple[tuple[NamedGpu, ...], int | None]:

@@ -1,22 +1,23 @@
 """Reading a file for the check. Nothing that judges it opens it again."""
 
+import ast
 import base64
 import contextlib
 import hashlib
 import re
+import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from wheelforge.binary.inventory import Inventory, compilers_of
 from wheelforge.binary.readers import native
-from wheelforge.check.bundle.view import inventory_of_build
-from wheelforge.check.contents import FileContents, Reader, dist_info_of, has_wheel_suffix, is_wheel
-from wheelforge.check.host_code import HostLibrary, libraries_of, unimportable
-from wheelforge.check.module_use import Use, uses_of
+from wheelforge.check.contents import FileContents, Reader, Use, dist_info_of, has_wheel_suffix, is_wheel
+from wheelforge.check.host_code import libraries_of, unimportable
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.build_map import BuildMap, build_map_of
+from wheelforge.wheel.build_map import build_map_of
 from wheelforge.wheel.contents import (
     Headers,
     RecordRow,
@@ -33,6 +34,12 @@ FindCuobjdump = Callable[[Toolkit | None], Path]
 _MAX_SOURCE = 2**20
 _CHANGED_SUFFIX = re.compile(r"\.(?:whl.*|zip)$")
 _OTHER_HASHES = ("sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
+_IMPORT = re.compile(rb"^[ \t]*+(?:from|import)\b(?:\\\r?\n|[^\n(])*+(?:\([^)]*+)?", re.MULTILINE)
+_BY_PATH = re.compile(
+    rb"\b(?:load_library|load_op_library|load_module|LoadLibrary|CDLL|PyDLL|WinDLL|dlopen"
+    rb"|spec_from_file_location|ExtensionFileLoader)\b"
+)
+_AS_MODULE = re.compile(rb"\b(?:spec_from_file_location|ExtensionFileLoader)\b")
 
 
 def read_contents(
@@ -40,22 +47,14 @@ def read_contents(
 ) -> FileContents:
     """Read a file's device code and, if it is a wheel, all else that a rule looks at."""
     inventory, disagreements = read_inventory(path, reader, find_cuobjdump)
+    contents = FileContents(inventory, reader=reader, disagreements=disagreements)
     if not is_wheel(inventory):
-        return FileContents(inventory, reader=reader, disagreements=disagreements)
+        return contents
     with open_wheel(path) as archive:
         wheel = contents_of(archive, path, _wheel_name(inventory, archive))
-        actual_record = _actual_record(archive, wheel, inventory)
-        build_map = build_map_of(archive, path)
-        module_uses = _module_uses(archive, inventory, build_map)
-    return FileContents(
-        inventory,
-        wheel=wheel,
-        actual_record=actual_record,
-        build_map=build_map,
-        module_uses=module_uses,
-        reader=reader,
-        disagreements=disagreements,
-    )
+        record = _actual_record(archive, wheel, inventory)
+        contents = replace(contents, wheel=wheel, actual_record=record, build_map=build_map_of(archive, path))
+        return replace(contents, module_uses=_module_uses(archive, contents))
 
 
 def read_inventory(
@@ -107,44 +106,8 @@ def _wheel_name(inventory: Inventory, archive: zipfile.ZipFile) -> WheelName:
 def _compressed(tags: tuple[str, ...]) -> str:
     """Join tags as a file name writes them: `py2.py3-none-any`."""
     rows = [tag.split("-") for tag in tags]
-    columns = []
-    for values in zip(*rows, strict=False):
-        columns.append(".".join(sorted(set(values))))
+    columns = [".".join(sorted(set(values))) for values in zip(*rows, strict=False)]
     return "-".join(columns)
-
-
-def _libraries(inventory: Inventory, build_map: BuildMap | None) -> list[HostLibrary]:
-    if build_map is None or not build_map.is_bundle:
-        return libraries_of(inventory, build_map)
-    libraries = []
-    for build in build_map.builds:
-        libraries += libraries_of(inventory_of_build(inventory, build_map, build), build.split)
-    return libraries
-
-
-def _module_uses(
-    archive: zipfile.ZipFile, inventory: Inventory, build_map: BuildMap | None
-) -> dict[str, Use]:
-    """Find how the wheel's Python code loads each library that cannot be imported.
-
-    The sources are read only if there is such a library.
-    """
-    modules: dict[str, list[str]] = {}
-    for library in unimportable(_libraries(inventory, build_map)):
-        if library.module:
-            modules.setdefault(library.module, []).extend(library.init_functions)
-    if not modules:
-        return {}
-    return uses_of(modules, _python_sources(archive, inventory, build_map.originals if build_map else {}))
-
-
-def _python_sources(
-    archive: zipfile.ZipFile, inventory: Inventory, originals: dict[str, str]
-) -> Iterator[tuple[str, bytes]]:
-    # What the reader could not unpack has no digest, and is reported as unreadable.
-    for member in inventory.digests:
-        if originals.get(member, member).endswith(".py") and inventory.sizes[member] < _MAX_SOURCE:
-            yield member, read_text_member(archive, member)
 
 
 def _actual_record(
@@ -154,9 +117,7 @@ def _actual_record(
 
     The readers hash members as they go. Only for another hash than SHA-256 is one inflated again.
     """
-    algorithms = {}
-    for row in wheel.record or ():
-        algorithms[row.path] = row.hash.partition("=")[0]
+    algorithms = {row.path: row.hash.partition("=")[0] for row in wheel.record or ()}
     rows = {}
     for member, sha256 in inventory.digests.items():
         algorithm = algorithms.get(member, "sha256")
@@ -169,3 +130,91 @@ def _actual_record(
         encoded = base64.urlsafe_b64encode(digest).decode().rstrip("=")
         rows[member] = RecordRow(member, f"{algorithm}={encoded}", str(inventory.sizes[member]))
     return rows
+
+
+def _module_uses(archive: zipfile.ZipFile, contents: FileContents) -> dict[str, Use]:
+    """Find the most demanding way in which the wheel's Python code loads each unimportable library.
+
+    The sources are read only if there is such a library.
+    """
+    builds = map(contents.of_build, contents.bundle.builds) if contents.bundle else [contents]
+    init_functions: dict[str, list[str]] = {}
+    for build in builds:
+        for library in unimportable(libraries_of(build.inventory, build.split)):
+            init_functions.setdefault(library.module or "", []).extend(library.init_functions)
+    if not init_functions:
+        return {}
+
+    uses = dict.fromkeys(init_functions, Use.UNKNOWN)
+    originals = contents.build_map.originals if contents.build_map else {}
+    # What the reader could not unpack has no digest, and is reported as unreadable.
+    for path in contents.inventory.digests:
+        if not originals.get(path, path).endswith(".py") or contents.inventory.sizes[path] >= _MAX_SOURCE:
+            continue
+        text = read_text_member(archive, path)
+        for module, functions in init_functions.items():
+            uses[module] = max(uses[module], _use_in(path, text, module))
+            if _loads_by_init_name(text, functions):
+                uses[module] = max(uses[module], Use.BY_PATH)
+    return uses
+
+
+def _loads_by_init_name(text: bytes, init_functions: Collection[str]) -> bool:
+    """Whether the source loads some file under the name of one of these, as to pick among builds."""
+    if not init_functions or not _AS_MODULE.search(text):
+        return False
+    names = "|".join(re.escape(function.partition("_")[2]) for function in init_functions)
+    return re.search(rf"""["'.](?:{names})["']""".encode(), text) is not None
+
+
+def _use_in(path: str, text: bytes, module: str) -> Use:
+    name = re.escape(module.rpartition(".")[2].encode())
+    if not re.search(name + rb"\b", text):
+        return Use.UNKNOWN
+    # Parsing is slow, and a module may bear a common word as its name.
+    whole_word = re.compile(rb"\b%b\b" % name)
+    if any(map(whole_word.search, _IMPORT.findall(text))):
+        imports = _imports(path, text)
+        if module in imports:
+            return imports[module]
+    return Use.BY_PATH if _BY_PATH.search(text) else Use.UNKNOWN
+
+
+def _imports(path: str, text: bytes) -> dict[str, Use]:
+    """Return each module that a source file imports, and whether it always does."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Another project's syntax warnings are not ours to print.
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return {}  # It may be for a newer Python than this one.
+    package = path.split("/")[:-1]
+    imports = {}
+    for node in _statements(tree):
+        imports.update(dict.fromkeys(_imported(node, package), Use.MAY_IMPORT))
+    for node in tree.body:
+        imports.update(dict.fromkeys(_imported(node, package), Use.IMPORTS))
+    return imports
+
+
+def _statements(tree: ast.AST) -> Iterator[ast.AST]:
+    """Yield the statements at any depth. `ast.walk` visits expressions too, which is slower than parsing."""
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            waiting += getattr(node, block, ())
+
+
+def _imported(node: ast.AST, package: list[str]) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield alias.name
+    elif isinstance(node, ast.ImportFrom):
+        words = package[: len(package) - node.level + 1] if node.level else []
+        if node.module:
+            words.append(node.module)
+        yield ".".join(words)
+        for alias in node.names:
+            yield ".".join([*words, alias.name])

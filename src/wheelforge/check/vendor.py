@@ -35,9 +35,7 @@ def vendored_libraries(inventory: Inventory) -> frozenset[str]:
         return frozenset()
     distribution = distribution_of(inventory)
     paths = set()
-    for binary in inventory.binaries:
-        if not is_nvidia_file(binary) and not has_only_profiler_kernels(binary):
-            continue
+    for binary in filter(is_nvidia_binary, inventory.binaries):
         in_nvidias_wheel = distribution.startswith("nvidia_") and binary.path.startswith("nvidia/")
         if not in_nvidias_wheel and not publishes(distribution, binary.path.rpartition("/")[2]):
             paths.add(binary.path)
@@ -64,9 +62,10 @@ def are_profiler_kernels(kernels: frozenset[str]) -> bool:
     return bool(kernels) and kernels <= _PROFILER_KERNELS
 
 
-def has_only_profiler_kernels(binary: Binary) -> bool:
+def is_nvidia_binary(binary: Binary) -> bool:
+    """Whether a binary is one of NVIDIA's libraries, or holds only the kernels that CUPTI brings."""
     kernel_sets = [image.kernels for image in binary.images if image.kernels]
-    return bool(kernel_sets) and all(map(are_profiler_kernels, kernel_sets))
+    return is_nvidia_file(binary) or (bool(kernel_sets) and all(map(are_profiler_kernels, kernel_sets)))
 
 
 def mention_nvidia_library(kernels: frozenset[str]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.binary.readers.native import read_inventory
-from wheelforge.check.bundle.picks import drivers_by_target
+from wheelforge.check.driver_needs import drivers_by_target
 from wheelforge.check.judge import check_file
 from wheelforge.plan.bundle import Bundle, bundles_of
 from wheelforge.plan.cell import Cell, Plan

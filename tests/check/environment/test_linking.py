@@ -6,7 +6,7 @@ import sys
 import pytest
 from environments import Env, faults, kernels, library, messages, report, write
 
-from wheelforge.check.environment.linking import host
+from wheelforge.check.environment import loader
 
 pytestmark = pytest.mark.integration  # gcc links the libraries.
 
@@ -21,8 +21,8 @@ CODE = kernels(90)
 def env(tmp_path, monkeypatch):
     """On a machine without CUDA, whatever this one has."""
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    monkeypatch.setattr(host, "LOADER_CACHE", tmp_path / "ld.so.cache")
-    monkeypatch.setattr(host, "DEFAULT_FOLDERS", ())
+    monkeypatch.setattr(loader, "LOADER_CACHE", tmp_path / "ld.so.cache")
+    monkeypatch.setattr(loader, "DEFAULT_FOLDERS", ())
     return Env(tmp_path / "env")
 
 
@@ -66,7 +66,7 @@ def test_a_library_that_only_this_machine_has(env, tmp_path, capsys, monkeypatch
     write(folder, {"libcudart.so.12": runtime(12)})
     env.install("ops", {"ops/_C.so": extension(rpath=str(folder) if way == "rpath" else None)})
     if way == "cache":
-        host.LOADER_CACHE.write_bytes(b"glibc-ld.so.cache1.1\0" + bytes(folder / "libcudart.so.12") + b"\0")
+        loader.LOADER_CACHE.write_bytes(b"glibc-ld.so.cache1.1\0" + bytes(folder / "libcudart.so.12") + b"\0")
     elif way != "rpath":
         monkeypatch.setenv("LD_LIBRARY_PATH", f"/nowhere:{folder}")
     severity = "error" if way == "stub" else "warning"

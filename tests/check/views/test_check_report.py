@@ -11,9 +11,8 @@ from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
 from wheelforge.check.contents import FileContents
 from wheelforge.check.judge import judge
 from wheelforge.check.result import Finding
-from wheelforge.check.views.advice import advice
 from wheelforge.check.views.as_json import check_json
-from wheelforge.check.views.verdicts import file_document
+from wheelforge.check.views.verdicts import advice, file_document
 from wheelforge.cuda import Gpu, Toolkit, parse_targets
 from wheelforge.plan.cell import Policy, PromisedGpu
 from wheelforge.plan.question import Question
@@ -58,21 +57,22 @@ WITH_SPECIALISED = {
     ],
 )
 def test_what_to_do(fatbins, expected, passes, text):
-    line = advice(checked({"a.so": fatbins}, [90], **expected))["9.0"]
-    assert (line.passes, line.text[: len(text)]) == (passes, text)
+    result = checked({"a.so": fatbins}, [90], **expected)
+    assert (result.ok, advice(result, result.gpus["9.0"])[: len(text)]) == (passes, text)
 
 
 def test_an_error_that_names_no_gpu_is_not_called_running():
     result = checked({"a.so": [fatbin("90")]}, [90])
     result = replace(result, findings=(Finding("library-missing", "it needs libcudart.so.12"),))
-    assert advice(result)["9.0"] == (False, "has its kernels, but see error[library-missing]")
+    assert advice(result, result.gpus["9.0"]) == "has its kernels, but see error[library-missing]"
 
 
 def test_the_flag_is_advised_only_where_it_helps():
-    strict = advice(checked(WITH_SPECIALISED, [70, 80]))
-    assert ["--allow-specialized" in line.text for line in strict.values()] == [False, True]
-    allowed = advice(checked(WITH_SPECIALISED, [70, 80], allow_specialized=True))
-    assert [line.passes for line in allowed.values()] == [False, True]
+    strict = checked(WITH_SPECIALISED, [70, 80])
+    assert ["--allow-specialized" in advice(strict, gpu) for gpu in strict.gpus.values()] == [False, True]
+    allowed = checked(WITH_SPECIALISED, [70, 80], allow_specialized=True)
+    assert [advice(allowed, gpu).split()[0] for gpu in allowed.gpus.values()] == ["will", "runs"]
+    assert {gpu for finding in allowed.findings for gpu in finding.gpus} == {Gpu(70)}
 
 
 def test_libraries_by_gpu_and_what_is_set_aside():

@@ -6,7 +6,7 @@ import pytest
 from check_samples import as_json, compiled
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image, Inventory
-from wheelforge.check.views import sizes
+from wheelforge.check.costs import NO_KERNEL, by_template
 from wheelforge.check.views.inventory import inspect_document
 from wheelforge.cuda import Target, parse_targets
 
@@ -51,10 +51,10 @@ def test_templates_share_an_image_by_code_size():
     code = {"_Z4gemmILi1EEvv": 30, "_Z4gemmILi2EEvv": 50, "copy": 20}
     image = Image("sass", Target(80), 100, frozenset(code), unpacked_size=1000, code_sizes=code)
     binary = Binary("a.so", "elf", (Fatbin((image, Image("sass", Target(90), 7))),))
-    assert sizes.by_template([binary]) == [
+    assert by_template([binary]) == [
         ("gemm", 2, 80, 800),
         ("copy", 1, 20, 200),
-        (sizes.NO_KERNEL, 0, 7, 7),
+        (NO_KERNEL, 0, 7, 7),
     ]
 
 

@@ -21,8 +21,7 @@ from wheelforge.check.host_code import unlinked_objects
 from wheelforge.check.names import file_matches, matching_any
 from wheelforge.check.vendor import (
     are_profiler_kernels,
-    has_only_profiler_kernels,
-    is_nvidia_file,
+    is_nvidia_binary,
     vendored_libraries,
 )
 from wheelforge.cuda import Gpu, Target
@@ -57,10 +56,7 @@ class Component:
 
     @property
     def targets(self) -> list[Target]:
-        targets: set[Target] = set()
-        for unit in self.units:
-            targets |= unit.targets
-        return sorted(targets)
+        return sorted(union(unit.targets for unit in self.units))
 
     @property
     def may_hide_kernels(self) -> bool:
@@ -73,10 +69,7 @@ class Component:
 
 def targets_of(components: Iterable[Component]) -> list[Target]:
     """Return the targets that hold any kernel of these components, sorted."""
-    targets: set[Target] = set()
-    for component in components:
-        targets.update(component.targets)
-    return sorted(targets)
+    return sorted(union(component.targets for component in components))
 
 
 def kernels_of(components: Iterable[Component]) -> frozenset[str]:
@@ -89,7 +82,7 @@ def components_of(inventory: Inventory, question: Question, split: BuildMap | No
     wholes = []  # One component for each binary, before modules divide it.
     for binary in inventory.binaries:
         # NVIDIA's libraries pick among bare cubins by GPU, in ways that no file shows.
-        is_nvidias = is_nvidia_file(binary) or has_only_profiler_kernels(binary)
+        is_nvidias = is_nvidia_binary(binary)
         units = units_of(binary, with_bare=not is_nvidias)
         if not is_nvidias:
             units = tuple(unit for unit in units if not are_profiler_kernels(unit.kernels))
@@ -119,11 +112,8 @@ def components_of(inventory: Inventory, question: Question, split: BuildMap | No
 
 def _gpus_served(name: str, question: Question) -> frozenset[Gpu] | None:
     """Return the GPUs that `serves` gives a file. None if no entry names it."""
-    gpus = None
-    for entry in question.policy.serves:
-        if file_matches(name, entry.files):
-            gpus = frozenset(entry.gpus).union(gpus or ())
-    return gpus
+    entries = [entry for entry in question.policy.serves if file_matches(name, entry.files)]
+    return union(entry.gpus for entry in entries) if entries else None
 
 
 def module_targets(component: Component, question: Question) -> tuple[Target, ...]:
@@ -185,7 +175,7 @@ def _with_stubs(wholes: Sequence[Component]) -> Iterator[Component]:
     real: dict[str, frozenset[str]] = defaultdict(frozenset)
     for whole in wholes:
         if whole.group:
-            real[whole.name] |= whole.kernels - _suspected_stubs(whole)
+            real[whole.name] |= whole.kernels - union(map(_suspected_stubs, whole.units))
     for whole in wholes:
         # NVIDIA's libraries choose their kernels by GPU, and nobody but NVIDIA could fix them.
         if whole.vendored:
@@ -195,12 +185,8 @@ def _with_stubs(wholes: Sequence[Component]) -> Iterator[Component]:
             yield replace(whole, units=tuple(units))
 
 
-def _suspected_stubs(component: Component) -> set[str]:
-    suspects: set[str] = set()
-    for unit in component.units:
-        for image in unit.images.values():
-            suspects |= seems_stub(image)
-    return suspects
+def _suspected_stubs(unit: LoadUnit) -> frozenset[str]:
+    return union(map(seems_stub, unit.images.values()))
 
 
 def _divide(whole: Component, modules: Sequence[Module]) -> Iterator[Component]:
@@ -229,7 +215,5 @@ def _divide(whole: Component, modules: Sequence[Module]) -> Iterator[Component]:
 
 
 def _narrowed(whole: Component, kernels: frozenset[str], module: Module | None) -> Component:
-    units = []
-    for unit in whole.units:
-        units.append(replace(unit, kernels=unit.kernels & kernels))
+    units = [replace(unit, kernels=unit.kernels & kernels) for unit in whole.units]
     return replace(whole, units=with_kernels(units), kernels=kernels, module=module)

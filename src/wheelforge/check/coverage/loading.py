@@ -5,11 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from wheelforge.binary.inventory import Binary, Fatbin, Image
 from wheelforge.check.driver_needs import DriverNeed, driver_need
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.target import best_target, static_limit
+
+_Item = TypeVar("_Item")
 
 NOTHING: frozenset[str] = frozenset()
 _DEVICE_RUNTIME = re.compile(r"__nv_static_[0-9]+__[0-9a-f]+_22_cuda_device_runtime_")
@@ -108,9 +111,7 @@ def _after_device_link(linked: Sequence[LoadUnit], relocatable: Sequence[LoadUni
         if not is_device_runtime:
             objects.append(unit)
 
-    units = []
-    for unit in linked:
-        units.append(_with_jit_linking(_without_runtime(unit), objects))
+    units = [_with_jit_linking(_without_runtime(unit), objects) for unit in linked]
     linked_kernels = kernels_in(units)
     for unit in objects:
         if unit.kernels.isdisjoint(linked_kernels) and (unit.kernels or not _only_lto(unit)):
@@ -151,8 +152,8 @@ def find_stubs(unit: LoadUnit, real_elsewhere: frozenset[str] = NOTHING) -> Load
     return replace(unit, stubs=stubs)
 
 
-def union(sets: Iterable[frozenset[str]]) -> frozenset[str]:
-    return NOTHING.union(*sets)
+def union(groups: Iterable[Iterable[_Item]]) -> frozenset[_Item]:
+    return frozenset().union(*groups)
 
 
 def _unit(images: Iterable[Image]) -> LoadUnit:

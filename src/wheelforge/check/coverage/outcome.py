@@ -66,11 +66,7 @@ def outcomes_on(
         needed = {component: component.units for component in components}
     else:
         needed = _units_needed(components, gpu, question.stand_ins)
-    outcomes = []
-    for component in components:
-        if needed[component]:
-            outcomes.append(_outcome_of(component, needed[component], gpu, question))
-    return tuple(outcomes)
+    return tuple(_outcome_of(each, needed[each], gpu, question) for each in components if needed[each])
 
 
 def _outcome_of(component: Component, units: Sequence[LoadUnit], gpu: Gpu, question: Question) -> GpuOutcome:
@@ -158,29 +154,20 @@ def _has_unknown_isa(image: Image) -> bool:
 def gpu_result(gpu: Gpu, outcomes: Sequence[GpuOutcome], *, incomplete: bool) -> GpuResult:
     """Sum up the outcomes on one GPU. `incomplete` says that there may be kernels which were not seen."""
     by_binary = defaultdict(list)
-    loaded: set[Target] = set()
-    needs: set[DriverNeed] = set()
     for outcome in outcomes:
         by_binary[outcome.component.binary.path].append(outcome)
-        loaded |= outcome.loaded
-        needs |= outcome.needs
-
-    coverages = []
-    total = 0
-    not_proved = 0
-    for path, binary_outcomes in by_binary.items():
-        coverage = _coverage(path, binary_outcomes)
-        coverages.append(coverage)
-        total += len(coverage.kernels)
-        not_proved += len(coverage.missing) + len(coverage.unknown)
+    coverages = tuple(_coverage(path, of_binary) for path, of_binary in by_binary.items())
+    total = sum(len(coverage.kernels) for coverage in coverages)
+    not_proved = sum(len(coverage.missing) + len(coverage.unknown) for coverage in coverages)
+    needs = union(outcome.needs for outcome in outcomes)
     return GpuResult(
         gpu=gpu,
         verdict=_verdict(outcomes, incomplete),
         kernels=total,
         running=total - not_proved,
-        targets=tuple(sorted(loaded)),
+        targets=tuple(sorted(union(outcome.loaded for outcome in outcomes))),
         driver=max(needs).version if needs else None,
-        coverage=tuple(coverages),
+        coverage=coverages,
         common=_verdict([outcome.common for outcome in outcomes], incomplete),
     )
 
@@ -192,19 +179,16 @@ def _verdict(outcomes: Sequence[GpuOutcome], incomplete: bool) -> Verdict:
 
 
 def _verdict_of(own: Sequence[GpuOutcome], outcomes: Sequence[GpuOutcome], incomplete: bool) -> Verdict:
+    """Give a verdict that any of `outcomes` can spoil, and only `own` can earn."""
     if not any(outcome.any_runs for outcome in own):
-        return "unknown" if incomplete or _any_undecided(own) else "none"
+        return "unknown" if incomplete or any(outcome.undecided for outcome in own) else "none"
     if any(outcome.absent or outcome.blocked for outcome in outcomes):
         return "partial"
-    if incomplete or _any_undecided(outcomes):
+    if incomplete or any(outcome.undecided for outcome in outcomes):
         return "unknown"
     if any(outcome.jit for outcome in outcomes):
         return "jit"
     return "native"
-
-
-def _any_undecided(outcomes: Sequence[GpuOutcome]) -> bool:
-    return any(outcome.undecided for outcome in outcomes)
 
 
 def _coverage(binary: str, outcomes: Sequence[GpuOutcome]) -> Coverage:
@@ -280,11 +264,8 @@ class _NativeCopies:
 
     def _built_apart_from(self, architectures: frozenset[int]) -> frozenset[str]:
         if architectures not in self._replacements:
-            found = []
-            for others, kernels in self._kernels.items():
-                if others.isdisjoint(architectures):
-                    found += kernels
-            self._replacements[architectures] = union(found)
+            apart = [others for others in self._kernels if others.isdisjoint(architectures)]
+            self._replacements[architectures] = union(union(self._kernels[others]) for others in apart)
         return self._replacements[architectures]
 
 

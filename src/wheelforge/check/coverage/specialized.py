@@ -206,18 +206,18 @@ class Specialization:
             return True
         if any(each.is_linked_in for each in library.running):
             # Not all of such a library can be told by name, so what runs may be NVIDIA's alone.
-            return code.is_linked_in and (code.starts_after(gpu) or _has_own_path(library))
+            has_own_path = any(each.only_generation for each in library.running)
+            return code.is_linked_in and (code.starts_after(gpu) or has_own_path)
         if code.starts_after(gpu):
             # It may need what only newer GPUs have. Much code that lacks just one target forgot it.
             skipped = {target.sm for target in library.main_targets if code.starts_after(target.gpu)}
             is_small = len(code.kernels) <= _SMALL_SHARE * len(component.kernels)
             return len(skipped) > 1 or is_small or self._picks_by_gpu(component)
+        own_generations = _generations_with_own_code(self._lists[component])
         if code.only_generation:
             # Alone, it is a file with a fixed, old target. Beside its like, it is one path of several.
-            others = _generations_with_own_code(self._lists[component]) - {code.only_generation}
-            return bool(others) or self._picks_by_gpu(component)
+            return bool(own_generations - {code.only_generation}) or self._picks_by_gpu(component)
         # A list with a gap is excused only by other code that this GPU's generation has to itself.
-        own_generations = _generations_with_own_code(self._lists[component])
         return self._picks_by_gpu(component) and gpu.major in own_generations
 
     def _negligible_jit(self, library: _Library) -> frozenset[str]:
@@ -279,11 +279,6 @@ def _project_runs(libraries: Sequence[_Library]) -> bool:
             running += len(_kernels(_own(library.running)))
             largest_missing = max([largest_missing, *(len(each.kernels) for each in _own(library.missing))])
     return largest_missing < _LARGEST_LIBRARY * running
-
-
-def _has_own_path(library: _Library) -> bool:
-    """Whether it has code that only this GPU's generation runs."""
-    return any(each.only_generation for each in library.running)
 
 
 def _own(lists: Iterable[TargetList]) -> list[TargetList]:

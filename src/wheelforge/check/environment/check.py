@@ -1,16 +1,15 @@
 """Judging each distribution of an environment, alone and with the others."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary
-from wheelforge.check.bundle.view import loadable
-from wheelforge.check.environment.distribution import Environment
-from wheelforge.check.environment.linking.judge import judge_links
-from wheelforge.check.environment.linking.library import is_cuda_library
-from wheelforge.check.environment.linking.loader import Loader
-from wheelforge.check.environment.read import Read, read_distribution
+from wheelforge.check.contents import FileContents
+from wheelforge.check.coverage.loading import union
+from wheelforge.check.environment.distribution import Environment, read_distribution
+from wheelforge.check.environment.linking import judge_links
+from wheelforge.check.environment.loader import Loader, is_cuda_library
 from wheelforge.check.judge import judge
 from wheelforge.check.result import FileResult, Finding, worst_first
 from wheelforge.cuda.libraries import DRIVER_SONAMES, matches
@@ -37,10 +36,6 @@ class EnvironmentResult:
     def ok(self) -> bool:
         return all(result.ok for result in self.files)
 
-    def __bool__(self) -> bool:
-        """Return `ok`, so that an assertion which forgets `.ok` is no pass."""
-        return self.ok
-
 
 def check_distributions(
     environment: Environment, asked: Question, policy_file: PolicyFile | None
@@ -50,56 +45,37 @@ def check_distributions(
     if not asked.policy.strict:
         asked = replace(asked, allow_jit=True, allow_specialized=True)
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
-    listed_files: set[Path] = set()
-    for distribution in distributions:
-        listed_files.update(distribution.files.values())
-    loader = Loader()
-    reads = []
-    for distribution in distributions:
-        reads.append(read_distribution(distribution, listed_files))
-        loader.add(reads[-1])
+    listed_files = union(distribution.files.values() for distribution in distributions)
+    reads = [read_distribution(distribution, listed_files) for distribution in distributions]
+    loader = Loader(reads)
 
     torch = next((each.version for each in distributions if escape(each.name) == "torch"), None)
     results = []
     notes = list(environment.notes)
-    for read in reads:
-        distribution = read.distribution
-        findings, unused = judge_links(distribution, read.contents, loader, environment.library_folders)
-        if unused and not _has_map(read):
-            read = _without(read, unused)
+    for distribution, contents, _, absent in reads:
+        findings, unused = judge_links(distribution, contents, loader, environment.library_folders)
+        # The map of a split wheel or a bundle says which of its files are loaded.
+        if unused and not any(name.startswith(PACKAGE_PREFIX) for name in contents.inventory.sizes):
+            contents = contents.without(unused)
             notes.append(f"{distribution}: not judged, as another build of it fits: {listed(unused, 3)}.")
-        contents, of_bundle = loadable(read.contents, unused, torch)
-        read = replace(read, contents=contents)
-        findings += of_bundle
-        for unread in distribution.unread:
-            message = f"{unread.reason}\nIt may hold GPU code, so it cannot pass."
-            findings.append(Finding("unreadable", message, facts=(unread.fact,)))
-        if read.absent:
-            files = f"{count(len(read.absent), 'file')} of {distribution}"
-            notes.append(
-                f"Gone or a broken link, and not named as a binary: {files}, {listed(read.absent, 2)}."
-            )
+        contents, of_bundle = loadable(contents, unused, torch)
+        findings += [*of_bundle, *distribution.unread]
+        if absent:
+            files = f"{count(len(absent), 'file')} of {distribution}"
+            notes.append(f"Gone or a broken link, and not named as a binary: {files}, {listed(absent, 2)}.")
 
-        binaries = read.contents.inventory.binaries
+        binaries = contents.inventory.binaries
         question = asked.with_defaults(policy_file.question_for(distribution.name)) if policy_file else asked
         if findings or any(map(_concerns_gpus, binaries)) or question.policy.require:
-            results.append(_result(read, question, findings))
+            result = replace(judge(contents, question), name=distribution.name, version=distribution.version)
+            # A distribution may well link CUDA and have no kernels.
+            findings += [finding for finding in result.findings if finding.code != "no-kernels"]
+            results.append(replace(result, findings=worst_first(findings)))
         elif packed := [binary.path for binary in binaries if binary.problems]:
             # Test data is often damaged on purpose.
             notes.append(f"{distribution} has archives that could not be unpacked: {listed(packed, 2)}.")
     with_metadata = sum(bool(distribution.version) for distribution in distributions)
     return EnvironmentResult(environment.source, tuple(results), with_metadata, tuple(notes))
-
-
-def _has_map(read: Read) -> bool:
-    """Whether it is a split wheel or a bundle, whose map says which files are loaded."""
-    return any(name.startswith(PACKAGE_PREFIX) for name in read.contents.inventory.sizes)
-
-
-def _without(read: Read, paths: Sequence[str]) -> Read:
-    inventory = read.contents.inventory
-    binaries = tuple(binary for binary in inventory.binaries if binary.path not in paths)
-    return replace(read, contents=replace(read.contents, inventory=replace(inventory, binaries=binaries)))
 
 
 def _concerns_gpus(binary: Binary) -> bool:
@@ -112,14 +88,25 @@ def _concerns_gpus(binary: Binary) -> bool:
     return any(is_cuda_library(name) or matches(name, (*DRIVER_SONAMES, "nvcuda.dll")) for name in names)
 
 
-def _result(read: Read, question: Question, more: Sequence[Finding]) -> FileResult:
-    """Judge one distribution, and add these findings. Here, having no kernels is no fault."""
-    result = judge(read.contents, question)
-    findings = list(more)
-    for finding in result.findings:
-        if finding.code != "no-kernels":
-            findings.append(finding)
-    distribution = read.distribution
-    return replace(
-        result, findings=worst_first(findings), name=distribution.name, version=distribution.version
-    )
+def loadable(
+    contents: FileContents, unlinkable: Collection[str], torch: str | None
+) -> tuple[FileContents, list[Finding]]:
+    """Drop an installed bundle's builds for another torch, and those with a file that cannot be linked."""
+    bundle = contents.bundle
+    if bundle is None:
+        return contents, []
+    builds = list(bundle.builds)
+    if torch:
+        builds = [each for each in builds if each.selector.fits_torch(torch)]
+    if not builds:
+        message = f"the bundle has no build for torch {torch}, so its import fails"
+        message += f"\nIt holds {listed(bundle.names, 8)}."
+        return contents, [Finding("library-missing", message, facts=(f"torch {torch}",))]
+    kept = [build for build in builds if set(build.files.values()).isdisjoint(unlinkable)]
+    if not kept:
+        files = [copy for copy in builds[0].files.values() if copy in unlinkable]
+        message = "no build of the bundle can load whole: this file lacks a library or a symbol"
+        return contents, [Finding("library-missing", message, binary=files[0], facts=("no-build",))]
+
+    smaller = replace(bundle, builds=tuple(kept))
+    return replace(contents.without(bundle.copies - smaller.copies), build_map=smaller), []

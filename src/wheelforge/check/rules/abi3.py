@@ -88,7 +88,4 @@ def _stable_since() -> dict[str, int]:
     # Slow to import, and only an abi3 wheel needs it.
     import abi3info  # type: ignore[import-untyped]
 
-    minors = {}
-    for symbol, entry in (abi3info.FUNCTIONS | abi3info.DATAS).items():
-        minors[symbol.name] = entry.added.minor
-    return minors
+    return {symbol.name: entry.added.minor for symbol, entry in (abi3info.FUNCTIONS | abi3info.DATAS).items()}

@@ -37,11 +37,8 @@ def _claims(context: CheckContext) -> dict[Label, str]:
 
 def _own_libraries(context: CheckContext) -> dict[str, Binary]:
     """Return the project's host binaries with kernels, by path."""
-    libraries = {}
-    for component in context.own_components:
-        if component.binary.format in ("elf", "pe"):
-            libraries[component.binary.path] = component.binary
-    return libraries
+    binaries = [component.binary for component in context.own_components]
+    return {binary.path: binary for binary in binaries if binary.format in ("elf", "pe")}
 
 
 def _other_major(context: CheckContext, label: Label, claim: str) -> Iterator[Finding]:

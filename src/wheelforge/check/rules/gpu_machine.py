@@ -16,10 +16,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 def _gpus_without_driver(context: CheckContext, driver: int) -> Iterator[Finding]:
     # Where no GPU was named, one that has this driver is enough.
-    if not context.question.named_gpus:
-        for gpu in context.outcomes:
-            if not gpu.is_newer_than(driver):
-                return
+    if not context.question.named_gpus and not all(gpu.is_newer_than(driver) for gpu in context.outcomes):
+        return
     reasons = {}
     for gpu in context.outcomes:
         if reason := gpu.why_not_with(driver):
@@ -34,18 +32,13 @@ def _gpus_without_driver(context: CheckContext, driver: int) -> Iterator[Finding
 
 
 def _gpus_with_another_cpu(context: CheckContext) -> Iterator[Finding]:
-    names = []
-    gpus = set()
-    for named in context.question.named_gpus:
-        if named.needs_arm:
-            names.append(named.name)
-            gpus.add(named.gpu)
-    if gpus and (built_for := _other_than_arm(context)):
+    with_arm = [named for named in context.question.named_gpus if named.needs_arm]
+    if with_arm and (built_for := _other_than_arm(context)):
         message = (
             f"this file is for {built_for}, and there is always an Arm CPU beside "
-            f"{listed(dict.fromkeys(names))}\nCheck the aarch64 build instead."
+            f"{listed(dict.fromkeys(named.name for named in with_arm))}\nCheck the aarch64 build instead."
         )
-        yield Finding("gpu-cpu", message, gpus=tuple(sorted(gpus)))
+        yield Finding("gpu-cpu", message, gpus=tuple(sorted({named.gpu for named in with_arm})))
 
 
 def _other_than_arm(context: CheckContext) -> str | None:

@@ -17,7 +17,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     if (wheel := context.wheel) is None:
         return
     yield from _identity(wheel)
-    yield from _record(wheel, context.actual_record)
+    yield from _record(wheel, context.contents.actual_record)
     if wheel.tags and wheel.tags != wheel.name.tags:
         # Installers go by the file name alone, and many published wheels were retagged by renaming.
         message = (

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from wheelforge.check.contents import Use
 from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import HostLibrary, unimportable
-from wheelforge.check.module_use import Use
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 
@@ -35,7 +35,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 def _is_meant_for_import(context: CheckContext, library: HostLibrary) -> bool:
     """Whether Python code seems to import this library, and not to load it by its path."""
-    use = context.module_uses.get(library.module or "", Use.UNKNOWN)
+    use = context.contents.module_uses.get(library.module or "", Use.UNKNOWN)
     if use == Use.IMPORTS:
         return True
     if not library.init_functions:

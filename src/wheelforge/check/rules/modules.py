@@ -13,11 +13,7 @@ from wheelforge.support.text import count, listed
 
 def findings(context: CheckContext) -> Iterator[Finding]:
     for module in context.question.modules:
-        components = [
-            component
-            for component in context.own_components
-            if component.module is module and component.kernels
-        ]
+        components = [each for each in context.own_components if each.module is module and each.kernels]
         if module.off:
             yield from _must_be_absent(context, module, components)
         else:

@@ -24,8 +24,12 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 
 def _no_kernels(context: CheckContext) -> Finding:
+    kind = "none"
     lines = ["no CUDA kernel of the project's own is in this file"]
+    advice = "A setup.py that sees no GPU often skips CUDA. Set FORCE_CUDA=1, or the project's own switch."
     if context.run_time_compilers:
+        kind = "run-time"
+        advice = "Only a run on the GPU can tell."
         lines = [
             "it seems to compile its kernels at run time, so nothing can be proved",
             f"It has no kernel of its own. The signs: {listed(context.run_time_compilers, 2)}",
@@ -37,11 +41,4 @@ def _no_kernels(context: CheckContext) -> Finding:
         lines.append("Nor does cub::EmptyKernel, which comes with CUB's headers.")
     elif any(binary.fatbins and binary.path not in vendored for binary in context.inventory.binaries):
         lines.append("It has device images, but none with a kernel: linking with nvcc adds an empty one.")
-    if context.run_time_compilers:
-        lines.append("Only a run on the GPU can tell.")
-    else:
-        lines.append(
-            "A setup.py that sees no GPU often skips CUDA. Set FORCE_CUDA=1, or the project's own switch."
-        )
-    kind = "run-time" if context.run_time_compilers else "none"
-    return Finding("no-kernels", "\n".join(lines), facts=(kind,))
+    return Finding("no-kernels", "\n".join([*lines, advice]), facts=(kind,))

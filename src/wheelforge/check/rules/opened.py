@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
 from wheelforge.check.result import Finding
-from wheelforge.check.vendor import NVIDIA_PROJECT, PROJECTS, is_nvidia_name, library_stem, project_of
+from wheelforge.check.vendor import (
+    NVIDIA_PROJECT,
+    PROJECTS,
+    is_nvidia_name,
+    library_stem,
+    project_of,
+    publishes,
+)
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import escape
 
@@ -21,7 +28,7 @@ _REQUIREMENT = re.compile(r"\s*(?P<name>[\w.-]*)\s*(?:\[(?P<extras>[^\]]*)\])?")
 def findings(context: CheckContext) -> Iterator[Finding]:
     if context.wheel is None:
         return
-    requirements = context.wheel.metadata.all("Requires-Dist")
+    requirements = context.contents.requires
     carried = set(map(library_stem, context.link_names))
     for library in context.libraries:
         # NVIDIA's libraries look for one another, and do without.
@@ -31,7 +38,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         # A program tries several versions of a name, and one is enough.
         supplied = set(carried)
         for name in opened:
-            if _is_required(name, requirements):
+            if any(_supplies(requirement, name) for requirement in requirements):
                 supplied.add(library_stem(name))
         if missing := [name for name in opened if library_stem(name) not in supplied]:
             message = (
@@ -41,10 +48,6 @@ def findings(context: CheckContext) -> Iterator[Finding]:
                 "Require NVIDIA's wheel of it, if only in an extra."
             )
             yield Finding("library-missing", message, "warning", library.binary.path)
-
-
-def _is_required(file_name: str, requirements: tuple[str, ...]) -> bool:
-    return any(_supplies(requirement, file_name) for requirement in requirements)
 
 
 def _supplies(requirement: str, file_name: str) -> bool:
@@ -61,7 +64,7 @@ def _supplies(requirement: str, file_name: str) -> bool:
                 return True
         return False
     nvidia = NVIDIA_PROJECT.fullmatch(name)
-    if nvidia is None or nvidia["project"] not in (project, f"lib{project}"):
+    if nvidia is None or not publishes(name, file_name):
         return False
     major = file_name.partition(".so.")[2].partition(".")[0]
     if project in _NUMBERED_AS_CUDA and major and nvidia["major"]:

@@ -18,9 +18,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         return
     name = context.wheel.name
     # Wheels do carry files for other platforms as data, so only what this wheel would load counts.
-    loaded = set(context.paths_with_kernels)
-    for library in _misfits_that_load(context, name):
-        loaded.add(library.binary.path)
+    loaded = context.paths_with_kernels | {each.binary.path for each in _misfits_that_load(context, name)}
     for binary in context.inventory.binaries:
         is_loaded = binary.path in loaded or TAGGED_MODULE.fullmatch(binary.path)
         if is_loaded and not _fits(binary, name):

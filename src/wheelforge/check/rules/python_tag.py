@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from wheelforge.check.contents import Use
 from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import TAGGED_MODULE
-from wheelforge.check.module_use import Use
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 
@@ -47,7 +47,7 @@ def _is_free_of_python(context: CheckContext, path: str) -> bool:
         if library.binary.path == path and library.binary.format == "elf":
             linking = library.binary.linking
             uses_python = any(name.startswith(("Py", "_Py")) for name in linking.imports | linking.exports)
-            return not uses_python and context.module_uses.get(library.module or "") == Use.UNKNOWN
+            return not uses_python and context.contents.module_uses.get(library.module or "") == Use.UNKNOWN
     return False
 
 

@@ -32,10 +32,7 @@ def _on_gpus(context: CheckContext, pattern: str, required: frozenset[str]) -> I
     # GPUs by what is wrong, in which binary, with which kernels.
     grouped: dict[tuple[str, str | None, frozenset[str]], list[Gpu]] = defaultdict(list)
     for gpu, outcomes in context.outcomes.items():
-        own = []
-        for outcome in outcomes:
-            if not outcome.component.vendored and outcome.component.kernels & required:
-                own.append(outcome)
+        own = [each for each in outcomes if not each.component.vendored and each.component.kernels & required]
         if not own:
             grouped["unserved", None, required].append(gpu)
         for outcome in own:

@@ -26,13 +26,10 @@ def _unmatched_entries(context: CheckContext) -> Iterator[Finding]:
 
 
 def _unserved_gpus(context: CheckContext) -> Iterator[Finding]:
-    unserved = set(context.gpus)
-    for outcome in context.judged_outcomes():
-        if not outcome.component.vendored:
-            unserved.discard(outcome.gpu)
-    if not unserved:
+    served = {outcome.gpu for outcome in context.judged_outcomes() if not outcome.component.vendored}
+    gpus = tuple(gpu for gpu in context.gpus if gpu not in served)
+    if not gpus:
         return
-    gpus = tuple(sorted(unserved))
     cause = "Each belongs to a module or a `serves` entry for other GPUs."
     if context.split:
         groups = "; ".join(listed(group.targets) for group in context.split.builds)

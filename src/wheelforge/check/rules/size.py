@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
+from wheelforge.check.costs import tally
 from wheelforge.check.result import Finding
-from wheelforge.check.tally import tally
 from wheelforge.support.text import format_size
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from wheelforge.check.context import CheckContext
 from wheelforge.check.coverage.components import Component, applies_to, required_targets
 from wheelforge.check.coverage.loading import NOTHING, union
-from wheelforge.check.names import name_some
+from wheelforge.check.names import matching_any, name_some
 from wheelforge.check.result import Finding, Severity
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.target import best_target
@@ -21,10 +21,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
         required = {}
         others = {}
         for target, stubs_by_gpu in stubs_in_use(context, component).items():
-            required[target] = context.required(union(stubs_by_gpu.values()))
-            not_allowed = NOTHING
-            for gpu, kernels in stubs_by_gpu.items():
-                not_allowed |= context.not_allowed(kernels, gpu)
+            required[target] = matching_any(union(stubs_by_gpu.values()), context.question.policy.require)
+            not_allowed = union(context.not_allowed(kernels, gpu) for gpu, kernels in stubs_by_gpu.items())
             others[target] = not_allowed - required[target]
         yield from _finding(component, required, "error", ", where a real body is required")
         if severity == "error" or not _is_by_design(component):

@@ -1,18 +1,40 @@
 """A Linux library must load on each system that the wheel's tag admits."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from wheelforge.check import manylinux
 from wheelforge.check.context import CheckContext
-from wheelforge.check.host_code import HostLibrary
+from wheelforge.check.host_code import SYSTEM_LIBRARY, HostLibrary
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_name
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import glibc_of
 
+Version = tuple[int, ...]
+
 # Many healthy wheels bear an older tag than they earn, and systems older than this are rare.
 _COMMON_GLIBC = (2, 28)
 _STRICT_STACK_GLIBC = (2, 41)
+_NUMBERED_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4})*)")
+# These have no number in their names, but came with one release.
+_NAMED_VERSIONS = {
+    "GLIBC_ABI_DT_RELR": "GLIBC_2.36",
+    "CXXABI_TM_1": "CXXABI_1.3.6",
+    "CXXABI_FLOAT128": "CXXABI_1.3.9",
+}
+# By the newest glibc that the row is for. Where x86_64 and aarch64 differ, the higher.
+# A test holds this table against auditwheel's policies.
+_COMPILER_LIBRARIES: dict[Version, dict[str, Version]] = {
+    (2, 5): {"GLIBCXX": (3, 4, 8), "CXXABI": (1, 3, 1), "GCC": (4, 2, 0)},
+    (2, 12): {"GLIBCXX": (3, 4, 13), "CXXABI": (1, 3, 3), "GCC": (4, 3, 0)},
+    (2, 17): {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7), "GCC": (4, 8, 0)},
+    (2, 24): {"GLIBCXX": (3, 4, 22), "CXXABI": (1, 3, 10), "GCC": (4, 8, 0)},
+    (2, 28): {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)},
+    (2, 31): {"GLIBCXX": (3, 4, 28), "CXXABI": (1, 3, 12), "GCC": (7, 0, 0)},
+    (2, 34): {"GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (11, 0)},
+    (2, 38): {"GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13), "GCC": (12, 0, 0)},
+    (2, 41): {"GLIBCXX": (3, 4, 33), "CXXABI": (1, 3, 15), "GCC": (14, 0, 0)},
+}
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
@@ -41,7 +63,7 @@ def _is_for(library: HostLibrary, platforms: Sequence[str]) -> bool:
 
 
 def _symbol_versions(
-    context: CheckContext, libraries: Sequence[HostLibrary], glibc: manylinux.Version, tag: str
+    context: CheckContext, libraries: Sequence[HostLibrary], glibc: Version, tag: str
 ) -> Iterator[Finding]:
     slightly_newer = []
     for library in libraries:
@@ -60,7 +82,7 @@ def _symbol_versions(
         yield Finding("symbol-version", message, "warning", first.binary.path)
 
 
-def _too_new(context: CheckContext, library: HostLibrary, glibc: manylinux.Version, tag: str) -> Finding:
+def _too_new(context: CheckContext, library: HostLibrary, glibc: Version, tag: str) -> Finding:
     versions = _versions_beyond(context, [library], glibc)
     headline = f"it needs {listed(versions)}, which {tag} does not promise"
     if foreign := _optional_dependencies(context, library):
@@ -73,26 +95,18 @@ def _too_new(context: CheckContext, library: HostLibrary, glibc: manylinux.Versi
     return Finding("symbol-version", message, binary=library.binary.path, facts=(*versions, f"tag {tag}"))
 
 
-def _versions_beyond(
-    context: CheckContext, libraries: Sequence[HostLibrary], glibc: manylinux.Version
-) -> list[str]:
+def _versions_beyond(context: CheckContext, libraries: Sequence[HostLibrary], glibc: Version) -> list[str]:
     """List the newest version of each family that the libraries need and this glibc's systems may lack."""
-    needed_versions: set[tuple[str, str]] = set()
-    for library in libraries:
-        needed_versions |= library.binary.linking.versions
-    by_family: dict[str, list[tuple[manylinux.Version, str]]] = {}
+    needed_versions = set().union(*(library.binary.linking.versions for library in libraries))
+    by_family: dict[str, list[tuple[Version, str]]] = {}
     for soname, name in needed_versions:
-        parsed = manylinux.parse_version(name)
-        if parsed is None or not manylinux.SYSTEM_LIBRARY.fullmatch(soname):
+        parsed = parse_version(name)
+        if parsed is None or not SYSTEM_LIBRARY.fullmatch(soname):
             continue
         family, version = parsed
-        if not manylinux.allows(glibc, family, version) and soname not in context.link_names:
+        if not allows(glibc, family, version) and soname not in context.link_names:
             by_family.setdefault(family, []).append((version, name))
-    newest = []
-    for versions in by_family.values():
-        _, name = max(versions)
-        newest.append(name)
-    return sorted(newest)
+    return sorted(max(versions)[1] for versions in by_family.values())
 
 
 def _optional_dependencies(context: CheckContext, library: HostLibrary) -> list[str]:
@@ -101,16 +115,35 @@ def _optional_dependencies(context: CheckContext, library: HostLibrary) -> list[
         return []
     foreign = []
     for name in library.binary.needed:
-        is_usual = manylinux.SYSTEM_LIBRARY.fullmatch(name) or is_nvidia_name(name)
+        is_usual = SYSTEM_LIBRARY.fullmatch(name) or is_nvidia_name(name)
         if not is_usual and name not in context.link_names:
             foreign.append(name)
     return foreign
 
 
-def _executable_stack(library: HostLibrary, glibc: manylinux.Version | None) -> Finding:
+def _executable_stack(library: HostLibrary, glibc: Version | None) -> Finding:
     message = (
         "it asks for an executable stack, so glibc 2.41 and later refuse to load it\n"
         "The usual cause is an assembly file without a .note.GNU-stack section. Link with -Wl,-z,noexecstack."
     )
     severity: Severity = "error" if glibc and glibc >= _STRICT_STACK_GLIBC else "warning"
     return Finding("executable-stack", message, severity, library.binary.path)
+
+
+def parse_version(name: str) -> tuple[str, Version] | None:
+    """Split `GLIBC_2.34` into GLIBC and (2, 34). None for a version that no tag speaks of."""
+    found = _NUMBERED_VERSION.fullmatch(_NAMED_VERSIONS.get(name, name))
+    if found is None:
+        return None
+    family, number = found.groups()
+    return family, tuple(map(int, number.split(".")))
+
+
+def allows(glibc: Version, family: str, version: Version) -> bool:
+    """Whether every system with this glibc has this version of a symbol family, such as GLIBCXX."""
+    if family == "GLIBC":
+        return version[:2] <= glibc
+    for newest_glibc, limits in _COMPILER_LIBRARIES.items():
+        if glibc <= newest_glibc:
+            return version <= limits[family]
+    return True  # Nothing is known of a newer tag's libstdc++.

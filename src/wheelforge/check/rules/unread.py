@@ -11,6 +11,10 @@ from wheelforge.support.text import count, listed
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
+    if disagreements := context.contents.disagreements:
+        lines = ["the own reader and cuobjdump read this file differently", *disagreements]
+        paths = dict.fromkeys(line.partition(": ")[0] for line in disagreements)
+        yield Finding("readers-disagree", "\n".join(lines), facts=tuple(paths))
     undecided = _undecided_paths(context)
     for binary in context.inventory.binaries:
         if binary.problems:
@@ -36,10 +40,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
 
 def _undecided_paths(context: CheckContext) -> set[str]:
     """Return the binaries in which an answer depends on something that is not known."""
-    paths = set()
-    for component in context.own_components:
-        if component.may_hide_kernels:
-            paths.add(component.binary.path)
+    paths = {component.binary.path for component in context.own_components if component.may_hide_kernels}
     for outcome in context.all_outcomes():
         gets_verdict = outcome.gpu in context.gpus
         must_suit_driver = context.question.policy.min_driver and not outcome.component.vendored
@@ -60,10 +61,7 @@ def _undecoded(binary: Binary, images: list[Image], *, matters: bool) -> Finding
     if targets:
         architectures = dict.fromkeys(target.arch for target in targets)
         headline += f" (SM {listed(architectures)})"
-    lines = [headline, *sorted(reasons)[:5]]
-    if matters:
-        lines.append("Such code proves nothing: ship SASS or PTX for each GPU.")
-    else:
-        lines.append("No answer depends on them.")
+    advice = "Such code proves nothing: ship SASS or PTX for each GPU."
+    lines = [headline, *sorted(reasons)[:5], advice if matters else "No answer depends on them."]
     severity: Severity = "error" if matters else "warning"
     return Finding("undecoded", "\n".join(lines), severity, binary.path, targets=targets, facts=("images",))

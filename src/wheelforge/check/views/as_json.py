@@ -4,12 +4,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from wheelforge.binary.inventory import Binary, Inventory
+from wheelforge.check.costs import (
+    FUTURE_GPU,
+    binaries_to_list,
+    by_template,
+    drop_effects,
+    own_binaries,
+    raw_by_target,
+    tally,
+    undecided_targets,
+    unread_reasons,
+)
 from wheelforge.check.result import FileResult, Finding, GpuResult, SpecializedCode
-from wheelforge.check.tally import tally
 from wheelforge.check.vendor import vendored_libraries
-from wheelforge.check.views import dropping, sizes
-from wheelforge.check.views.advice import Advice, advice
-from wheelforge.check.views.sizes import binaries_to_list, own_binaries, unread_reasons
+from wheelforge.check.views.verdicts import advice
 
 
 def inspect_json(inventories: Sequence[Inventory]) -> dict[str, Any]:
@@ -22,7 +30,7 @@ def inspect_json(inventories: Sequence[Inventory]) -> dict[str, Any]:
                 "size": inventory.size,
                 "binaries": _binaries(inventory),
                 "dropping": _dropping(own),
-                "templates": [template._asdict() for template in sizes.by_template(own)],
+                "templates": [template._asdict() for template in by_template(own)],
             }
         )
     return {"files": files}
@@ -35,7 +43,6 @@ def check_json(results: Sequence[FileResult]) -> dict[str, Any]:
 
 
 def file_json(result: FileResult) -> dict[str, Any]:
-    lines = advice(result)
     distribution = {} if result.name is None else {"name": result.name, "version": result.version}
     return {
         "path": result.path,
@@ -45,7 +52,7 @@ def file_json(result: FileResult) -> dict[str, Any]:
         "cell": result.question.cell,
         "asked_targets": _strings(result.question.targets),
         "driver": result.driver,
-        "gpus": {name: _gpu(gpu, lines[name]) for name, gpu in result.gpus.items()},
+        "gpus": {name: _gpu(gpu, advice(result, gpu)) for name, gpu in result.gpus.items()},
         "binaries": _binaries(result.inventory),
         "findings": [_finding(finding) for finding in result.findings],
         "specialized": [_specialized(code) for code in result.specialized],
@@ -60,7 +67,7 @@ def _binaries(inventory: Inventory) -> list[dict[str, Any]]:
 
 
 def _binary(binary: Binary, vendored: bool) -> dict[str, Any]:
-    raw = sizes.raw_by_target([binary])
+    raw = raw_by_target([binary])
     return {
         "path": binary.path,
         "format": binary.format,
@@ -73,13 +80,13 @@ def _binary(binary: Binary, vendored: bool) -> dict[str, Any]:
 
 
 def _dropping(binaries: Sequence[Binary]) -> dict[str, Any]:
-    changes = dropping.changes_by_target(binaries)
-    undecided = dropping.undecided_targets(binaries)
+    changes = drop_effects(binaries)
+    undecided = undecided_targets(binaries)
     found = {}
     for target, cost in tally(binaries).items():
         gpus = {}
         for gpu, change in changes.get(target, {}).items():
-            gpus["future" if gpu == dropping.FUTURE_GPU else str(gpu)] = {
+            gpus["future" if gpu == FUTURE_GPU else str(gpu)] = {
                 "effect": change.effect,
                 "lost_kernels": change.lost_kernels,
                 "fallbacks": _strings(sorted(change.fallbacks)),
@@ -97,14 +104,12 @@ def _specialized(code: SpecializedCode) -> dict[str, Any]:
     }
 
 
-def _gpu(result: GpuResult, line: Advice) -> dict[str, Any]:
-    libraries = {}
-    for coverage in result.coverage:
-        libraries[coverage.binary] = {"verdict": coverage.verdict, "common": coverage.common}
+def _gpu(result: GpuResult, advice_line: str) -> dict[str, Any]:
+    libraries = {each.binary: {"verdict": each.verdict, "common": each.common} for each in result.coverage}
     return {
         "verdict": result.verdict,
         "common": result.common,
-        "advice": line.text,
+        "advice": advice_line,
         "kernels": result.kernels,
         "running": result.running,
         "targets": _strings(result.targets),

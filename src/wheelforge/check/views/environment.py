@@ -3,10 +3,9 @@
 from typing import Any
 
 from wheelforge.check.environment.check import EnvironmentResult
-from wheelforge.check.result import FileResult, Finding, SpecializedCode
+from wheelforge.check.result import FileResult, Finding
 from wheelforge.check.views.as_json import check_json
 from wheelforge.check.views.verdicts import CAVEAT, file_document
-from wheelforge.cuda import Gpu
 from wheelforge.report.document import Block, Conclusion, Document, Panel, Table
 from wheelforge.support.text import count, listed
 
@@ -27,7 +26,7 @@ def environment_document(
     if driver := max((file.driver or 0 for file in result.files), default=0):
         facts.append(f"driver {driver} or later")
     blocks: list[Block] = []
-    gpus = _gpus(result)
+    gpus = [str(gpu) for gpu in sorted({each.gpu for file in result.files for each in file.gpus.values()})]
     if gpus and all(file.question.gpus for file in result.files):
         blocks.append(Panel(notes=tuple(f"{gpu:<5} {_answer(result, gpu)}" for gpu in gpus)))
     if result.files:
@@ -38,13 +37,6 @@ def environment_document(
         if everything or interactive or not file.ok:
             blocks.append(file_document(file, everything=everything, interactive=interactive))
     return Document(blocks, result.source, facts, _conclusion(result))
-
-
-def _gpus(result: EnvironmentResult) -> list[str]:
-    gpus: set[Gpu] = set()
-    for file in result.files:
-        gpus.update(each.gpu for each in file.gpus.values())
-    return [str(gpu) for gpu in sorted(gpus)]
 
 
 def _answer(result: EnvironmentResult, gpu: str) -> str:
@@ -99,7 +91,7 @@ def _verdict(file: FileResult, gpu: str) -> str:
     only_vendored = all(each.binary in file.vendored for each in found.coverage)
     if not is_unread and (not found.kernels or (only_vendored and file.ok)):
         return _NO_KERNELS
-    return (found.common or found.verdict) if file.question.allow_specialized else found.verdict
+    return found.common if file.question.allow_specialized else found.verdict
 
 
 def _table(result: EnvironmentResult, gpus: list[str]) -> Table:
@@ -107,16 +99,12 @@ def _table(result: EnvironmentResult, gpus: list[str]) -> Table:
     for file in result.files:
         verdicts = [_verdict(file, gpu) for gpu in gpus]
         remarks = [] if file.ok else ["FAILED"]
-        if any(set(map(str, code.gpus)).intersection(gpus) for code in _set_aside(file)):
+        if file.specialized and file.question.allow_specialized:
             remarks.append("specialised code set aside")
         if file.run_time_compilers:
             remarks.append("compiles kernels at run time")
         rows.append((file.name or "", file.version or "", *verdicts, "; ".join(remarks)))
     return Table(("distribution", "version", *gpus, ""), tuple(rows))
-
-
-def _set_aside(file: FileResult) -> tuple[SpecializedCode, ...]:
-    return file.specialized if file.question.allow_specialized else ()
 
 
 def _warnings(result: EnvironmentResult) -> list[str]:

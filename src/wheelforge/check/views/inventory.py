@@ -5,10 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from wheelforge.binary.inventory import Binary, Inventory
-from wheelforge.check.tally import tally
+from wheelforge.check.costs import (
+    FUTURE_GPU,
+    DropEffect,
+    binaries_to_list,
+    by_template,
+    drop_effects,
+    own_binaries,
+    raw_by_target,
+    raw_size,
+    tally,
+    undecided_targets,
+    unread_reasons,
+)
 from wheelforge.check.vendor import vendored_libraries
-from wheelforge.check.views import dropping, kernel_map, sizes
-from wheelforge.check.views.sizes import binaries_to_list, own_binaries, unread_reasons
+from wheelforge.check.views import kernel_map
 from wheelforge.cuda import Gpu
 from wheelforge.report.document import Block, Document, Panel, Table
 from wheelforge.support.text import count, format_size, listed
@@ -66,7 +77,7 @@ def _binary_overview(binaries: Sequence[Binary], titles: Mapping[str, str]) -> P
     rows = []
     largest = sorted(binaries, key=_stored_size, reverse=True)
     for binary in largest[:_MOST_BINARIES]:
-        raw = sum(map(sizes.raw_size, binary.images))
+        raw = sum(map(raw_size, binary.images))
         targets = listed(tally([binary]), _MOST_TARGETS)
         rows.append((titles[binary.path], format_size(_stored_size(binary)), format_size(raw), targets))
     header = ("binary", "compressed", "raw", "targets")
@@ -93,7 +104,7 @@ def _first(lines: Sequence[str], most: int) -> list[str]:
 
 def _target_table(binaries: Sequence[Binary]) -> Table:
     costs = tally(binaries)
-    raw = sizes.raw_by_target(binaries)
+    raw = raw_by_target(binaries)
     total = sum(cost.bytes for cost in costs.values())
     rows = []
     for target, cost in costs.items():
@@ -102,7 +113,7 @@ def _target_table(binaries: Sequence[Binary]) -> Table:
 
 
 def _template_panel(binaries: Sequence[Binary], scope: str, most: int | None) -> Panel:
-    templates = sizes.by_template(binaries)
+    templates = by_template(binaries)
     total = sum(template.bytes for template in templates)
     rows = [_size_row(*template, total) for template in templates[:most]]
     header = ("template", "kernels", "compressed", "raw", "share")
@@ -120,8 +131,8 @@ def _size_row(name: str, kernels: int, stored: int, raw: int, total: int) -> tup
 
 
 def _dropping_panel(binaries: Sequence[Binary], scope: str) -> Panel:
-    changes = dropping.changes_by_target(binaries)
-    undecided = dropping.undecided_targets(binaries)
+    changes = drop_effects(binaries)
+    undecided = undecided_targets(binaries)
     rows = []
     for target, cost in tally(binaries).items():
         effects = _effects(changes.get(target, {}))
@@ -135,15 +146,15 @@ def _dropping_panel(binaries: Sequence[Binary], scope: str) -> Panel:
     return Panel(f"dropping a target{scope}", table, (note,))
 
 
-def _effects(changes: Mapping[Gpu, dropping.DropEffect]) -> list[str]:
+def _effects(changes: Mapping[Gpu, DropEffect]) -> list[str]:
     gpus_by_effect = defaultdict(list)
     for gpu, change in changes.items():
-        name = "future GPUs" if gpu == dropping.FUTURE_GPU else str(gpu)
+        name = "future GPUs" if gpu == FUTURE_GPU else str(gpu)
         gpus_by_effect[_effect(change)].append(name)
     return [f"{listed(gpus)}: {effect}" for effect, gpus in gpus_by_effect.items()]
 
 
-def _effect(change: dropping.DropEffect) -> str:
+def _effect(change: DropEffect) -> str:
     if change.effect == "lost":
         return "lost"
     if change.effect == "partial":

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from wheelforge.binary.inventory import Binary, Inventory
-from wheelforge.check.coverage.loading import seems_stub
+from wheelforge.check.costs import images_by_target, tally
+from wheelforge.check.coverage.loading import seems_stub, union
 from wheelforge.check.names import demangle
 from wheelforge.check.result import Coverage, FileResult
-from wheelforge.check.tally import images_by_target, tally
 from wheelforge.report.document import KernelMap, KernelRow
 
 # A state is one letter, to keep the page small. The letters are also classes in report/page/map.css.
@@ -43,9 +43,7 @@ def by_gpu(result: FileResult) -> KernelMap:
     for gpu, gpu_result in result.gpus.items():
         for coverage in gpu_result.coverage:
             coverage_by_binary[coverage.binary][gpu] = coverage
-    rows = {}
-    for binary, coverage_by_gpu in coverage_by_binary.items():
-        rows[binary] = _gpu_rows(coverage_by_gpu, gpus)
+    rows = {binary: _gpu_rows(coverages, gpus) for binary, coverages in coverage_by_binary.items()}
     return _map("Kernels by GPU", gpus, _GPU_LEGEND, rows)
 
 
@@ -70,11 +68,8 @@ def _map(
 
 
 def _gpu_rows(coverage_by_gpu: Mapping[str, Coverage], gpus: Sequence[str]) -> dict[str, str]:
-    kernels: set[str] = set()
-    for coverage in coverage_by_gpu.values():
-        kernels.update(coverage.kernels)
     rows = {}
-    for kernel in kernels:
+    for kernel in union(coverage.kernels for coverage in coverage_by_gpu.values()):
         rows[kernel] = "".join(_state_on_gpu(kernel, coverage_by_gpu.get(gpu)) for gpu in gpus)
     return rows
 
@@ -100,10 +95,8 @@ def _target_rows(binary: Binary, targets: Sequence[str]) -> dict[str, str]:
             kernels[target].update(image.kernels)
             stubs[target].update(seems_stub(image))
     rows = {}
-    for kernel in set().union(*kernels.values()):
-        rows[kernel] = ""
-        for target in targets:
-            rows[kernel] += _state_in_target(kernel, kernels[target], stubs[target])
+    for kernel in union(kernels.values()):
+        rows[kernel] = "".join(_state_in_target(kernel, kernels[each], stubs[each]) for each in targets)
     return rows
 
 

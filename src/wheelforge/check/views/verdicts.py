@@ -1,14 +1,13 @@
-"""The document of `check`: each GPU's verdict, each library's, and the findings."""
+"""The document of `check`: each GPU's verdict and advice, each library's verdict, and the findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from wheelforge.binary.inventory import Binary
-from wheelforge.check.result import Coverage, FileResult
-from wheelforge.check.tally import tally, target_names
+from wheelforge.check.costs import tally, target_names
+from wheelforge.check.result import Coverage, FileResult, Finding, GpuResult, Verdict
 from wheelforge.check.views import causes
-from wheelforge.check.views.advice import advice
 from wheelforge.report import terminal
 from wheelforge.report.document import Block, Conclusion, Document, Foldout, Panel, Table
 from wheelforge.support.text import count, format_size, listed
@@ -103,7 +102,7 @@ def _conclusion(result: FileResult) -> Conclusion:
 
 def _panels(result: FileResult, *, everything: bool) -> list[Panel]:
     most_names = None if everything else _MOST_NAMES
-    own = [binary for binary in result.inventory.binaries if binary.path not in result.vendored]
+    own = _own(result)
     notes = []
     if result.gpus:
         most_libraries = None if everything else _MOST_LIBRARIES
@@ -123,7 +122,7 @@ def _panels(result: FileResult, *, everything: bool) -> list[Panel]:
     return [panel for panel in panels if panel.table.rows or panel.notes]
 
 
-def _target_table(binaries: Iterable[Binary]) -> Table:
+def _target_table(binaries: Sequence[Binary]) -> Table:
     costs = tally(binaries)
     total = sum(cost.bytes for cost in costs.values()) or 1
     rows = []
@@ -136,12 +135,11 @@ def _gpu_table(result: FileResult) -> Table:
     """Show each GPU's verdict and advice. `common` has a column only where it differs from a verdict."""
     with_common = any(gpu.common != gpu.verdict for gpu in result.gpus.values())
     header = ("GPU", "verdict", "common") if with_common else ("GPU", "verdict")
-    lines = advice(result)
     rows = []
     for name, gpu in result.gpus.items():
         title = f"{name:<5} {gpu.gpu.products}".rstrip()
         verdicts = (gpu.verdict, gpu.common) if with_common else (gpu.verdict,)
-        rows.append((title, *verdicts, f"{gpu.running:,}/{gpu.kernels:,}", lines[name].text))
+        rows.append((title, *verdicts, f"{gpu.running:,}/{gpu.kernels:,}", advice(result, gpu)))
     return Table((*header, "kernels", "what to do"), tuple(rows), numeric=frozenset({len(header)}))
 
 
@@ -205,3 +203,91 @@ def _shortened(path: str) -> str:
         return path
     start = _LONGEST_PATH // 4
     return f"{path[:start]}…{path[start + 1 - _LONGEST_PATH :]}"
+
+
+def advice(result: FileResult, gpu: GpuResult) -> str:
+    """Say in one line whether a file runs on a GPU, and what to do if not."""
+    # A finding that names no GPU bears on all.
+    findings = [finding for finding in result.findings if gpu.gpu in finding.gpus or not finding.gpus]
+    verdict = gpu.common if result.question.allow_specialized else gpu.verdict
+    return _obstacle(result, gpu, verdict, findings) or _how_it_runs(result, gpu, verdict, findings)
+
+
+def _obstacle(
+    result: FileResult, gpu: GpuResult, verdict: Verdict, findings: Sequence[Finding]
+) -> str | None:
+    """Say what keeps kernels from running, if anything. Of several causes, it names the most basic."""
+    codes = {finding.code for finding in findings}
+    if "gpu-cpu" in codes:
+        return "will fail: get the build for aarch64"
+    if "gpu-driver" in codes:
+        return f"will fail: there is no driver {result.question.policy.min_driver} for this GPU"
+    if "no-kernels" in codes or (verdict == "none" and not _has_own_kernels(result)):
+        if result.run_time_compilers:
+            return "cannot tell: it seems to compile its kernels at run time"
+        return "has no kernels of its own"
+    if "driver-too-old" in codes and "kernel-missing" not in codes:
+        return f"needs driver {_driver_needed(result, gpu)} or later"
+    if verdict == "none":
+        return f"will fail: get or build a wheel with sm_{gpu.gpu.sm}"
+    if verdict == "partial" and not codes.isdisjoint(("kernel-missing", "gpu-unserved")):
+        return _for_missing_kernels(result, gpu)
+    if verdict == "unknown":
+        return "cannot tell: some of the code could not be read"
+    return None
+
+
+def _has_own_kernels(result: FileResult) -> bool:
+    return any(image.kernels for binary in _own(result) for image in binary.images)
+
+
+def _own(result: FileResult) -> list[Binary]:
+    return [binary for binary in result.inventory.binaries if binary.path not in result.vendored]
+
+
+def _driver_needed(result: FileResult, gpu: GpuResult) -> int | None:
+    # The file's own figure also covers its host code, but may come from another GPU's PTX.
+    for finding in result.findings:
+        if finding.code == "driver-too-old" and not finding.gpus:
+            return result.driver
+    return gpu.driver or result.driver
+
+
+def _for_missing_kernels(result: FileResult, gpu: GpuResult) -> str:
+    if gpu.common in ("native", "jit"):
+        flags = "--allow-specialized"
+        if gpu.common == "jit" and not result.question.allow_jit:
+            flags += " --allow-jit"
+        return f"common code runs: pass {flags} if the library picks kernels by GPU"
+    return f"will fail in {_missing(result, gpu)}: get or build a wheel that has all for sm_{gpu.gpu.sm}"
+
+
+def _missing(result: FileResult, gpu: GpuResult) -> str:
+    number = 0
+    for coverage in gpu.coverage:
+        number += len(coverage.missing)
+        if result.question.allow_specialized:
+            number -= len(coverage.set_aside)
+    return count(number, "kernel")
+
+
+def _how_it_runs(result: FileResult, gpu: GpuResult, verdict: Verdict, findings: Sequence[Finding]) -> str:
+    errors = [finding.code for finding in findings if finding.severity == "error"]
+    if others := [code for code in errors if code != "jit-only"]:
+        return f"has its kernels, but see error[{others[0]}]"
+    if "jit-only" in errors:
+        return f"runs after a JIT delay: pass --allow-jit, or get or build a wheel with sm_{gpu.gpu.sm}"
+
+    if verdict == "partial":
+        text = f"runs, but for {_missing(result, gpu)} that the policy lets be missing"
+    elif verdict == "jit":
+        driver = f", with driver {gpu.driver} or later" if gpu.driver else ""
+        text = f"runs after a JIT delay{driver}"
+    else:
+        text = f"runs ({listed(reversed(gpu.targets), _MOST_NAMES)})"
+    if gpu.builds:
+        text += f", from {listed(gpu.builds, _MOST_NAMES)}"
+    for finding in findings:
+        if finding.code == "stub" and not set(finding.targets).isdisjoint(gpu.targets):
+            return f"{text}; see warning[stub]"
+    return text

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from wheelforge.api import load_defaults
 from wheelforge.binary.inventory import Inventory
 from wheelforge.check.judge import judge
 from wheelforge.check.options import Defaults, parse_question
@@ -14,8 +15,7 @@ from wheelforge.check.result import FileResult, Finding
 from wheelforge.check.views.verdicts import check_document
 from wheelforge.cli import output, reading
 from wheelforge.indexes.fetch import resolve_inputs
-from wheelforge.plan.cell import Plan
-from wheelforge.plan.question import PolicyFile, Question
+from wheelforge.plan.question import Question
 from wheelforge.support.errors import CheckError, InputError
 
 Accept = Callable[[FileResult], FileResult]
@@ -85,7 +85,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     output_format = reading.chosen_format(arguments)
     _refuse_conflicts(arguments)
-    defaults = Defaults(_load_plan(arguments.matrix), arguments.cell, _load_policy(arguments.policy))
+    defaults = load_defaults(arguments.matrix, arguments.cell, arguments.policy)
     asked = parse_question(
         sm=arguments.sm,
         gpus=arguments.gpu,
@@ -115,15 +115,12 @@ def _check_environment(
 ) -> int:
     # A check of files does without these.
     from wheelforge.check.environment.check import check_distributions
+    from wheelforge.check.environment.find import find_installed, find_required
     from wheelforge.check.views.environment import environment_document, environment_json
 
     if arguments.requirement:
-        from wheelforge.check.environment.required import find_required
-
         environment = find_required(arguments.requirement, reading.wanted_wheels(arguments))
     else:
-        from wheelforge.check.environment.installed.find import find_installed
-
         environment = find_installed(arguments.env)
     result = check_distributions(environment, asked, defaults.policy_file)
     result = replace(result, files=tuple(map(accept, result.files)))
@@ -172,22 +169,6 @@ def _unreadable_result(path: Path, error: InputError) -> FileResult:
     """Make a failed result for a file that could not be read, so that no report leaves it out."""
     nothing_read = Inventory(str(path), size=0, binaries=())
     return FileResult(nothing_read, Question(), (Finding("unreadable", str(error)),))
-
-
-def _load_plan(matrix: Path | None) -> Plan | None:
-    if matrix is None:
-        return None
-    from wheelforge.matrix.load import load_plan  # pydantic and PyYAML are slow to import.
-
-    return load_plan(matrix)
-
-
-def _load_policy(path: Path | None) -> PolicyFile | None:
-    if path is None:
-        return None
-    from wheelforge.matrix.policy import load_policy
-
-    return load_policy(path)
 
 
 def _load_baseline(path: Path | None) -> Accept:

@@ -5,8 +5,7 @@ import argparse
 from wheelforge.check.options import parse_gpu_option
 from wheelforge.cli import output, reading
 from wheelforge.indexes.fetch import resolve_inputs
-from wheelforge.release.diff.compare import Accepted
-from wheelforge.release.diff.match_files import diff_releases
+from wheelforge.release.diff.compare import Accepted, diff_releases
 from wheelforge.release.diff.view import diff_document, diff_json
 from wheelforge.support.errors import CheckError
 

@@ -1,7 +1,7 @@
-"""Comparing two files: which GPUs and kernels the new one loses or gains."""
+"""Comparing two releases, file by file: which GPUs and kernels the new one loses or gains."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Literal
 
 from wheelforge.binary.inventory import Binary, may_meet_tegra
-from wheelforge.check.bundle.view import contents_of_build
 from wheelforge.check.contents import FileContents
+from wheelforge.check.coverage.loading import union
 from wheelforge.check.judge import judge
-from wheelforge.check.names import matching, name_some, stable_names
+from wheelforge.check.names import matching_any, name_some, stable_names
 from wheelforge.check.read import read_contents
 from wheelforge.check.result import Coverage, FileResult, GpuResult
 from wheelforge.cuda import Gpu, Target
 from wheelforge.cuda.gpu import KNOWN_GPUS
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
-from wheelforge.release.diff.builds import lost_builds, successions
+from wheelforge.release.diff.pairing import lost_builds, match_files, successions
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import count
 from wheelforge.wheel.build_map import Build
@@ -38,15 +38,9 @@ class Accepted:
     builds: tuple[str, ...] = ()
     """Glob patterns for the builds of a bundle."""
 
-    def kernels_among(self, kernels: Collection[str]) -> set[str]:
-        """Return those of the kernels whose loss is allowed."""
-        allowed: set[str] = set()
-        for pattern in self.kernels:
-            allowed.update(matching(kernels, pattern))
-        return allowed
-
     def allows_all(self, kernels: set[str]) -> bool:
-        return self.kernels_among(kernels) == kernels
+        """Whether the loss of each of these kernels is allowed."""
+        return matching_any(kernels, self.kernels) == kernels
 
 
 @dataclass(frozen=True)
@@ -78,6 +72,19 @@ class Diff:
     @property
     def ok(self) -> bool:
         return all(loss.accepted for loss in self.losses)
+
+
+@dataclass(frozen=True)
+class ReleaseDiff:
+    """The comparison of each file of an old release with those that replace it."""
+
+    files: Sequence[Diff]
+    dropped: Sequence[Path]
+    """The old files that nothing replaces."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.dropped and all(diff.ok for diff in self.files)
 
 
 @dataclass(frozen=True)
@@ -134,11 +141,25 @@ class _Side:
         return _Running(frozenset(running), frozenset(running - failing))
 
 
+def diff_releases(old_files: Sequence[Path], new_files: Sequence[Path], accepted: Accepted) -> ReleaseDiff:
+    """Compare each old file with each new one that replaces it."""
+    diffs = []
+    dropped = []
+    for old, replacements in match_files(old_files, new_files).items():
+        if not replacements:
+            dropped.append(old)
+        diffs += [diff_files(old, new, accepted) for new in replacements]
+    return ReleaseDiff(diffs, dropped)
+
+
 def diff_files(old_path: Path, new_path: Path, accepted: Accepted) -> Diff:
     """Check both files on the same GPUs, and compare what runs."""
     old_contents = read_contents(old_path)
     new_contents = read_contents(new_path)
-    before, after = _check_both(old_contents, new_contents)
+    possible = _possible_gpus([*old_contents.inventory.binaries, *new_contents.inventory.binaries])
+    question = Question(gpus=tuple(PromisedGpu(gpu, jit=True) for gpu in possible))
+    before = _fully_read(judge(old_contents, question))
+    after = _fully_read(judge(new_contents, question))
     if not _own_kernels(before):
         raise InputError(
             f"{old_path} holds no kernel, so there is nothing to compare. Is it a CPU-only build?"
@@ -154,23 +175,17 @@ def diff_files(old_path: Path, new_path: Path, accepted: Accepted) -> Diff:
     for loss in _losses_by_build(old_contents, new_contents, old, new, accepted):
         if (loss.code, loss.gpu, loss.kernels) not in of_whole:
             losses.append(loss)
-    gpus = []
-    for gpu in before.gpus:
-        if gpu in old.served or gpu in new.served:
-            gpus.append((before.gpus[gpu], after.gpus[gpu]))
+    served = [gpu for gpu in before.gpus if gpu in old.served or gpu in new.served]
     old_sizes = _sizes(before)
     new_sizes = _sizes(after)
-    sizes = {}
-    for target in sorted(old_sizes | new_sizes):
-        sizes[target] = (old_sizes[target], new_sizes[target])
     return Diff(
         old=before,
         new=after,
-        gpus=tuple(gpus),
+        gpus=tuple((before.gpus[gpu], after.gpus[gpu]) for gpu in served),
         losses=tuple(losses),
         gained=tuple(_only_in(new, old)),
         drivers=(old.driver_floor, new.driver_floor),
-        sizes=sizes,
+        sizes={target: (old_sizes[target], new_sizes[target]) for target in sorted(old_sizes | new_sizes)},
     )
 
 
@@ -213,7 +228,7 @@ def _only_in(side: _Side, other: _Side) -> list[str]:
 
 def _removed_kernels(old: _Side, new: _Side, accepted: Accepted) -> Iterator[Loss]:
     removed = set(_only_in(old, new))
-    allowed = accepted.kernels_among(removed)
+    allowed = set(matching_any(removed, accepted.kernels))
     for kernels, is_accepted in ((removed - allowed, False), (allowed, True)):
         if kernels:
             message = f"{count(len(kernels), 'kernel')} gone: {name_some(kernels)}"
@@ -251,12 +266,8 @@ def _stopped_running(gpu: str, old: _Side, new: _Side, *, native: bool) -> set[s
 
 def _new_and_missing(after: GpuResult, old: _Side) -> set[str]:
     """Return the new kernels, and those of vendored libraries, that leave this GPU out."""
-    found = set()
-    for coverage in after.coverage:
-        for kernel in coverage.missing:
-            if old.stable_name.get(kernel) not in old.kernels:
-                found.add(kernel)
-    return found
+    missing = union(coverage.missing for coverage in after.coverage)
+    return {kernel for kernel in missing if old.stable_name.get(kernel) not in old.kernels}
 
 
 def _own_kernels(*results: FileResult) -> set[str]:
@@ -284,24 +295,10 @@ def _sizes(result: FileResult) -> Counter[Target]:
     return sizes
 
 
-def _check_both(old_contents: FileContents, new_contents: FileContents) -> tuple[FileResult, FileResult]:
-    """Judge both files on every GPU that either could run on."""
-    gpus = _possible_gpus([*old_contents.inventory.binaries, *new_contents.inventory.binaries])
-    question = Question(gpus=tuple(PromisedGpu(gpu, jit=True) for gpu in gpus))
-    before = _fully_read(judge(old_contents, question))
-    after = _fully_read(judge(new_contents, question))
-    return before, after
-
-
 def _check_builds(contents: FileContents, whole: FileResult) -> dict[str, FileResult]:
     """Judge each build of a bundle alone, on the same GPUs as the whole."""
-    bundle = contents.bundle
-    if bundle is None:
-        return {}
-    results = {}
-    for build in bundle.builds:
-        results[build.name] = judge(contents_of_build(contents, bundle, build), whole.question)
-    return results
+    builds = contents.bundle.builds if contents.bundle else ()
+    return {build.name: judge(contents.of_build(build), whole.question) for build in builds}
 
 
 def _possible_gpus(binaries: Sequence[Binary]) -> list[Gpu]:

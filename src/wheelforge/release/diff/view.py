@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from wheelforge.check.result import GpuResult
-from wheelforge.cuda import Gpu
-from wheelforge.release.diff.compare import Diff, Loss
-from wheelforge.release.diff.match_files import ReleaseDiff
+from wheelforge.release.diff.compare import Diff, Loss, ReleaseDiff
 from wheelforge.report.document import Document, Panel, Table, plain
 from wheelforge.support.text import count, format_size, listed
 
@@ -22,7 +20,10 @@ def _file_panels(diff: Diff) -> Iterator[Panel]:
     yield Panel(table=_gpu_table(diff))
     yield Panel(table=_size_table(diff))
     yield Panel(notes=(_driver_change(*diff.drivers), f"{count(len(diff.gained), 'kernel')} gained"))
-    yield plain("\n".join(map(_loss_line, diff.losses)) or "no coverage is lost")
+    lines = [
+        f"{'accepted' if loss.accepted else 'error'}[{loss.code}] {loss.message}" for loss in diff.losses
+    ]
+    yield plain("\n".join(lines) or "no coverage is lost")
 
 
 def diff_json(release: ReleaseDiff) -> dict[str, object]:
@@ -32,19 +33,13 @@ def diff_json(release: ReleaseDiff) -> dict[str, object]:
 
 def _file_json(diff: Diff) -> dict[str, object]:
     old_driver, new_driver = diff.drivers
-    gpus = {}
-    for old, new in diff.gpus:
-        gpus[str(old.gpu)] = {"old": old.verdict, "new": new.verdict}
-    sizes = {}
-    for target, (old_size, new_size) in diff.sizes.items():
-        sizes[str(target)] = {"old": old_size, "new": new_size}
     return {
         "old": diff.old.path,
         "new": diff.new.path,
         "ok": diff.ok,
-        "gpus": gpus,
+        "gpus": {str(old.gpu): {"old": old.verdict, "new": new.verdict} for old, new in diff.gpus},
         "driver": {"old": old_driver, "new": new_driver},
-        "bytes": sizes,
+        "bytes": {str(target): {"old": old, "new": new} for target, (old, new) in diff.sizes.items()},
         "gained": diff.gained,
         "losses": list(map(_loss_json, diff.losses)),
     }
@@ -60,30 +55,16 @@ def _loss_json(loss: Loss) -> dict[str, object]:
     }
 
 
-def _loss_line(loss: Loss) -> str:
-    label = "accepted" if loss.accepted else "error"
-    return f"{label}[{loss.code}] {loss.message}"
-
-
 def _gpu_table(diff: Diff) -> Table:
     rows = []
     for old, new in diff.gpus:
-        first_loss = _first_loss_on(old.gpu, diff)
+        first_loss = next((loss.code for loss in diff.losses if loss.gpu == old.gpu), "")
         rows.append((str(old.gpu), old.gpu.products, _verdict(old), _verdict(new), first_loss))
     return Table(("GPU", "", "old", "new", "loss"), tuple(rows))
 
 
-def _first_loss_on(gpu: Gpu, diff: Diff) -> str:
-    for loss in diff.losses:
-        if loss.gpu == gpu:
-            return loss.code
-    return ""
-
-
 def _size_table(diff: Diff) -> Table:
-    rows = []
-    for target, (old, new) in diff.sizes.items():
-        rows.append((str(target), _size(old), _size(new)))
+    rows = [(str(target), _size(old), _size(new)) for target, (old, new) in diff.sizes.items()]
     rows.append(("whole file", _size(diff.old.inventory.size), _size(diff.new.inventory.size)))
     return Table(("target", "old", "new"), tuple(rows), numeric=frozenset({1, 2}))
 

@@ -1,34 +1,58 @@
-"""Finding every distribution of an environment, with its files. A file that none lists is not left out."""
+"""Finding an environment's distributions: those that requirements would install, or those installed.
+
+An installed file that no distribution lists is not left out.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wheelforge.check.environment.distribution import Distribution, Environment, Unread, is_named_as_binary
-from wheelforge.check.environment.installed import editable, records
-from wheelforge.check.environment.installed.layout import site_folders_of
+from wheelforge.check.environment import records
+from wheelforge.check.environment.distribution import (
+    Distribution,
+    Environment,
+    is_named_as_binary,
+    unread_files,
+)
+from wheelforge.check.environment.layout import site_folders_of
+from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import listed
-from wheelforge.wheel.name import escape
+from wheelforge.wheel.name import WheelName, escape
 
 _METADATA = (".dist-info", ".egg-info")
+
+
+def find_required(files: Sequence[Path], wanted: WantedWheels) -> Environment:
+    """Resolve the requirements and download their wheels. A project without one counts as unread."""
+    from wheelforge.indexes.locked_wheels import locked_wheels  # Slow to import.
+
+    found = locked_wheels(files, wanted)
+    distributions = []
+    for wheel in found.wheels:
+        name = WheelName.parse(wheel.name)
+        distributions.append(Distribution(name.distribution, str(name.version), wheel, is_wheel=True))
+    for project, reason in found.unbuilt.items():
+        unread = f"neither it nor what it requires was read: {reason}, and the check builds nothing"
+        distributions.append(Distribution(project, "", files[0], unread=[unread_files("no-wheel", unread)]))
+    return Environment(listed(files), distributions)
 
 
 def find_installed(argument: str) -> Environment:
     """List the distributions of a virtual or conda environment, an interpreter or a site-packages folder."""
     folders = site_folders_of(argument)
     sites = _with_added_sites(folders.sites)
-    library_folders = tuple(prefix / "lib" for prefix in folders.conda_prefixes)
-    finder = _DistributionFinder(Environment(argument, library_folders=library_folders), sites)
+    finder = _DistributionFinder(sites)
     for prefix in folders.conda_prefixes:
         finder.read_conda(prefix)
     for site in sites:
         finder.read_site(site)
-    finder.add_conda_packages()
+    notes = finder.notes
     if finder.unlisted:
         names = listed(finder.unlisted, 20)
-        finder.note(f"No RECORD lists the files of {names}. The folders that are there were read instead.")
-    return finder.environment
+        notes.append(f"No RECORD lists the files of {names}. The folders that are there were read instead.")
+    library_folders = tuple(prefix / "lib" for prefix in folders.conda_prefixes)
+    return Environment(argument, [*finder.distributions, *finder.conda], notes, library_folders)
 
 
 def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
@@ -36,7 +60,7 @@ def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
     found = list(sites)
     for site in sites:
         for path_file in sorted(site.glob("*.pth")):
-            for folder in editable.added_folders(path_file):
+            for folder in records.added_folders(path_file):
                 if folder not in found and any(folder.glob("*.dist-info")):
                     found.append(folder)
     return found
@@ -45,17 +69,15 @@ def _with_added_sites(sites: Sequence[Path]) -> list[Path]:
 class _DistributionFinder:
     """Collects an environment's distributions, and gives each file to one of them."""
 
-    def __init__(self, environment: Environment, sites: Sequence[Path]) -> None:
-        self.environment = environment
-        self._sites = sites
+    def __init__(self, sites: Sequence[Path]) -> None:
+        self.distributions: list[Distribution] = []
+        self.notes: list[str] = []
         self.unlisted: list[Distribution] = []
-        self._conda: list[Distribution] = []
+        self.conda: list[Distribution] = []
+        self._sites = sites
         self._conda_owners: dict[Path, Distribution] = {}
         self._owned: set[Path] = set()
         self._earlier_names: set[str] = set()
-
-    def note(self, text: str) -> None:
-        self.environment.notes.append(text)
 
     def read_conda(self, prefix: Path) -> None:
         """Read the packages that conda records, and the libraries in `lib` that none of them owns."""
@@ -65,12 +87,12 @@ class _DistributionFinder:
             package = records.conda_package(record, self._sites)
             if package is None:
                 reason = "its record is damaged, so its files outside site-packages and lib were not read"
-                unread = Unread("conda-record", reason)
-                self._conda.append(Distribution(record.stem, "", record, unread=[unread]))
+                unread = unread_files("conda-record", reason)
+                self.conda.append(Distribution(record.stem, "", record, unread=[unread]))
             elif _is_replaced(package):
-                self.note(f"conda lists {package}, but pip has removed or replaced it.")
+                self.notes.append(f"conda lists {package}, but pip has removed or replaced it.")
             else:
-                self._conda.append(package)
+                self.conda.append(package)
                 self._conda_owners |= dict.fromkeys(package.files.values(), package)
         self._owned.update(self._conda_owners)
         strays = Distribution("lib", "", prefix / "lib")
@@ -78,19 +100,12 @@ class _DistributionFinder:
             if path not in self._owned and is_named_as_binary(path.name):
                 strays.files[f"lib/{path.name}"] = path
         if strays.files:
-            self._conda.append(strays)
-
-    def add_conda_packages(self) -> None:
-        self.environment.distributions += self._conda
+            self.conda.append(strays)
 
     def read_site(self, site: Path) -> None:
         """Read the distributions of one site-packages folder. Call it in the order of `sys.path`."""
         entries = _entries(site)
-        found = []
-        for entry in entries:
-            if entry.suffix in _METADATA:
-                found.append(records.python_distribution(entry))
-        unlisted = []
+        found = [records.python_distribution(entry) for entry in entries if entry.suffix in _METADATA]
         own = []
         for distribution in found:
             self._owned.update(distribution.files.values())
@@ -98,8 +113,7 @@ class _DistributionFinder:
                 package.requires += distribution.requires
             else:
                 own.append(distribution)
-                if not distribution.files:
-                    unlisted.append(distribution)
+        unlisted = [distribution for distribution in own if not distribution.files]
         self.unlisted += unlisted
 
         for distribution in own:
@@ -110,15 +124,15 @@ class _DistributionFinder:
         # Python imports from the first folder that has the name.
         for distribution in own:
             if escape(distribution.name) not in self._earlier_names or not distribution.version:
-                self.environment.distributions.append(distribution)
+                self.distributions.append(distribution)
             else:
-                self.note(f"{distribution} in {site} was not read: an earlier folder has that name.")
+                self.notes.append(f"{distribution} in {site} was not read: an earlier folder has that name.")
         names = {escape(distribution.name) for distribution in own if distribution.version}
         for distribution in found:
             package = self._conda_package_of(distribution)
-            if package in self._conda and escape(distribution.name) in self._earlier_names:
-                self._conda.remove(package)
-                self.note(f"{package} in {site} was not read: an earlier folder has that name.")
+            if package in self.conda and escape(distribution.name) in self._earlier_names:
+                self.conda.remove(package)
+                self.notes.append(f"{package} in {site} was not read: an earlier folder has that name.")
         self._earlier_names |= names
 
     def _conda_package_of(self, distribution: Distribution) -> Distribution | None:
@@ -128,8 +142,8 @@ class _DistributionFinder:
         return None
 
     def _follow_editable(self, distribution: Distribution) -> None:
-        project = editable.project_folder(distribution)
-        places = editable.package_folders(distribution)
+        project = records.project_folder(distribution)
+        places = records.package_folders(distribution)
         is_editable = project or any(name.startswith("__editable__") for name in distribution.files)
         self._add_places(distribution, places)
         if is_editable and places:
@@ -149,14 +163,14 @@ class _DistributionFinder:
         else:
             where = f", and no library is in {project}" if project else ""
             reason = f"it is an editable install whose import hook was not run{where}"
-            distribution.unread.append(Unread("import-hook", reason))
+            distribution.unread.append(unread_files("import-hook", reason))
 
     def _follow_path_files(self, entries: Sequence[Path]) -> list[Distribution]:
         """Make a distribution of each folder that `setup.py develop`, or the user, put on the path."""
         folders = []
         for entry in entries:
             if entry.suffix in (".pth", ".egg-link") and entry not in self._owned:
-                for folder in editable.added_folders(entry):
+                for folder in records.added_folders(entry):
                     # Python passes over a line whose folder is gone. An egg-link is an install.
                     if entry.suffix == ".egg-link" or os.path.isdir(folder):  # noqa: PTH112
                         folders.append(folder)
@@ -168,7 +182,7 @@ class _DistributionFinder:
             distribution = (
                 records.python_distribution(metadata) if metadata else Distribution(folder.name, "", folder)
             )
-            self._add_places(distribution, editable.packages_in(folder, distribution))
+            self._add_places(distribution, records.packages_in(folder, distribution))
             if not distribution.unread:
                 self._note_editable(distribution, [folder])
             found.append(distribution)
@@ -177,12 +191,12 @@ class _DistributionFinder:
     def _add_places(self, distribution: Distribution, places: dict[str, Path]) -> None:
         for name, place in places.items():
             if place.parent not in self._sites:  # A site is read as one.
-                editable.add_binaries(distribution, name, place)
+                records.add_binaries(distribution, name, place)
         self._owned.update(distribution.files.values())
 
     def _note_editable(self, distribution: Distribution, folders: Iterable[Path]) -> None:
         places = listed(sorted(set(folders)), 3)
-        self.note(
+        self.notes.append(
             f"{distribution} is an editable install. Below {places}, only the files that are named as "
             "libraries or device code were read."
         )
@@ -196,8 +210,7 @@ class _DistributionFinder:
         for entry in entries:
             stem = escape(entry.name.removesuffix(".libs").partition(".")[0].partition("-")[0])
             owner = owners.get(entry.name) or owners.get(stem) or Distribution(entry.name, "", entry)
-            is_folder = os.path.isdir(entry)  # noqa: PTH112
-            for path in records.files_below(entry, owner.unread) if is_folder else [entry]:
+            for path in records.files_at(entry, owner.unread):
                 if path not in self._owned:
                     owner.files[path.relative_to(entry.parent).as_posix()] = path
             if owner not in own and (owner.files or owner.unread) and entry.name != "__pycache__":
@@ -222,10 +235,7 @@ def _owners_of_folders(
 
 def _is_replaced(package: Distribution) -> bool:
     """Whether pip has removed or replaced a conda package, which leaves conda's record behind."""
-    metadata = []
-    for name, path in package.files.items():
-        if name.partition("/")[0].endswith(_METADATA):
-            metadata.append(path)
+    metadata = [path for name, path in package.files.items() if name.partition("/")[0].endswith(_METADATA)]
     return bool(metadata) and not any(map(os.path.lexists, metadata))
 
 

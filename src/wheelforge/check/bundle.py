@@ -1,22 +1,18 @@
-"""Judging a bundle: each build as the wheel that it was, and the map against matrix, metadata and code."""
+"""Judging a bundle: each build as the wheel that it was, and each GPU by the builds that it may get."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from packaging.requirements import InvalidRequirement, Requirement
-
-from wheelforge.check.bundle.picks import builds_for, drivers_by_build
-from wheelforge.check.bundle.view import contents_of_build, with_members
-from wheelforge.check.contents import FileContents
-from wheelforge.check.result import FileResult, Finding, GpuResult, Verdict
-from wheelforge.cuda import Gpu, Target
+from wheelforge.check.contents import FileContents, requirements_on
+from wheelforge.check.result import FileResult, Finding, GpuResult, Verdict, worst_first
+from wheelforge.cuda import Gpu, Target, Toolkit
+from wheelforge.cuda.toolkit import KNOWN_TOOLKITS
 from wheelforge.plan.cell import PromisedGpu
 from wheelforge.plan.question import Question
 from wheelforge.support.text import listed
-from wheelforge.wheel.build_map import Build, BuildMap
+from wheelforge.wheel.build_map import ANY_DRIVER, Build, BuildMap
 from wheelforge.wheel.metadata import torch_specifier
-from wheelforge.wheel.name import escape
 
 Judge = Callable[[FileContents, Question], FileResult]
 """Judges a wheel that is no bundle."""
@@ -28,39 +24,38 @@ _OF_ONE_MACHINE = ("kernel-missing", "gpu-unserved", "jit-only", "stub", "requir
 
 
 def judge_bundle(contents: FileContents, asked: Question, judge: Judge) -> FileResult:
-    """Judge each build of a bundle, and join the results. The findings are not sorted."""
+    """Judge each build of a bundle, and join the results."""
     bundle = contents.bundle
     findings = list(_against_matrix(bundle, asked))
     if bundle is None:
         result = judge(contents, asked)
-        return replace(result, findings=(*findings, *result.findings))
+        return replace(result, findings=worst_first([*findings, *result.findings]))
     findings += _against_metadata(bundle, contents)
 
-    driver = asked.policy.min_driver
-    picks = {each: drivers_by_build(bundle, each.gpu, asked) for each in _gpus_in_question(bundle, asked)}
+    picks = {each: _drivers_by_build(bundle, each.gpu, asked) for each in _gpus_in_question(bundle, asked)}
     results = {}
     for build in bundle.builds:
-        own = contents_of_build(contents, bundle, build)
+        own = contents.of_build(build)
         question = _question(bundle, build, asked)
         if picks:
             result = _judge_where_picked(own, question, build, picks, judge)
         else:
             result = judge(own, _with_gpus_of_others(question, build, bundle, asked))
         result = replace(result, findings=(*_against_code(build, own), *result.findings))
-        results[build.name] = with_members(result, build)
+        results[build.name] = _with_members(result, build)
 
-    gpus = _gpu_results(bundle, list(results.values()), asked)
+    gpus = _gpu_results(bundle, results.values(), asked)
     for promise, builds in picks.items():
         if not builds:
-            needed = _oldest_driver(bundle, promise.gpu)
+            needed = _oldest(build.oldest_driver(promise.gpu) for build in bundle.builds)
             gpus[promise.gpu] = GpuResult(promise.gpu, "none", 0, 0, (), needed, common="none")
-            findings.append(_nothing_fits(bundle, promise.gpu, driver, needed))
+            findings.append(_nothing_fits(bundle, promise.gpu, asked.policy.min_driver, needed))
     of_builds = list(results.values())
     drivers = [gpu.driver for gpu in gpus.values()] or [result.driver for result in of_builds]
     return FileResult(
         inventory=contents.inventory,
         question=asked,
-        findings=(*findings, *_joined_findings(results)),
+        findings=worst_first([*findings, *_joined_findings(results)]),
         gpus={str(gpu): gpus[gpu] for gpu in sorted(gpus)},
         driver=max(filter(None, drivers), default=None),
         vendored=tuple(dict.fromkeys(chain.from_iterable(result.vendored for result in of_builds))),
@@ -133,7 +128,7 @@ def _judge_where_picked(
             promises.append(PromisedGpu(promise.gpu, jit=promise.jit or promise.gpu in by_jit))
             drivers.append(builds[build.name])
     if promises:
-        driver = min(filter(None, drivers), default=question.policy.min_driver)
+        driver = _oldest(drivers) or question.policy.min_driver
         policy = replace(question.policy, min_driver=driver)
         return judge(contents, replace(question, gpus=tuple(promises), policy=policy))
     policy = replace(question.policy, min_driver=None)
@@ -150,7 +145,7 @@ def _gpu_results(bundle: BuildMap, results: Iterable[FileResult], asked: Questio
             by_gpu.setdefault(gpu.gpu, []).append(gpu)
     joined = {}
     for number, judged in by_gpu.items():
-        names = drivers_by_build(bundle, number, asked)
+        names = _drivers_by_build(bundle, number, asked)
         joined[number] = _worst_of([each for each in judged if each.builds[0] in names] or judged)
     return joined
 
@@ -162,15 +157,14 @@ def _worst_of(results: Sequence[GpuResult]) -> GpuResult:
     return replace(
         worst,
         common=min((result.common for result in results), key=_WORST_FIRST.index),
-        driver=min(filter(None, (result.driver for result in results)), default=None),
+        driver=_oldest(result.driver for result in results),
         coverage=tuple(coverage.values()),
         builds=tuple(result.builds[0] for result in results),
     )
 
 
-def _oldest_driver(bundle: BuildMap, gpu: Gpu) -> int | None:
-    """Return the oldest driver with which some build runs on this GPU."""
-    return min(filter(None, (build.oldest_driver(gpu) for build in bundle.builds)), default=None)
+def _oldest(drivers: Iterable[int | None]) -> int | None:
+    return min(filter(None, drivers), default=None)
 
 
 def _nothing_fits(bundle: BuildMap, gpu: Gpu, driver: int | None, needed: int | None) -> Finding:
@@ -217,16 +211,10 @@ def _against_metadata(bundle: BuildMap, contents: FileContents) -> Iterator[Find
     releases = [build.torch for build in bundle.builds if build.torch]
     if not releases or contents.wheel is None:
         return
-    for line in contents.wheel.metadata.all("Requires-Dist"):
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        is_torch = escape(requirement.name) == "torch" and not requirement.marker
-        if is_torch and requirement.specifier == torch_specifier(releases):
-            return
-    message = f"METADATA does not require exactly the bundled torch, {listed(dict.fromkeys(releases))}"
-    yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("requires-torch",))
+    specifiers = [each.specifier for each in requirements_on("torch", contents.requires) if not each.marker]
+    if torch_specifier(releases) not in specifiers:
+        message = f"METADATA does not require exactly the bundled torch, {listed(dict.fromkeys(releases))}"
+        yield Finding("bundle-map", f"{message}\n{_ADVICE}", facts=("requires-torch",))
 
 
 def _against_code(build: Build, contents: FileContents) -> Iterator[Finding]:
@@ -244,3 +232,71 @@ def _against_code(build: Build, contents: FileContents) -> Iterator[Finding]:
     if unbuilt:
         message = f"it has no kernel for {listed(unbuilt)}, for which the loader would pick it"
         yield Finding("bundle-map", f"{message}\n{_ADVICE}", targets=tuple(unbuilt))
+
+
+def builds_for(bundle: BuildMap, gpu: Gpu, driver: int | None) -> list[Build]:
+    """List the builds that this GPU may get with this driver, or with any. It is empty if none runs."""
+    if bundle.builds[0].torch:
+        return _for_any_torch(bundle.builds, gpu, _cuda_of(driver))
+    picked = bundle.build_for(gpu, _cuda_of(driver))
+    if picked is None:
+        return []
+    if driver is not None:
+        return [picked]
+    # An older driver gets an older build. It counts where that has machine code for the GPU.
+    others = []
+    for build in bundle.builds:
+        if build.code_for(gpu, build.cuda) == "native" and bundle.build_for(gpu, build.cuda) is build:
+            others.append(build)
+    return [picked, *(build for build in others if build is not picked)]
+
+
+def _drivers_by_build(bundle: BuildMap, gpu: Gpu, asked: Question) -> dict[str, int | None]:
+    """Map each build that the GPU may get, by name, to the oldest driver in question that gets it."""
+    oldest = asked.policy.min_driver
+    drivers = {build.name: oldest for build in builds_for(bundle, gpu, oldest)}
+    if drivers and oldest and not asked.driver_is_exact:
+        for toolkit in KNOWN_TOOLKITS:
+            later = max(oldest, toolkit.release.ptx_driver)
+            for build in builds_for(bundle, gpu, later):
+                drivers.setdefault(build.name, later)
+    return drivers
+
+
+def _cuda_of(driver: int | None) -> Toolkit:
+    """Return the newest CUDA that the driver supports."""
+    if driver is None or driver > KNOWN_TOOLKITS[-1].release.ptx_driver:
+        return ANY_DRIVER
+    known = [toolkit for toolkit in KNOWN_TOOLKITS if toolkit.release.ptx_driver <= driver]
+    older_major = 11 if driver >= Toolkit(11, 0).sass_driver else 10
+    return max(known, default=Toolkit(older_major, 0))
+
+
+def _for_any_torch(builds: Sequence[Build], gpu: Gpu, driver: Toolkit) -> list[Build]:
+    """List each build whose torch could work on this machine, since the installed torch decides."""
+    possible = []
+    for build in builds:
+        could_have_code = build.code_for(gpu) == "native" or build.cuda.compiles(Target(gpu.sm))
+        if could_have_code and build.cuda.major <= driver.major:
+            possible.append(build)
+    return possible or [build for build in builds if build.code_for(gpu, driver)]
+
+
+def _with_members(result: FileResult, build: Build) -> FileResult:
+    """Rename the files in a build's result to the members that the bundle stores them as."""
+
+    def member(path: str) -> str:
+        return build.files.get(path, path)
+
+    def of_gpu(gpu: GpuResult) -> GpuResult:
+        coverage = tuple(replace(each, binary=member(each.binary)) for each in gpu.coverage)
+        return replace(gpu, coverage=coverage, builds=(build.name,))
+
+    findings = [replace(each, binary=each.binary and member(each.binary)) for each in result.findings]
+    return replace(
+        result,
+        findings=tuple(findings),
+        gpus={name: of_gpu(gpu) for name, gpu in result.gpus.items()},
+        vendored=tuple(map(member, result.vendored)),
+        specialized=tuple(replace(each, binary=member(each.binary)) for each in result.specialized),
+    )

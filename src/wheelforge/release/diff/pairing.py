@@ -1,19 +1,57 @@
-"""Pairing the builds of two files, where one or both are bundles."""
+"""Finding which new file replaces which old one, and in a bundle which new build replaces which old one."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-
-from packaging.requirements import InvalidRequirement, Requirement
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from wheelforge.binary.inventory import compilers_of
-from wheelforge.check.bundle.picks import builds_for
-from wheelforge.check.contents import FileContents
+from wheelforge.check.bundle import builds_for
+from wheelforge.check.contents import FileContents, requirements_on
 from wheelforge.cuda import Gpu, Toolkit
 from wheelforge.wheel.build_map import Build, BuildMap
-from wheelforge.wheel.name import escape
+from wheelforge.wheel.name import WheelName, escape, local_label_of
 from wheelforge.wheel.runtime.choice import Machine, choose
 
 _LAST_MINOR = 99
+
+
+def match_files(old_files: Sequence[Path], new_files: Sequence[Path]) -> dict[Path, list[Path]]:
+    """Map each old file to the new ones that replace it. Two single files are paired whatever their names."""
+    if len(old_files) == 1 and len(new_files) == 1:
+        return {old_files[0]: [new_files[0]]}
+    return {old: _replacements(old, new_files) for old in old_files}
+
+
+def _replacements(old: Path, new_files: Sequence[Path]) -> list[Path]:
+    """Pick one wheel of the same platform for each label, preferring the old one's label and Python."""
+    if old.suffix != ".whl":
+        return [path for path in new_files if path.name == old.name]
+    wheels = [path for path in new_files if path.suffix == ".whl"]
+    candidates = _with_same(_platform, old, wheels)
+    for preference in (_label, _python):
+        candidates = _with_same(preference, old, candidates) or candidates
+    one_per_label = {_label(path): path for path in candidates}
+    return list(one_per_label.values())
+
+
+def _with_same(key: Callable[[Path], object], old: Path, wheels: list[Path]) -> list[Path]:
+    return [wheel for wheel in wheels if key(wheel) == key(old)]
+
+
+def _platform(wheel: Path) -> str:
+    """Return a wheel's platform without the glibc version: `linux_x86_64` for any manylinux tag of it."""
+    tag = WheelName.parse(wheel.name).platforms[0]
+    return re.sub(r"^(many)?linux(_[0-9]+_[0-9]+|[0-9]*)", "linux", tag)
+
+
+def _label(wheel: Path) -> tuple[str, str, str | None]:
+    name = WheelName.parse(wheel.name)
+    return escape(name.distribution), local_label_of(name), name.variant
+
+
+def _python(wheel: Path) -> tuple[str, ...]:
+    return WheelName.parse(wheel.name).abis
 
 
 def successions(
@@ -68,16 +106,6 @@ def _is_replaced(build: Build, new: FileContents) -> bool:
         return any(other.can_replace(build) for other in new.bundle.builds)
     majors = {toolkit.major for toolkit in compilers_of(new.inventory.binaries)}
     if build.torch:
-        return build.cuda.major in majors and _allows_torch(new, build.torch)
+        pins = requirements_on("torch", new.requires)
+        return build.cuda.major in majors and all(build.torch in pin.specifier for pin in pins)
     return any(major <= build.cuda.major for major in majors)
-
-
-def _allows_torch(contents: FileContents, release: str) -> bool:
-    for line in contents.wheel.metadata.all("Requires-Dist") if contents.wheel else ():
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        if escape(requirement.name) == "torch" and release not in requirement.specifier:
-            return False
-    return True

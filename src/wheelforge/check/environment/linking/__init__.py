@@ -1,1 +1,0 @@
-"""Checking that an environment's libraries fit one another, by resolving them without loading them."""
