@@ -13,7 +13,6 @@ from wheelforge.wheel.name import escape
 from wheelforge.wheel.runtime.formats import HOOK_GROUP, HOOK_NAME, PACKAGE_PREFIX
 from wheelforge.wheel.tree import declares_namespace, find_dist_info, installed_path, list_files
 
-_RUNTIME_FILES = ("choice.py", "driver.py", "formats.py", "freezing.py", "machine.py", "messages.py")
 _MARK = "# Added by wheelforge: picks this machine's libraries."
 _PLACEHOLDER = """\
 A placeholder. This wheel holds several builds of the library, beside this file.
@@ -40,10 +39,10 @@ def add_loader(tree: Path, package: str, libraries: Iterable[str]) -> None:
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(_PLACEHOLDER.format(package=package), encoding="utf-8")
     (tree / package).mkdir()
-    runtime = resources.files("wheelforge.wheel.runtime")
-    (tree / package / "__init__.py").write_bytes((runtime / "loader.py").read_bytes())
-    for name in _RUNTIME_FILES:
-        (tree / package / name).write_bytes((runtime / name).read_bytes())
+    for file in resources.files("wheelforge.wheel.runtime").iterdir():
+        if file.name.endswith(".py"):
+            (tree / package / file.name).write_bytes(file.read_bytes())
+    (tree / package / "loader.py").replace(tree / package / "__init__.py")
     hook = f"from {package}.freezing import hook\n"
     (tree / package / f"hook-{package}.py").write_text(hook, encoding="utf-8")
 

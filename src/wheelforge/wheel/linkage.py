@@ -1,13 +1,13 @@
 """Reading and editing how a wheel's ELF files link one another, also between the builds of a merged wheel."""
 
-import contextlib
 import os
 import posixpath
 import shutil
 import sysconfig
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from wheelforge.binary.byte_range import ByteRange, DamageError
 from wheelforge.binary.formats import elf
@@ -20,6 +20,8 @@ from wheelforge.wheel.tree import list_project_files, move_file
 
 @dataclass(frozen=True)
 class Linkage:
+    """How one library or program dynamic."""
+
     is_library: bool
     needed: tuple[str, ...]
     """Its DT_NEEDED entries."""
@@ -27,48 +29,48 @@ class Linkage:
     """Whether Python can import it."""
     calls_dlopen: bool
     search_path: tuple[str, ...]
-    """The entries of its RUNPATH, or else of its RPATH."""
+    """The entries of its RPATH and of its RUNPATH: neither may keep a folder of the builder."""
 
 
 def read_linkage(path: Path) -> Linkage | None:
-    """Read how a file links. None for one that the system's dynamic linker would not load."""
-    with _opened(path) as source:
-        tables = elf.read_dynamic_tables(source) if source.peek(0, 4) == b"\x7fELF" else None
-    if tables is None:
+    """Read how a file dynamic. None for one that is no dynamic ELF file."""
+    with path.open("rb") as file:
+        dynamic = _read_dynamic_section(file)
+    if dynamic is None:
         return None
     # Searching the string table is far quicker than walking the symbols of a large library.
     module = path.name.partition(".")[0]
-    has_init = f"PyInit_{module}\0".encode() in tables.strings
-    has_export_hook = f"PyModExport_{module}\0".encode() in tables.strings
+    has_init = f"PyInit_{module}\0".encode() in dynamic.strings
+    has_export_hook = f"PyModExport_{module}\0".encode() in dynamic.strings
     return Linkage(
-        is_library=tables.is_library,
-        needed=tables.needed,
+        is_library=dynamic.is_library,
+        needed=dynamic.needed,
         is_extension=has_init or has_export_hook,
-        calls_dlopen=b"dlopen\0" in tables.strings,
-        search_path=tables.search_path,
+        calls_dlopen=b"dlopen\0" in dynamic.strings,
+        search_path=dynamic.search_path,
     )
 
 
 def names_in_strings(path: Path, file_names: Collection[str]) -> list[str]:
     """Return the file names that end a string constant of this ELF file."""
-    with _opened(path) as source:
-        constants = elf.section_named(source, b".rodata")
-        if constants is None:
-            return []
-        return sorted({name for name in file_names if constants.find(f"{name}\0".encode(), 0) is not None})
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[ByteRange]:
-    """Open a file for the ELF reader, and report damage in it as a failed build."""
     with path.open("rb") as file:
-        try:
-            yield ByteRange.of_file(file)
-        except (DamageError, LimitError) as error:
-            raise BuildError(f"{path}: a damaged ELF file ({error})") from error
+        dynamic = _read_dynamic_section(file)
+        assert dynamic is not None
+        return sorted(
+            name for name in file_names if dynamic.constants.find(f"{name}\0".encode(), 0) is not None
+        )
 
 
-def relink(path: Path, needed: Mapping[str, str], *, rename: bool) -> None:
+def _read_dynamic_section(file: IO[bytes]) -> elf.DynamicSection | None:
+    if file.read(4) != b"\x7fELF":
+        return None
+    try:
+        return elf.read_dynamic_section(ByteRange.of_file(file))
+    except (DamageError, LimitError) as error:
+        raise BuildError(f"{file.name}: a damaged ELF file ({error})") from error
+
+
+def _relink(path: Path, needed: Mapping[str, str], *, rename: bool) -> None:
     """Replace these DT_NEEDED entries. With `rename`, the SONAME becomes the file's name."""
     replacements = []
     for old, new in needed.items():
@@ -81,27 +83,24 @@ def relink(path: Path, needed: Mapping[str, str], *, rename: bool) -> None:
 
 
 def set_search_path(path: Path, entries: Collection[str]) -> None:
+    """Make these entries the file's RPATH, and remove its RUNPATH."""
     _run_patchelf(path, ["--remove-rpath"])
     if entries:
         _run_patchelf(path, ["--force-rpath", "--set-rpath", ":".join(entries)])
 
 
 def _run_patchelf(path: Path, arguments: Collection[str]) -> None:
-    done = process.capture([_find_patchelf(), *arguments, path], env={})
+    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
+    patchelf = shutil.which("patchelf", path=os.pathsep.join(folders))
+    if patchelf is None:
+        raise UnavailableError("finishing a wheel needs patchelf: install it beside wheelforge")
+    done = process.capture([patchelf, *arguments, path], env={})
     if done.returncode:
         raise BuildError(f"patchelf could not relink {path.name}: {done.stderr.strip()}")
 
 
 def file_name(path: str) -> str:
     return PurePosixPath(path).name
-
-
-def _find_patchelf() -> str:
-    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
-    found = shutil.which("patchelf", path=os.pathsep.join(folders))
-    if found is None:
-        raise UnavailableError("finishing a wheel needs patchelf: install it beside wheelforge")
-    return found
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ class LibraryCopies:
                 move_file(files.tree / path, out / copy)
                 entries = [entry for entry in files.linkages[path].needed if file_name(entry) in suffixes]
                 needed = {entry: entry + suffixes[file_name(entry)] for entry in entries}
-                relink(out / copy, needed, rename=file_name(path) in found_by_soname)
+                _relink(out / copy, needed, rename=file_name(path) in found_by_soname)
 
     def _found_by_soname(self) -> set[str]:
         """Find the libraries that are linked from where no search path leads to them.

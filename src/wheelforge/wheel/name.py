@@ -150,10 +150,7 @@ def version_labels(name: WheelName) -> list[Label]:
 
 
 def _find_labels(pattern: re.Pattern[str], text: str) -> list[Label]:
-    labels = []
-    for major, minor in pattern.findall(text):
-        labels.append(Label(int(major), int(minor) if minor else None))
-    return labels
+    return [Label(int(major), int(minor) if minor else None) for major, minor in pattern.findall(text)]
 
 
 def fits_build(name: WheelName, cuda: Toolkit | None, local_label: str) -> bool:

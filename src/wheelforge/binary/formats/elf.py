@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from wheelforge.binary.byte_range import ByteRange, DamageError, text_at
@@ -27,12 +27,14 @@ _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64
 _FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
 
 # As in elf.h.
+_ET_DYN = 3
 _PT_LOAD = 1
 _PT_DYNAMIC = 2
 _PT_INTERP = 3
 _PT_GNU_STACK = 0x6474E551
 _PF_X = 1
 _PF_R = 4
+_SHT_DYNAMIC = 6
 _SHT_NOBITS = 8
 _SHT_DYNSYM = 11
 _DT_NEEDED = 1
@@ -108,7 +110,7 @@ class _Segment(NamedTuple):
     size: int
 
 
-class NeededVersion(NamedTuple):
+class _NeededVersion(NamedTuple):
     """A symbol version that a file needs from a library, such as `GLIBC_2.34` from `libc.so.6`."""
 
     library: str
@@ -139,16 +141,13 @@ class DynamicTables:
     version_indices: bytes
     needed_versions: bytes
     defined_versions: bytes
-    is_library: bool
-    needed: tuple[str, ...]
-    """Its DT_NEEDED entries."""
     search_path: tuple[str, ...]
     """The entries of RUNPATH, or else of RPATH."""
 
     def imports(self) -> list[Import]:
         """List the undefined symbols. Weak ones are left out, since the file works without them."""
         versions = {}
-        for needed in read_needed_versions(self.needed_versions, self.strings):
+        for needed in _needed_versions(self.needed_versions, self.strings):
             versions[needed.number] = (needed.library, needed.version)
         found = []
         for number, (name, info, _, section, _, _) in enumerate(_rows(self.symbols)):
@@ -179,6 +178,19 @@ class DynamicTables:
                 break
             position += to_next
         return frozenset(names)
+
+
+class DynamicSection(NamedTuple):
+    """What finishing a wheel needs to know of a library or program."""
+
+    is_library: bool
+    needed: tuple[str, ...]
+    search_path: tuple[str, ...]
+    """The entries of RPATH and then of RUNPATH."""
+    strings: bytes
+    """The names of its dynamic symbols."""
+    constants: ByteRange
+    """Its `.rodata` section."""
 
 
 def keep_tables(source: ByteRange) -> None:
@@ -227,10 +239,12 @@ def read_layout(source: ByteRange) -> Layout:
     if _DT_STRTAB not in tags:
         return Layout(fatbins, machine)
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
-    imports, exports = read_judged_symbols(_dynamic_symbols(source, sections, segments, tags), strings)
-    versions = read_needed_versions(_tagged_table(source, segments, tags, _DT_VERNEED), strings)
+    imports, exports = _judged_symbols(_dynamic_symbols(source, sections, segments, tags), strings)
+    versions = _needed_versions(_tagged_table(source, segments, tags, _DT_VERNEED), strings)
+    needed = [name_at(strings, value) for tag, value in entries if tag == _DT_NEEDED]
+    has_interpreter = any(segment.type == _PT_INTERP for segment in segments)
     linking = Linking(
-        is_library=_is_library(segments, tags),
+        is_library=not has_interpreter and not tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE,
         imports=imports,
         exports=exports,
         versions=frozenset((each.library, each.version) for each in versions if not each.is_weak),
@@ -240,7 +254,7 @@ def read_layout(source: ByteRange) -> Layout:
         fatbins,
         machine,
         soname=name_at(strings, tags[_DT_SONAME]) if _DT_SONAME in tags else None,
-        needed=_needed(entries, strings),
+        needed=tuple(needed[:MAX_NEEDED]),
         is_driver=all(name.decode() in exports for name in DRIVER_EXPORTS),
         linking=linking,
     )
@@ -253,8 +267,7 @@ def read_dynamic_tables(source: ByteRange) -> DynamicTables | None:
     if not header.is_64_bit_little_endian:
         return None
     segments = _segments(source, header)
-    entries = _dynamic_entries(source, segments)
-    tags = dict(entries)
+    tags = dict(_dynamic_entries(source, segments))
     if _DT_STRTAB not in tags:
         return None
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
@@ -266,21 +279,66 @@ def read_dynamic_tables(source: ByteRange) -> DynamicTables | None:
         version_indices=_tagged_table(source, segments, tags, _DT_VERSYM, 2 * (len(symbols) // SYMBOL.size)),
         needed_versions=_tagged_table(source, segments, tags, _DT_VERNEED),
         defined_versions=_tagged_table(source, segments, tags, _DT_VERDEF),
-        is_library=_is_library(segments, tags),
-        needed=_needed(entries, strings),
         search_path=() if search_path is None else tuple(text_at(strings, search_path).split(":")),
     )
 
 
-def section_named(source: ByteRange, name: bytes) -> ByteRange | None:
-    """Return the content of the first section with this name, or None."""
-    header = Header(*source.unpack(HEADER, 0))
-    sections = _sections(source, header) if header.is_64_bit_little_endian else []
-    if not sections or not header.names_index:
+def read_dynamic_section(source: ByteRange) -> DynamicSection | None:
+    """Read how an ELF file of any CPU links others. None if it has no dynamic section.
+
+    This goes by the section table, as patchelf does. A file of debug symbols keeps the segments of its
+    library, but not their content.
+    """
+    word_size, byte_order = source.read(4, 2)
+    if word_size not in (1, 2) or byte_order not in (1, 2):
+        raise DamageError("its word size or byte order is not known")
+    order = "<" if byte_order == 1 else ">"
+    word = "I" if word_size == 1 else "Q"
+
+    def unpack(fields: str, offset: int) -> tuple[int, ...]:
+        """Unpack fields in the file's byte order. `W` is an address or an offset."""
+        return source.unpack(struct.Struct(order + fields.replace("W", word)), offset)
+
+    kind, _, segments_at, sections_at, *tables = unpack("16xH6xWWW6xHHHHH", 0)
+    segment_size, segment_count, section_size, section_count, names_index = tables
+    if not sections_at:
         return None
-    for _, section in _sections_named(source, header, sections, (name,)):
-        return source.slice(section.offset, section.size)
-    return None
+
+    def section(index: int) -> Section:
+        name, type, _, _, offset, size, link = unpack("IIWWWWI", sections_at + index * section_size)
+        return Section(name, type, offset, size, link)
+
+    count = section_count or section(0).size
+    source.require(sections_at, count * max(section_size, 1))
+    sections = list(map(section, range(count)))
+    dynamic = next((each for each in sections if each.type == _SHT_DYNAMIC), None)
+    if dynamic is None:
+        return None
+    strings = _content(source, section(dynamic.link))
+    texts: dict[int, list[str]] = {_DT_NEEDED: [], _DT_RPATH: [], _DT_RUNPATH: []}
+    for offset in range(dynamic.offset, dynamic.offset + dynamic.size, 8 * word_size):
+        tag, value = unpack("WW", offset)
+        if tag == 0:
+            break
+        if tag in texts:
+            texts[tag].append(text_at(strings, value))
+    paths = texts[_DT_RPATH] + texts[_DT_RUNPATH]
+
+    names = _content(source, section(section(0).link if names_index == SHN_XINDEX else names_index))
+    constants = [each for each in sections if names.startswith(b".rodata\0", each.name)]
+    segment_types = [unpack("I", segments_at + index * segment_size)[0] for index in range(segment_count)]
+    return DynamicSection(
+        # A position-independent program is ET_DYN too, but names an interpreter.
+        is_library=kind == _ET_DYN and _PT_INTERP not in segment_types,
+        needed=tuple(texts[_DT_NEEDED]),
+        search_path=tuple(entry for path in paths for entry in path.split(":")),
+        strings=strings,
+        constants=source.slice(constants[0].offset, constants[0].size) if constants else source.slice(0, 0),
+    )
+
+
+def _content(source: ByteRange, section: Section) -> bytes:
+    return _table(source, section.offset, section.size)
 
 
 def _table(source: ByteRange, offset: int, size: int) -> bytes:
@@ -303,40 +361,27 @@ def _sections(source: ByteRange, header: Header) -> list[Section]:
     return list(map(Section._make, SECTION.iter_unpack(table)))
 
 
-def _sections_named(
-    source: ByteRange, header: Header, sections: list[Section], wanted: tuple[bytes, ...]
-) -> Iterator[tuple[str, Section]]:
-    """Yield each section that has one of these names and any content in the file."""
+def _fatbin_sections(source: ByteRange, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
     index = sections[0].link if header.names_index == SHN_XINDEX else header.names_index
     if index >= len(sections):
         raise DamageError("its section names are missing")
-    names = _table(source, sections[index].offset, sections[index].size)
+    names = _content(source, sections[index])
+    found = []
     for section in sections:
-        for name in wanted:
+        for name in _FATBIN_SECTIONS:
             if names.startswith(name + b"\0", section.name) and section.type != _SHT_NOBITS:
-                yield name.decode(), section
-
-
-def _fatbin_sections(source: ByteRange, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
-    named = _sections_named(source, header, sections, _FATBIN_SECTIONS)
-    return tuple(FatbinSection(name, section.offset, section.size) for name, section in named)
+                found.append(FatbinSection(name.decode(), section.offset, section.size))
+    return tuple(found)
 
 
 def _dynamic_entries(source: ByteRange, segments: list[_Segment]) -> list[tuple[int, int]]:
+    """List each tag of the dynamic segment with its value."""
     for segment in segments:
         if segment.type == _PT_DYNAMIC and segment.size:
-            return _entries_of(source, segment)
+            count = min(segment.size // _DYNAMIC.size, 2 * MAX_NEEDED)
+            entries = _DYNAMIC.iter_unpack(source.read(segment.offset, count * _DYNAMIC.size))
+            return list(takewhile(lambda entry: entry[0], entries))
     return []
-
-
-def _entries_of(source: ByteRange, dynamic: _Segment) -> list[tuple[int, int]]:
-    entries = []
-    size = min(dynamic.size // _DYNAMIC.size, 2 * MAX_NEEDED) * _DYNAMIC.size
-    for tag, value in _DYNAMIC.iter_unpack(source.read(dynamic.offset, size)):
-        if tag == 0:
-            break
-        entries.append((tag, value))
-    return entries
 
 
 def _offset_of(address: int, segments: list[_Segment]) -> int:
@@ -352,7 +397,7 @@ def _dynamic_symbols(
 ) -> bytes:
     for section in sections:
         if section.type == _SHT_DYNSYM:
-            return _table(source, section.offset, section.size)
+            return _content(source, section)
     if _DT_SYMTAB not in tags:
         return b""
     # Only the section table states the length. Without it, the symbols reach to the next table.
@@ -376,16 +421,6 @@ def _tagged_table(
     return source.peek(_offset_of(tags[tag], segments), size) if tag in tags else b""
 
 
-def _needed(entries: list[tuple[int, int]], strings: bytes) -> tuple[str, ...]:
-    offsets = [value for tag, value in entries if tag == _DT_NEEDED]
-    return tuple(name_at(strings, offset) for offset in offsets[:MAX_NEEDED])
-
-
-def _is_library(segments: list[_Segment], tags: dict[int, int]) -> bool:
-    has_interpreter = any(segment.type == _PT_INTERP for segment in segments)
-    return not has_interpreter and not tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE
-
-
 def _has_executable_stack(segments: list[_Segment], machine: str | None) -> bool:
     for segment in segments:
         if segment.type == _PT_GNU_STACK:
@@ -393,7 +428,7 @@ def _has_executable_stack(segments: list[_Segment], machine: str | None) -> bool
     return machine == "x86_64"  # The default of that CPU, for a file that does not say.
 
 
-def read_judged_symbols(table: bytes, strings: bytes) -> tuple[frozenset[str], frozenset[str]]:
+def _judged_symbols(table: bytes, strings: bytes) -> tuple[frozenset[str], frozenset[str]]:
     """Return the imports and the exports among the symbols of CUDA and Python. Weak imports are left out."""
     imports: set[str] = set()
     exports: set[str] = set()
@@ -410,9 +445,9 @@ def read_judged_symbols(table: bytes, strings: bytes) -> tuple[frozenset[str], f
     return frozenset(imports), frozenset(exports)
 
 
-def read_needed_versions(table: bytes, strings: bytes) -> list[NeededVersion]:
+def _needed_versions(table: bytes, strings: bytes) -> list[_NeededVersion]:
     """Parse the table that DT_VERNEED points to: a list of libraries, each with a list of versions."""
-    found: list[NeededVersion] = []
+    found: list[_NeededVersion] = []
     position = 0
     while table:
         count, library, first, to_next_file = _unpack(_NEEDED_FILE, table, position)
@@ -421,8 +456,8 @@ def read_needed_versions(table: bytes, strings: bytes) -> list[NeededVersion]:
             flags, number, version, to_next_version = _unpack(_NEEDED_VERSION, table, entry)
             if len(found) == MAX_NEEDED:
                 raise DamageError("its list of symbol versions does not end")
-            is_weak = bool(flags & _VER_FLG_WEAK)
-            found.append(NeededVersion(name_at(strings, library), name_at(strings, version), number, is_weak))
+            names = name_at(strings, library), name_at(strings, version)
+            found.append(_NeededVersion(*names, number, bool(flags & _VER_FLG_WEAK)))
             entry += to_next_version
         if not to_next_file:
             break

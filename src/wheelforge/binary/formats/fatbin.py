@@ -47,7 +47,7 @@ _KEPT_BUFFER = 2**23
 _LZ4_BEST_RATIO = 255
 
 
-class Entry(NamedTuple):
+class _Entry(NamedTuple):
     """The header of one entry in a fatbin."""
 
     kind: int
@@ -164,7 +164,7 @@ def _read_container(source: ByteRange, start: int, decode: Decode, budget: Budge
         end = position + source.unpack(_CONTAINER, start)[0]
         while position < end:
             budget.spend(ITEM_COST)
-            entry = Entry._make(source.unpack(_ENTRY, position))
+            entry = _Entry._make(source.unpack(_ENTRY, position))
             size = entry.header_size + entry.payload_size
             if entry.header_size < _ENTRY.size or position + size > end:
                 raise DamageError("an entry does not fit in it")
@@ -178,7 +178,7 @@ def _read_container(source: ByteRange, start: int, decode: Decode, budget: Budge
     return FoundFatbin(start, end - start, padding, _sharing_names(images))
 
 
-def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget) -> list[Image]:
+def _read_entry(entry: _Entry, stored: ByteRange, decode: Decode, budget: Budget) -> list[Image]:
     """Read one entry. It gives one image, or several if nvcc concatenated them."""
 
     def unpack() -> Payload:
@@ -193,7 +193,7 @@ def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget)
     if not 0 < total <= len(whole):
         raise DamageError("the parts of a concatenated entry do not fit in it")
 
-    def read_member(member: Entry) -> Image:
+    def read_member(member: _Entry) -> Image:
         # The members were compressed as one, so each is charged its share.
         share = stored.size * member.payload_size // total
         payload = whole[member.header_size : member.header_size + member.payload_size]
@@ -203,7 +203,7 @@ def _read_entry(entry: Entry, stored: ByteRange, decode: Decode, budget: Budget)
     return [read_member(member) for member in members]
 
 
-def _labelled(entry: Entry, size: int, compression: Compression | None, unpacked_size: int) -> Image:
+def _labelled(entry: _Entry, size: int, compression: Compression | None, unpacked_size: int) -> Image:
     """Make an image from an entry's header alone, without its kernels."""
     return Image(
         _KINDS.get(entry.kind, "other"),
@@ -215,7 +215,7 @@ def _labelled(entry: Entry, size: int, compression: Compression | None, unpacked
 
 
 def _read_image(
-    entry: Entry, image: Image, unpack: Callable[[], Payload], decode: Decode, budget: Budget
+    entry: _Entry, image: Image, unpack: Callable[[], Payload], decode: Decode, budget: Budget
 ) -> Image:
     if entry.kind not in (_PTX, _CUBIN):
         return replace(image, undecoded=_OPAQUE.get(entry.kind, f"its kind, {entry.kind}, is not known"))
@@ -224,7 +224,7 @@ def _read_image(
     return decode(image, unpack, budget)
 
 
-def _concatenated_members(entry: Entry, stored: ByteRange, budget: Budget) -> list[Entry]:
+def _concatenated_members(entry: _Entry, stored: ByteRange, budget: Budget) -> list[_Entry]:
     """List the entries inside one that `--concat` made.
 
     Their headers stand in its header, and none of them states its own length.
@@ -235,7 +235,7 @@ def _concatenated_members(entry: Entry, stored: ByteRange, budget: Budget) -> li
     members = []
     for _ in range(count):
         budget.spend(ITEM_COST)
-        member = Entry._make(header.unpack(_ENTRY, position))
+        member = _Entry._make(header.unpack(_ENTRY, position))
         ends = [_ENTRY.size]
         if member.name_at:
             ends.append(member.name_at + member.name_size + 1)
@@ -248,7 +248,7 @@ def _concatenated_members(entry: Entry, stored: ByteRange, budget: Budget) -> li
     return members
 
 
-def _unpack(entry: Entry, stored: ByteRange, budget: Budget) -> Payload:
+def _unpack(entry: _Entry, stored: ByteRange, budget: Budget) -> Payload:
     size = entry.unpacked_size if entry.compression else entry.payload_size
     refuse_above(MAX_IMAGE, max(size, entry.payload_size), "a fatbin entry")
     if entry.compression is None:
@@ -276,7 +276,7 @@ class _PerThread(threading.local):
 _per_thread = _PerThread()
 
 
-def decompress(compression: Compression, packed: bytes, size: int) -> bytes | memoryview:
+def decompress(compression: Compression, packed: bytes, size: int) -> Payload:
     """Unpack exactly `size` bytes. They are valid only until this thread's next call."""
     data = _unzstd(packed, size) if compression == "zstd" else _unlz4(packed, size)
     if len(data) != size:

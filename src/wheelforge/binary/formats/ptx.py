@@ -84,7 +84,7 @@ def read(payload: bytes | memoryview, budget: Budget) -> Image:
         reporting,
         ptx_isa=(int(header[1]), int(header[2])),
         toolkit=Toolkit(int(release[1]), int(release[2])) if release else None,
-        shared_memory=_large_shared_memory(text, starts, budget),
+        shared_memory=_large_kernels(text, budget) if _may_be_large(text, starts, budget) else {},
     )
 
 
@@ -101,13 +101,6 @@ def _text_and_entries(text: bytes, budget: Budget) -> tuple[bytes, list[re.Match
         text = _COMMENT_OR_STRING.sub(b" ", text)
         entries = _entries(text, budget)
     return text, entries
-
-
-def _large_shared_memory(text: bytes, starts: list[int], budget: Budget) -> dict[str, int]:
-    if not _may_be_large(text, starts, budget):
-        return {}
-    # `read` has removed all comments from a text that has block comments.
-    return _large_kernels(_LINE_COMMENT.sub(b"", text[: _end(text)]), budget)
 
 
 def _end(text: bytes) -> int:
@@ -211,7 +204,7 @@ class _Function(NamedTuple):
 
 
 def _may_be_large(text: bytes, kernel_starts: Sequence[int], budget: Budget) -> bool:
-    """Whether any kernel could exceed the portable limit, given where each one's body starts.
+    """Whether any kernel could exceed the portable limit of shared memory, given where each body starts.
 
     This is a quick upper bound, which spares nearly all PTX the exact count.
     """
@@ -260,7 +253,9 @@ def _declared(
 
 
 def _large_kernels(text: bytes, budget: Budget) -> dict[str, int]:
-    """Return the bytes of each kernel that exceeds the portable limit. The text must have no comments."""
+    """Return the static shared memory, in bytes, of each kernel that exceeds the portable limit."""
+    # `read` has removed all comments from a text that has block comments.
+    text = _LINE_COMMENT.sub(b"", text[: _end(text)])
     bodies = []
     outside = []
     position = 0

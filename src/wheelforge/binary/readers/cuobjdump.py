@@ -120,10 +120,8 @@ def _with_kernels(fatbins: Sequence[Fatbin], dumped: Sequence[_DumpEntry]) -> li
     entries = iter(dumped)
     filled = []
     for fatbin in fatbins:
-        images = []
-        for header in fatbin.images:
-            images.append(_image(header, next(entries)))
-        filled.append(replace(fatbin, images=tuple(images)))
+        images = tuple(_image(header, next(entries)) for header in fatbin.images)
+        filled.append(replace(fatbin, images=images))
     return filled
 
 

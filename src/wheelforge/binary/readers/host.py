@@ -126,11 +126,11 @@ class _FatbinSearch:
             if (gap := next(_unexplained(source, section, found), None)) is not None:
                 self._note(within, f"{section.name} holds something other than a fatbin at byte {gap:,}")
                 break
-        for bare in scanner.cubins:
+        for start, image in scanner.cubins:
             # In a fatbin section, it is what is left of a damaged fatbin, and that was noted above.
-            if _section_at(bare.start, sections) is None:
-                self.fatbins.append(Fatbin((bare.image,), embedded=True, bare=True))
-                self.fatbin_ranges.append(source.slice(bare.start, bare.image.size))
+            if _section_at(start, sections) is None:
+                self.fatbins.append(Fatbin((image,), embedded=True, bare=True))
+                self.fatbin_ranges.append(source.slice(start, image.size))
         return replace(layout, linking=_with_opened(layout, scanner.library_names))
 
     def _note(self, within: tuple[str, ...], problem: str) -> None:
@@ -214,14 +214,6 @@ def _is_padding(source: ByteRange, start: int, end: int) -> bool:
     return end <= start or (end - start <= _MAX_PADDING and not any(source.read(start, end - start)))
 
 
-@dataclass(frozen=True)
-class _BareCubin:
-    """A cubin that lies in a binary's data, outside any fatbin."""
-
-    start: int
-    image: Image
-
-
 @dataclass
 class _GapScanner:
     """Scans the bytes between fatbins once, in file order, while a stream still holds them in memory."""
@@ -230,7 +222,8 @@ class _GapScanner:
     budget: Budget
     text_ranges: list[range]
     """Where string constants can be."""
-    cubins: list[_BareCubin] = field(default_factory=list)
+    cubins: list[tuple[int, Image]] = field(default_factory=list)
+    """The cubins that lie outside any fatbin, each after its position."""
     library_names: set[str] = field(default_factory=set)
 
     def scan(self, start: int, end: int) -> None:
@@ -251,16 +244,17 @@ class _GapScanner:
 
     def _find_cubins(self, position: int, end: int) -> None:
         if self.cubins:
-            last = self.cubins[-1]
-            position = max(position, last.start + last.image.size)
+            last_start, last = self.cubins[-1]
+            position = max(position, last_start + last.size)
         while (start := self.source.find(_ELF_64, position, end)) is not None:
             self.budget.spend(STEP_COST)
             size = cubin.stated_size(self.source, start, self.budget)
             if size is None:
                 position = start + 1
                 continue
-            self.cubins.append(_BareCubin(start, self._read_cubin(start, size)))
-            position = start + self.cubins[-1].image.size
+            image = self._read_cubin(start, size)
+            self.cubins.append((start, image))
+            position = start + image.size
 
     def _read_cubin(self, start: int, size: int) -> Image:
         try:
