@@ -36,6 +36,15 @@ class Platform(enum.StrEnum):
         return self is Platform.AARCH64
 
 
+CPU_NAMES = {
+    "x86_64": Platform.X86_64,
+    "amd64": Platform.X86_64,
+    "aarch64": Platform.AARCH64,
+    "arm64": Platform.AARCH64,
+}
+"""Each platform by the names that users give its CPU."""
+
+
 def build_platform() -> Platform:
     """Return this machine's platform. Raises UnavailableError where no toolchain runs."""
     system, cpu = platform.system(), platform.machine()

@@ -4,15 +4,9 @@ import re
 from dataclasses import dataclass
 
 from wheelforge.plan.python import PythonVersion
-from wheelforge.platform import Platform
+from wheelforge.platform import CPU_NAMES, Platform
 from wheelforge.support.errors import InputError
 
-_PLATFORMS = {
-    "x86_64": Platform.X86_64,
-    "amd64": Platform.X86_64,
-    "aarch64": Platform.AARCH64,
-    "arm64": Platform.AARCH64,
-}
 _PYTHON = re.compile(r"(?:cp|py|python)?3\.?([0-9]{1,2})(?:\.[0-9]+)?(t?)")
 
 
@@ -47,9 +41,9 @@ THIS_MACHINE = WantedWheels()
 
 def _platform(text: str) -> Platform:
     name = re.sub(r"[-/]", "_", text.strip().lower()).removeprefix("linux_")
-    if name not in _PLATFORMS:
+    if name not in CPU_NAMES:
         raise InputError(f"{text!r} is not a platform: write x86_64 or aarch64")
-    return _PLATFORMS[name]
+    return CPU_NAMES[name]
 
 
 def _python(text: str) -> PythonVersion:

@@ -7,13 +7,20 @@ from dataclasses import dataclass
 from wheelforge.cuda import Gpu, Target, spelling
 from wheelforge.cuda.spelling import Tags, Targets
 from wheelforge.cuda.target import best_target
-from wheelforge.matrix.gpus import PromisedGpus
+from wheelforge.matrix.gpus import PromisedGpus, check_compression
 from wheelforge.matrix.limits import ENTRY_SIZE, MAX_PLAN_SIZE
 from wheelforge.matrix.located import Located, Span, distinct, flatten
 from wheelforge.matrix.model import CellSettings, InputsSection, Matrix, ModuleSection
-from wheelforge.matrix.point import Point, Scope
+from wheelforge.matrix.point import Scope
 from wheelforge.matrix.problems import Problems
-from wheelforge.matrix.targets import Replacements, TargetWords, listed_targets, resolve_targets, tags_of
+from wheelforge.matrix.targets import (
+    Replacements,
+    TargetWords,
+    groups_of,
+    listed_targets,
+    resolve_targets,
+    tags_of,
+)
 from wheelforge.plan.cell import BuildSpec, Module
 
 MODULE_VARIABLES = {
@@ -29,6 +36,32 @@ VARIABLES = {
     "WHEELFORGE_TARGETS": "{targets}",
     "WHEELFORGE_SM": "{sm}",
 }
+
+
+class SizeBudget:
+    """Counts the size of all cells together, and stops planning at the limit.
+
+    Placeholders, groups and lists multiply, so a small file could make a plan that fills the memory.
+    """
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._size = 0
+
+    def spend(self, entries: int, characters: int = 0) -> None:
+        self._size += entries * ENTRY_SIZE + characters
+        if self._size > MAX_PLAN_SIZE:
+            message = f"the settings of all cells together pass {MAX_PLAN_SIZE:,} bytes"
+            self._problems.fail(Span(), message, "Split the matrix.")
+
+    def fill(self, scope: Scope, text: str) -> str:
+        """Fill the placeholders of a text, and count the result."""
+        filled = scope.fill(text)
+        self.spend(1, len(filled))
+        return filled
+
+    def fill_all(self, scope: Scope, texts: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.fill(scope, text) for name, text in texts.items()}
 
 
 def module_variable(name: str) -> str:
@@ -49,17 +82,72 @@ class ModuleBuild:
     def inputs(self) -> InputsSection | None:
         return self.section if self.targets else self.section.otherwise
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that tell the build of it, with their placeholders."""
+        prefix = module_variable(self.name)
+        templates = {prefix + suffix: template for suffix, template in MODULE_VARIABLES.items()}
+        return {prefix: "1" if self.targets else "0", **templates}
+
 
 @dataclass(frozen=True)
-class ModuleResolver:
-    """Decides on the modules of one cell."""
+class BuildResolver:
+    """Works out the builds of one cell, and the modules that are on in each."""
 
-    replacements: Replacements
+    matrix: Matrix
+    settings: CellSettings
     promises: PromisedGpus
-    cell_targets: Targets
+    replacements: Replacements
+    targets: TargetWords
+    tags: Tags
+    budget: SizeBudget
     problems: Problems
 
-    def resolve(self, name: str, section: ModuleSection, group: Targets) -> ModuleBuild:
+    def resolve(self) -> tuple[tuple[BuildSpec, ...], tuple[Module, ...]]:
+        """Make a build spec for each group of targets, and sum up each module over all of them."""
+        specs = []
+        by_group = []
+        for group in groups_of(self.settings.layout, self.targets, self.problems):
+            modules = [self._module(name.value, rules, group) for name, rules in self.matrix.modules.items()]
+            specs.append(self._build_spec(group, modules))
+            by_group.append(modules)
+        by_module = zip(*by_group, strict=True)
+        return tuple(specs), tuple(map(self._summarise, by_module))
+
+    def _build_spec(self, group: Targets, modules: Sequence[ModuleBuild]) -> BuildSpec:
+        """Fill in the inputs of the build of one group of targets, from the settings and each module."""
+        point = self.promises.point
+        budget = self.budget
+        torch_lists, gencode_fix = spelling.torch((group, *(module.targets for module in modules)))
+        group_scope = Scope(point, group, self.tags, torch_lists[group])
+        env = budget.fill_all(group_scope, VARIABLES)
+        if point.torch:
+            env["FORCE_CUDA"] = "1"
+        if gencode_fix:
+            env["WHEELFORGE_TORCH_GENCODE_FIX"] = gencode_fix
+
+        # Later layers win. In a module's layer, placeholders stand for the module's targets.
+        layers: list[tuple[InputsSection, Scope]] = [(self.settings, group_scope)]
+        for module in modules:
+            own_entries = module.section.sm or module.section.supports
+            tags = tags_of(own_entries, self.matrix, point) if own_entries else self.tags
+            scope = Scope(point, module.targets, tags, torch_lists[module.targets])
+            env |= budget.fill_all(scope, module.variables)
+            if module.inputs:
+                layers.append((module.inputs, scope))
+
+        defines: dict[str, str] = {}
+        flags = []
+        for inputs, scope in layers:
+            check_compression(inputs, point.cuda, self.settings.min_driver, self.problems)
+            env |= budget.fill_all(scope, _without_spans(inputs.env))
+            defines |= budget.fill_all(scope, _without_spans(inputs.cmake_defines))
+            flags += [budget.fill(scope, flag) for flag in flatten(inputs.nvcc_flags)]
+        # Unknown placeholders stay in these, as backends have their own: `{wheel_tag}`.
+        config_settings = [budget.fill(group_scope, item.value) for item in self.settings.config_settings]
+        return BuildSpec(group, env, defines, tuple(flags), tuple(config_settings))
+
+    def _module(self, name: str, section: ModuleSection, group: Targets) -> ModuleBuild:
         """Choose a module's targets in the build of one group of the cell's targets."""
         point = self.promises.point
         if section.when and section.when.why_unmet(point):
@@ -73,7 +161,7 @@ class ModuleResolver:
         targets = resolve_targets(wanted, self.replacements, point, self.problems)
         return ModuleBuild(name, section, tuple(targets))
 
-    def summarise(self, builds: Sequence[ModuleBuild]) -> Module:
+    def _summarise(self, builds: Sequence[ModuleBuild]) -> Module:
         """Sum up one module over all builds of the cell."""
         section = builds[0].section
         targets = {target for build in builds for target in build.targets}
@@ -125,85 +213,10 @@ class ModuleResolver:
         """Find the GPUs that the group's targets name, and the promised ones that run its machine code."""
         gpus = {target.gpu for target in group}
         for promise in self.promises.listed:
-            loaded = best_target(self.cell_targets, promise.gpu, self.promises.stand_ins)
+            loaded = best_target(self.targets, promise.gpu, self.promises.stand_ins)
             if not promise.jit and loaded in group:
                 gpus.add(promise.gpu)
         return gpus
-
-
-class SizeBudget:
-    """Counts the size of all cells together, and stops planning at the limit.
-
-    Placeholders, groups and lists multiply, so a small file could make a plan that fills the memory.
-    """
-
-    def __init__(self, problems: Problems) -> None:
-        self._problems = problems
-        self._size = 0
-
-    def spend(self, entries: int, characters: int = 0) -> None:
-        self._size += entries * ENTRY_SIZE + characters
-        if self._size > MAX_PLAN_SIZE:
-            message = f"the settings of all cells together pass {MAX_PLAN_SIZE:,} bytes"
-            self._problems.fail(Span(), message, "Split the matrix.")
-
-    def fill(self, scope: Scope, text: str) -> str:
-        """Fill the placeholders of a text, and count the result."""
-        filled = scope.fill(text)
-        self.spend(1, len(filled))
-        return filled
-
-    def fill_all(self, scope: Scope, texts: Mapping[str, str]) -> dict[str, str]:
-        return {name: self.fill(scope, text) for name, text in texts.items()}
-
-
-def make_build_spec(
-    matrix: Matrix,
-    point: Point,
-    group: Targets,
-    tags: Tags,
-    settings: CellSettings,
-    modules: Sequence[ModuleBuild],
-    budget: SizeBudget,
-) -> BuildSpec:
-    """Fill in the inputs of the build of one group of targets, from the settings and each module."""
-    module_targets = [module.targets for module in modules]
-    torch_lists, gencode_fix = spelling.torch((group, *module_targets))
-    group_scope = Scope(point, group, tags, torch_lists[group])
-    env = budget.fill_all(group_scope, VARIABLES)
-    if point.torch:
-        env["FORCE_CUDA"] = "1"
-    if gencode_fix:
-        env["WHEELFORGE_TORCH_GENCODE_FIX"] = gencode_fix
-
-    # Later layers win. In a module's layer, placeholders stand for the module's targets.
-    layers: list[tuple[InputsSection, Scope]] = [(settings, group_scope)]
-    for module in modules:
-        own_entries = module.section.sm or module.section.supports
-        module_tags = tags_of(own_entries, matrix, point) if own_entries else tags
-        scope = Scope(point, module.targets, module_tags, torch_lists[module.targets])
-        env |= budget.fill_all(scope, _module_variables(module))
-        if module.inputs:
-            layers.append((module.inputs, scope))
-
-    defines: dict[str, str] = {}
-    flags = []
-    for inputs, scope in layers:
-        env |= budget.fill_all(scope, _without_spans(inputs.env))
-        defines |= budget.fill_all(scope, _without_spans(inputs.cmake_defines))
-        for flag in flatten(inputs.nvcc_flags):
-            flags.append(budget.fill(scope, flag))
-    # Unknown placeholders stay in these, as backends have their own: `{wheel_tag}`.
-    config_settings = [budget.fill(group_scope, setting.value) for setting in settings.config_settings]
-    return BuildSpec(group, env, defines, tuple(flags), tuple(config_settings))
-
-
-def _module_variables(module: ModuleBuild) -> dict[str, str]:
-    prefix = module_variable(module.name)
-    variables = {prefix: "1" if module.targets else "0"}
-    for suffix, template in MODULE_VARIABLES.items():
-        variables[prefix + suffix] = template
-    return variables
 
 
 def _without_spans(mapping: Mapping[Located[str], Located[str]]) -> dict[str, str]:

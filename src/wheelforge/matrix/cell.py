@@ -10,11 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelforge.cuda import Gpu, spelling
-from wheelforge.cuda.spelling import Tags
-from wheelforge.matrix.build_specs import ModuleBuild, ModuleResolver, SizeBudget, make_build_spec
+from wheelforge.matrix.build_specs import BuildResolver, SizeBudget
 from wheelforge.matrix.gpus import (
     PromisedGpus,
-    check_compression,
     check_gpus_have_driver,
     check_jetsons,
     check_min_driver,
@@ -27,13 +25,12 @@ from wheelforge.matrix.problems import Problems
 from wheelforge.matrix.targets import (
     Replacements,
     TargetWords,
-    groups_of,
     listed_targets,
     replacements_at,
     resolve_targets,
     tags_of,
 )
-from wheelforge.plan.cell import BuildSpec, Cell, CellCuda, LabelKind, Module
+from wheelforge.plan.cell import Cell, CellCuda, LabelKind
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@-]*")
 _INDEX = re.compile(r"(https?|file)://\S+")
@@ -51,14 +48,16 @@ class CellResolver:
         self._budget = SizeBudget(problems)
 
     def resolve(self, point: Point, settings: CellSettings) -> Cell:
+        """Make the cell at a point, and report what is wrong with it."""
         promises = PromisedGpus.at(self._matrix, point)
         entries = self._sets.get(point.sm, ())
         replacements = replacements_at(self._matrix, point)
         words = self._targets(entries, replacements, promises)
         targets = tuple(words)
         tags = tags_of(entries, self._matrix, point)
-        module_resolver = ModuleResolver(replacements, promises, targets, self._problems)
-        build_specs, modules = self._builds(point, settings, words, tags, module_resolver)
+        build_specs, modules = BuildResolver(
+            self._matrix, settings, promises, replacements, words, tags, self._budget, self._problems
+        ).resolve()
         torch_lists, _ = spelling.torch((targets,))
         scope = Scope(point, targets, tags, torch_lists[targets])
         cuda = CellCuda(
@@ -99,7 +98,7 @@ class CellResolver:
             packages=distinct(settings.packages),
             build_overrides=self._build_overrides(scope, settings.build_overrides),
         )
-        if min_driver := _min_driver(settings):
+        if min_driver := settings.min_driver:
             check_min_driver(cuda, min_driver, self._problems)
             check_gpus_have_driver(self._named_gpus, min_driver, self._problems)
         check_jetsons(cell, _served_gpus(words, promises), self._problems)
@@ -129,27 +128,6 @@ class CellResolver:
         hint = f"Add one, or leave such cells out:\n  exclude: [{{{condition}}}]"
         message = f"no {what} of this list applies to a cell with CUDA {point.cuda} on {point.platform}"
         self._problems.error(span, message, hint, unless_invalid=["sm", "gpus"])
-
-    def _builds(
-        self, point: Point, settings: CellSettings, words: TargetWords, tags: Tags, resolver: ModuleResolver
-    ) -> tuple[tuple[BuildSpec, ...], tuple[Module, ...]]:
-        """Make a build spec for each group of targets, and sum up each module over all of them."""
-        min_driver = _min_driver(settings)
-        build_specs = []
-        builds_by_module: dict[str, list[ModuleBuild]] = {}
-        for group in groups_of(settings.layout, words, self._problems):
-            check_compression(settings, point.cuda, min_driver, self._problems)
-            modules = []
-            for name, section in self._matrix.modules.items():
-                module = resolver.resolve(name.value, section, group)
-                if module.inputs:
-                    check_compression(module.inputs, point.cuda, min_driver, self._problems)
-                modules.append(module)
-                builds_by_module.setdefault(module.name, []).append(module)
-            build_specs.append(
-                make_build_spec(self._matrix, point, group, tags, settings, modules, self._budget)
-            )
-        return tuple(build_specs), tuple(map(resolver.summarise, builds_by_module.values()))
 
     def _image_cuda(self, point: Point, settings: CellSettings) -> bool:
         """Decide whether the cell uses its image's own CUDA, and report it if there is no such image."""
@@ -202,10 +180,6 @@ class CellResolver:
                 requirement = Requirement(text)
                 by_name[canonicalize_name(requirement.name), requirement.marker] = text
         return tuple(by_name.values())
-
-
-def _min_driver(settings: CellSettings) -> Located[int] | None:
-    return settings.check.min_driver if settings.check else None
 
 
 def _served_gpus(words: TargetWords, promises: PromisedGpus) -> dict[Gpu, Span]:

@@ -29,7 +29,7 @@ def invalid(message: str, hint: str) -> PydanticCustomError:
 
 
 def invalid_from(error: InputError) -> PydanticCustomError:
-    """Make a validator's error of a parser's `cause: hint`, split at the first colon after the value."""
+    """Split a parser's `cause: hint` into a validator's error, at the first colon after the value."""
     text = str(error)
     end_of_value = max(text.rfind("' is "), text.rfind('" is '), 0)
     cause, _, hint = text[end_of_value:].partition(": ")

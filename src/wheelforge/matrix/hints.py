@@ -39,7 +39,7 @@ _SYNONYMS = {
     "min-driver": "driver",
     "require": "required",
 }
-"""For each key, what other tools call it, as `_stem` leaves that."""
+"""For each key, the stems of the names that other tools give it."""
 _AMBIGUOUS_ARCH = "List GPU architectures under sm, and CPUs under platform."
 _JOBS = "To limit the cores in use, run `wheelforge build --jobs N`."
 _HINTS_WITHOUT_A_KEY = {
@@ -84,6 +84,7 @@ def intended_key(key: str, known: Sequence[str]) -> str | None:
 
 
 def key_hint(key: str, known: Sequence[str]) -> str:
+    """Write the hint for an unknown key."""
     return _HINTS_WITHOUT_A_KEY.get(_stem(key)) or _guess_or_list(intended_key(key, known), known)
 
 

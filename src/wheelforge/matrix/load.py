@@ -71,7 +71,7 @@ def _resolve_source(matrix: Path, project: ProjectSection | None, problems: Prob
         patches=tuple(_existing_path(patch, "patch", problems) for patch in project.patches),
     )
     if project.git:
-        origin = replace(_seen_from(folder, project.git, problems), ref=value_of(project.ref))
+        origin = replace(_rebased_repository(folder, project.git, problems), ref=value_of(project.ref))
         return folder, replace(source, origin=origin)
     if project.pypi:
         return folder, replace(source, origin=project.pypi.value)
@@ -90,7 +90,7 @@ def _existing_path(item: Located[str], what: str, problems: Problems) -> Path:
     return path
 
 
-def _seen_from(folder: Path, git: Located[GitSource], problems: Problems) -> GitSource:
+def _rebased_repository(folder: Path, git: Located[GitSource], problems: Problems) -> GitSource:
     """Make a repository's relative path start at `folder`, so that the lock moves with the checkout."""
     source = git.value
     if not source.is_path or source.url.startswith("/"):
@@ -108,7 +108,7 @@ def load_farm(path: Path | None = None) -> Farm:
         plan = load_plan(path)
         return Farm([plan], all_cells([plan]))
     found, not_built = sort_files(path)
-    files = tuple(found)  # One for all plans.
+    files = tuple(found)  # All plans share this tuple.
     if not files:
         raise InputError(
             f"there is no matrix.yaml in {path.resolve()}, nor any other matrix: {_NO_FILE_HINT}"

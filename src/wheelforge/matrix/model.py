@@ -328,6 +328,10 @@ class CellSettings(InputsSection):
     check: Check | None = None
     """What the check requires of a wheel, beyond its targets and GPUs."""
 
+    @property
+    def min_driver(self) -> Located[int] | None:
+        return self.check.min_driver if self.check else None
+
 
 class Override(CellSettings, Conditional):
     """Settings for some cells. Lists add to earlier ones, mappings merge, and single values replace."""

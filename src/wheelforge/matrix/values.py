@@ -17,15 +17,9 @@ from wheelforge.matrix.hints import suggest
 from wheelforge.matrix.located import Span, TextNode
 from wheelforge.plan.python import PythonVersion
 from wheelforge.plan.source import GitSource, PypiSource
-from wheelforge.platform import Platform
+from wheelforge.platform import CPU_NAMES, Platform
 from wheelforge.support.errors import InputError
 
-_PLATFORMS = {
-    "x86_64": Platform.X86_64,
-    "amd64": Platform.X86_64,
-    "aarch64": Platform.AARCH64,
-    "arm64": Platform.AARCH64,
-}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _UNIT_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -133,7 +127,7 @@ def torch(text: str) -> str:
 
 
 def platform(text: str) -> Platform:
-    name = _PLATFORMS.get(text.strip().lower().replace("-", "_"))
+    name = CPU_NAMES.get(text.strip().lower().replace("-", "_"))
     if name is None:
         raise InputError(f"{text!r} is not a platform: write x86_64 or aarch64")
     return name
@@ -151,6 +145,7 @@ def is_range(text: str) -> bool:
 
 
 def specifier(text: str) -> SpecifierSet:
+    """Parse a range of plain versions, such as `>=12.4,<13`."""
     try:
         found = SpecifierSet(text)
     except InvalidSpecifier:
