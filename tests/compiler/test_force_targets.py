@@ -6,8 +6,8 @@ import pytest
 from matrices import plan
 
 from wheelforge.compiler.journal import read_journal
+from wheelforge.compiler.launcher.options import TargetFlags, gencode_flags
 from wheelforge.compiler.launcher.settings import LauncherSettings
-from wheelforge.compiler.launcher.target_flags import TargetFlags, gencode_flags
 from wheelforge.compiler.launcher.targets import with_cell_targets
 from wheelforge.compiler.targets import forcing_log, launcher_settings
 
@@ -27,7 +27,7 @@ def call(tmp_path, monkeypatch):
         cell = only_cell(matrix)
         monkeypatch.setattr(os, "environ", {**cell.build_specs[0].env, **env})
         folders = {str(tmp_path): "/project"}
-        settings = LauncherSettings(None, "journal", "", 1, "", folders, **launcher_settings(cell))
+        settings = LauncherSettings(journal="journal", folders=folders, **launcher_settings(cell))
         return TargetFlags(with_cell_targets(command.split(), settings))
 
     return rewrite

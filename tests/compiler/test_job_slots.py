@@ -7,7 +7,7 @@ import pytest
 
 from wheelforge.compiler.launcher.nvcc import without_threads
 from wheelforge.compiler.launcher.settings import LauncherSettings
-from wheelforge.compiler.launcher.steps import JobSlots, run_directly
+from wheelforge.compiler.launcher.steps import job_slots, run_directly
 
 
 def test_a_long_file_gets_the_next_slot(tmp_path):
@@ -15,9 +15,7 @@ def test_a_long_file_gets_the_next_slot(tmp_path):
     order = []
 
     def slot(source):
-        return JobSlots(
-            LauncherSettings(None, "", str(tmp_path), 1, "", {}, long_files=["long.cu"], source=source)
-        )
+        return job_slots(LauncherSettings(slots=str(tmp_path), jobs=1, long_files=["long.cu"], source=source))
 
     def compile_file(source):
         with slot(source):
@@ -44,8 +42,8 @@ def test_a_projects_own_threads_are_dropped(given, kept):
 def test_plain_nvcc_gets_a_thread_for_each_free_slot(tmp_path, capfd):
     for number in "012":
         (tmp_path / number).touch()
-    settings = LauncherSettings(None, "", str(tmp_path), 3, "", {})
-    with JobSlots(settings):
+    settings = LauncherSettings(slots=str(tmp_path), jobs=3)
+    with job_slots(settings):
         run_directly(["echo"], settings, targets=9)
     run_directly(["echo"], settings, targets=1)
     assert capfd.readouterr().out == "--threads=2\n\n"

@@ -64,7 +64,7 @@ def test_no_advice_without_cause():
 def test_a_file_that_needs_no_bindings(tmp_path, text, header, is_unused):
     (tmp_path / "k.cu").write_text(text)
     folders = {str(tmp_path): "/project", "/venv": "/site-packages"}
-    settings = LauncherSettings(None, str(tmp_path / "journal"), "", 1, "", folders, source="/project/k.cu")
+    settings = LauncherSettings(journal=str(tmp_path / "journal"), folders=folders, source="/project/k.cu")
     note_unused_bindings(settings, [str(tmp_path / "k.cu"), f"/venv/torch/include/torch/{header}"])
     assert bool(read_journal(tmp_path / "journal").unused_bindings) == is_unused
 

@@ -188,19 +188,13 @@ class History(BaseModel, frozen=True):
 
     def updated(self, steps: Sequence[Step]) -> "History":
         """Return the costs of this build's files. A whole earlier measurement is kept over a partial one."""
-        steps_by_file: dict[str, list[Step]] = {}
-        for step in steps:
-            if step.step != "link" and _comes_again(step.file):
-                steps_by_file.setdefault(step.file, []).append(step)
+        compiles = [step for step in steps if step.step != "link" and _comes_again(step.file)]
         costs = {}
-        for name, own in steps_by_file.items():
-            cost = FileCost(
-                cpu_seconds=sum(step.cpu_seconds for step in own),
-                peak_memory=max(step.peak_memory for step in own),
-                is_whole=not any(step.cached for step in own),
-            )
-            earlier = self.files.get(name)
-            costs[name] = earlier if earlier and earlier.is_whole and not cost.is_whole else cost
+        for total in _totals(compiles, lambda step: step.file, sized=()):
+            is_whole = not total.cached_steps
+            cost = FileCost(cpu_seconds=total.cpu_seconds, peak_memory=total.peak_memory, is_whole=is_whole)
+            earlier = self.files.get(total.name)
+            costs[total.name] = earlier if earlier and earlier.is_whole and not is_whole else cost
         return History(files=costs)
 
 

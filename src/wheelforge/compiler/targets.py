@@ -120,9 +120,8 @@ def _branch_lines(comparisons: Iterable[Comparison], has_fallback: bool) -> list
             if branch.has_fallback == has_fallback:
                 place = f"{project_path(branch.file)}:{branch.line}"
                 function = short_name(functions.setdefault(place, branch.function))
-                targets[f"{place}: {function} has a branch for sm_{each.own}, and {instead}"].append(
-                    each.forced
-                )
+                what = f"{place}: {function} has a branch for sm_{each.own}, and {instead}"
+                targets[what].append(each.forced)
     return _with_targets(targets)
 
 

@@ -87,13 +87,16 @@ def entry_path(store: Path, key: str) -> Path:
     return store / key[:2] / key
 
 
+def _entry(settings: LauncherSettings, key: str) -> Path:
+    assert settings.store is not None  # Without a cache, no key is made.
+    return entry_path(Path(settings.store), key)
+
+
 def fetch(settings: LauncherSettings, key: str, outputs: Mapping[str, Path]) -> bytes | None:
     """Write the step's files and return what it printed, or None if the cache lacks them."""
-    if settings.store is None:
-        return None
     import zipfile  # Slow to import, and a link or a placeholder needs none.
 
-    entry = entry_path(Path(settings.store), key)
+    entry = _entry(settings, key)
     masks = _Masks(settings, key)
     try:
         with zipfile.ZipFile(entry) as archive:
@@ -109,23 +112,22 @@ def fetch(settings: LauncherSettings, key: str, outputs: Mapping[str, Path]) -> 
         return None
     for name, path in outputs.items():
         path.write_bytes(contents[name])
+    note(settings, "reused", key)
     return contents[_PRINTED]
 
 
 def keep(settings: LauncherSettings, key: str, outputs: Mapping[str, Path], printed: bytes) -> None:
     """Store the step's files and what it printed under the key. Readers see the whole entry or none."""
-    if settings.store is None:
-        return
     import zipfile
 
-    store = Path(settings.store)
-    entry = entry_path(store, key)
+    entry = _entry(settings, key)
     masks = _Masks(settings, key)
     descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".part")
     try:
         # A container's root writes here for an ordinary user.
         if os.geteuid() == 0:
-            os.fchown(descriptor, store.stat().st_uid, store.stat().st_gid)
+            owner = entry.parents[1].stat()
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)
         with (
             os.fdopen(descriptor, "wb") as file,
             zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -137,6 +139,7 @@ def keep(settings: LauncherSettings, key: str, outputs: Mapping[str, Path], prin
         Path(draft).replace(entry)
     finally:
         Path(draft).unlink(missing_ok=True)
+    note(settings, "compiled", key)
 
 
 class _Masks:

@@ -13,13 +13,12 @@ from pathlib import Path
 
 from .cache import make_key
 from .dry_run import DryRun, Step, ask_nvcc, program_name, reads_other_file, restoring_variables
+from .gcc import MARKER, Preprocessed
 from .losses import Program, emptied_kernels, lost_branches
-from .options import option_value, source_files
-from .preprocessed import MARKER, Preprocessed
+from .options import TargetFlags, number_of, option_value, source_files, without_options
 from .settings import SITE_PACKAGES, LauncherSettings
 from .stages import Stage, host_outputs
 from .steps import StepFailed, run
-from .target_flags import TargetFlags
 
 Report = dict[str, object]
 """A value of the journal's `compared` event."""
@@ -32,7 +31,8 @@ _OUTPUT_KINDS = re.compile(
     r"-g|-O\d|--debug_mode|--Ofast-compile=.*|-generate-line-info|-show-src|--emit-optix-ir|-lto|-gen-opt-lto"
     r"|--gen_module_id_file"
 )
-_FILE_OPTIONS = re.compile(r"-o|-olto|--(module_id|gen_c|stub|gen_device|include)_file_name")
+_NAMED_FILES = ("module_id", "gen_c", "stub", "gen_device", "include")
+_FILE_OPTIONS = ("-o", "-olto", *(f"--{name}_file_name" for name in _NAMED_FILES))
 _ALWAYS_INLINE = re.compile(rb"\b(?:__)?always_inline(?:__)?\b")
 _OPTIMISED = ("-generate-line-info",)
 _DEBUG = ("--debug_mode", "-g", "-O0")
@@ -40,8 +40,33 @@ _DEBUG = ("--debug_mode", "-g", "-O0")
 
 def compare_targets(own: TargetFlags, command: Sequence[str], settings: LauncherSettings) -> list[Report]:
     """Report on each source of the forced `command`, for each target that the project did not ask for."""
+    forced = TargetFlags(command[1:])
+    without_targets = [command[0], *forced.other_words]
     with restoring_variables(), tempfile.TemporaryDirectory() as folder:
-        return _NvccCall(command, Path(folder), settings).compare(own)
+        scratch = Path(folder)
+        own_archs = own.architectures
+        if own.arch in ("all", "all-major"):
+            steps = _device_steps(ask_nvcc([*without_targets, f"-arch={own.arch}"], scratch))
+            own_archs = [(option_value(cicc, "-arch") or "").removeprefix("compute_") for _, cicc in steps]
+        pairs = {arch: other for arch in forced.architectures if (other := reference_for(arch, own_archs))}
+        if not pairs:
+            return []
+
+        dry_runs = {}
+        for arch in sorted({*pairs, *pairs.values()}, key=number_of):
+            dry_run = _dry_run_for(arch, forced.architectures, without_targets, scratch)
+            if dry_run is None:
+                return _refusals(pairs, source_files(forced.other_words), settings)
+            dry_runs[arch] = dry_run
+
+        views = _views(dry_runs, scratch, settings)
+        reports = []
+        known: dict[tuple[str, str], Report] = {}
+        for arch, own_arch in pairs.items():
+            for forced_view, own_view in zip(views[arch], views[own_arch], strict=True):
+                if found := _compare(own_view, forced_view, known):
+                    reports.append({"source": own_view.source, "own": own_arch, "forced": arch, **found})
+        return reports
 
 
 def reference_for(forced: str, own: Sequence[str]) -> str | None:
@@ -52,76 +77,47 @@ def reference_for(forced: str, own: Sequence[str]) -> str | None:
     if forced in own or f"{forced}a" in own or f"{forced}f" in own:
         return None
     plain = sorted((arch for arch in own if arch.isdecimal()), key=int)
-    older = [arch for arch in plain if int(arch) <= _number(forced)]
+    older = [arch for arch in plain if int(arch) <= number_of(forced)]
     return older[-1] if older else next(iter(plain), None)
 
 
-class _NvccCall:
-    """One call of nvcc, whose steps can be asked for with any architecture."""
+def _dry_run_for(arch: str, forced: Sequence[str], command: Sequence[str], scratch: Path) -> DryRun | None:
+    """Ask for one architecture's steps. If the toolkit lacks it, take those of the nearest forced one."""
+    nearest = min(map(number_of, forced), key=lambda number: abs(number - number_of(arch)))
+    exact = ask_nvcc([*command, f"-arch=compute_{arch}"], scratch)
+    return exact or ask_nvcc([*command, f"-arch=compute_{nearest}"], scratch)
 
-    def __init__(self, command: Sequence[str], scratch: Path, settings: LauncherSettings) -> None:
-        flags = TargetFlags(command[1:])
-        self._command = [command[0], *flags.other_words]
-        self._forced = flags.architectures
-        self._scratch = scratch
-        self._settings = settings
 
-    def compare(self, own: TargetFlags) -> list[Report]:
-        """Compare each forced architecture with the one of the project's own that it stands in for."""
-        own_archs = own.architectures
-        if own.arch in ("all", "all-major"):
-            steps = _device_steps(self._dry_run(own.arch))
-            own_archs = [(option_value(cicc, "-arch") or "").removeprefix("compute_") for _, cicc in steps]
-        pairs = {arch: own_arch for arch in self._forced if (own_arch := reference_for(arch, own_archs))}
-        archs = sorted({*pairs, *pairs.values()}, key=_number)
-        dry_runs = {}
-        for arch in archs:
-            dry_run = self._dry_run_for(arch)
-            if dry_run is None:
-                return self._refusals(pairs)
-            dry_runs[arch] = dry_run
-        if not dry_runs:
-            return []
-        env = dry_runs[archs[0]].env
-        os.environ.update(env)
-        toolkit = ("/toolchain/", "/usr/", self._settings.stable_path(env.get("TOP", "/usr")))
+def _refusals(pairs: dict[str, str], sources: Sequence[str], settings: LauncherSettings) -> list[Report]:
+    """Report for each source and pair of architectures that they could not be compared."""
+    error = "nvcc refuses the call for one target alone"
+    return [
+        {"source": settings.stable_path(source), "own": own_arch, "forced": arch, "error": error}
+        for source in sources
+        for arch, own_arch in pairs.items()
+    ]
 
-        # CUB and Thrust put this list into their kernels' names, which must agree.
-        arch_list = ",".join(dict.fromkeys(f"{_number(arch)}0" for arch in archs))
-        # Each text is compiled for one architecture, so that like source gives like code.
-        newest_ciccs = [cicc for _, cicc in _device_steps(dry_runs[archs[-1]])]
-        views: dict[str, list[_SourceView]] = {}
-        for arch in archs:
-            macros = {_ARCH: f"{_number(arch)}0", _ARCH_LIST: arch_list}
-            views[arch] = [
-                _SourceView(_with_macros(preprocess, macros), cicc, self._scratch, toolkit, self._settings)
-                for (preprocess, _), cicc in zip(_device_steps(dry_runs[arch]), newest_ciccs, strict=True)
-            ]
-        reports = []
-        known: dict[tuple[str, str], Report] = {}
-        for arch, own_arch in pairs.items():
-            for forced_view, own_view in zip(views[arch], views[own_arch], strict=True):
-                if found := _compare(own_view, forced_view, known):
-                    reports.append({"source": own_view.source, "own": own_arch, "forced": arch, **found})
-        return reports
 
-    def _refusals(self, pairs: dict[str, str]) -> list[Report]:
-        """Report for each source and pair of architectures that they could not be compared."""
-        error = "nvcc refuses the call for one target alone"
-        reports: list[Report] = []
-        for source in source_files(self._command[1:]):
-            name = self._settings.stable_path(source)
-            for arch, own_arch in pairs.items():
-                reports.append({"source": name, "own": own_arch, "forced": arch, "error": error})
-        return reports
-
-    def _dry_run_for(self, arch: str) -> DryRun | None:
-        """Ask for one architecture's steps. If the toolkit lacks it, take those of the nearest forced one."""
-        nearest = min(self._forced, key=lambda forced: abs(_number(forced) - _number(arch)))
-        return self._dry_run(f"compute_{arch}") or self._dry_run(f"compute_{_number(nearest)}")
-
-    def _dry_run(self, arch: str) -> DryRun | None:
-        return ask_nvcc([*self._command, f"-arch={arch}"], self._scratch)
+def _views(
+    dry_runs: dict[str, DryRun], scratch: Path, settings: LauncherSettings
+) -> dict[str, list["_SourceView"]]:
+    """Return each architecture's view of each source. `dry_runs` has the oldest architecture first."""
+    archs = list(dry_runs)
+    env = dry_runs[archs[0]].env
+    os.environ.update(env)
+    toolkit = ("/toolchain/", "/usr/", settings.stable_path(env.get("TOP", "/usr")))
+    # CUB and Thrust put this list into their kernels' names, which must agree.
+    arch_list = ",".join(dict.fromkeys(f"{number_of(arch)}0" for arch in archs))
+    # Each text is compiled for one architecture, so that like source gives like code.
+    newest_ciccs = [cicc for _, cicc in _device_steps(dry_runs[archs[-1]])]
+    views = {}
+    for arch, dry_run in dry_runs.items():
+        macros = {_ARCH: f"{number_of(arch)}0", _ARCH_LIST: arch_list}
+        views[arch] = [
+            _SourceView(_with_macros(preprocess, macros), cicc, scratch, toolkit, settings)
+            for (preprocess, _), cicc in zip(_device_steps(dry_run), newest_ciccs, strict=True)
+        ]
+    return views
 
 
 class _SourceView:
@@ -235,15 +231,5 @@ def _with_macros(step: Step, values: dict[str, str]) -> Step:
 
 def _without_files(cicc: Step) -> Step:
     """Drop the input, the outputs, and the options that choose their kind."""
-    kept = []
-    words = iter(cicc)
-    for word in words:
-        if _FILE_OPTIONS.fullmatch(word):
-            next(words, None)
-        elif not word.endswith(".ii") and not _OUTPUT_KINDS.fullmatch(word):
-            kept.append(word)
-    return kept
-
-
-def _number(arch: str) -> int:
-    return int(arch.rstrip("af"))
+    words = without_options(cicc, _FILE_OPTIONS)
+    return [word for word in words if not word.endswith(".ii") and not _OUTPUT_KINDS.fullmatch(word)]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import journal
-from .options import option_value
+from .options import OUTPUT, option_value
 from .settings import KIT, LauncherSettings
 from .steps import run_directly
 
@@ -65,5 +65,5 @@ def note_toolkit_archives(link_words: Sequence[str], settings: LauncherSettings)
 def run_device_tool(command: Sequence[str], settings: LauncherSettings) -> None:
     """Run ptxas, nvlink or fatbinary without the cache, and note the device code that it makes."""
     run_directly(command, settings)
-    if output := option_value(command, "-o", "--output-file", "--create", "-create"):
+    if output := option_value(command, *OUTPUT, "--create", "-create"):
         note_device_code(settings, Path(output))

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .options import option_value
+from .options import option_value, without_options
 
 Step = list[str]
 """The words of one command."""
@@ -62,17 +62,22 @@ class DryRun:
 class Recipe:
     """The steps of a dry run, sorted so that the launcher can take them."""
 
-    def __init__(self, dry_run: DryRun) -> None:
-        self.dry_run = dry_run
-        self.sources: dict[str, SourceSteps] = {}
+    def __init__(self, sources: dict[str, SourceSteps], later_steps: list[Step]) -> None:
+        self.sources = sources
         """By the path of each CUDA source."""
-        self.later_steps: list[Step] = []
+        self.later_steps = later_steps
         """What follows the sources' steps, in order: fatbinary, the host compiler and the linkers."""
 
 
 def ask_nvcc(command: Sequence[str], scratch: Path) -> DryRun | None:
     """Return the call's dry run, with its intermediate files in `scratch`. None if nvcc refuses the call."""
-    dry_run = [*_without_keep_folder(command), "--dryrun", "--keep", "--keep-dir", str(scratch)]
+    dry_run = [
+        *without_options(command, KEEP_FOLDER_OPTIONS),
+        "--dryrun",
+        "--keep",
+        "--keep-dir",
+        str(scratch),
+    ]
     done = subprocess.run(dry_run, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     return None if done.returncode or done.stdout else DryRun(done.stderr)
 
@@ -89,30 +94,6 @@ def restoring_variables() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(variables)
-
-
-def read_recipe(dry_run: DryRun, scratch: Path) -> Recipe | None:
-    """Sort the dry run's steps. None unless each is understood, with all that it reads."""
-    recipe = Recipe(dry_run)
-    if not all(dry_run.steps) or not _sort_steps(dry_run.steps, recipe, scratch):
-        return None
-    if not recipe.sources and not recipe.later_steps:
-        return None
-    # With -M, or -MD on several sources, the list of dependencies is left to nvcc.
-    if len(dry_run.dependency_files) > 1 or not all(dry_run.dependency_files):
-        return None
-    return recipe
-
-
-def _without_keep_folder(command: Sequence[str]) -> list[str]:
-    kept = []
-    words = iter(command)
-    for word in words:
-        if word in KEEP_FOLDER_OPTIONS:
-            next(words, None)
-        elif word.partition("=")[0] not in KEEP_FOLDER_OPTIONS:
-            kept.append(word)
-    return kept
 
 
 def program_name(step: Step) -> str:
@@ -132,16 +113,21 @@ def _split(line: str, env: dict[str, str]) -> Step:
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
-def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
-    """Give each step to its source, or leave it for later. False if they do not fit that pattern."""
+def read_recipe(dry_run: DryRun, scratch: Path) -> Recipe | None:
+    """Sort the dry run's steps by source. None unless each is understood, with all that it reads."""
+    steps = dry_run.steps
+    # With -M, or -MD on several sources, the list of dependencies is left to nvcc.
+    if not all(steps) or len(dry_run.dependency_files) > 1 or not all(dry_run.dependency_files):
+        return None
     writer = {}
     for step in steps:
         if output := option_value(step, "-o"):
             # Two sources of one name in one call would share their intermediate files.
             # `-` is the standard output.
             if output in writer or output == "-":
-                return False
+                return None
             writer[output] = step
+    sources: dict[str, SourceSteps] = {}
     taken: list[Step] = []
     for step in steps:
         if program_name(step) not in ("cudafe++", "cicc"):
@@ -149,8 +135,8 @@ def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
         preprocess = next((writer[word] for word in step if word.endswith(".ii") and word in writer), None)
         # Keys hold the files in the scratch folder alone, and `-objtemp` puts them elsewhere.
         if preprocess is None or Path(option_value(preprocess, "-o") or "").parent != scratch:
-            return False
-        source = recipe.sources.setdefault(option_value(step, "--orig_src_path_name") or "", SourceSteps())
+            return None
+        source = sources.setdefault(option_value(step, "--orig_src_path_name") or "", SourceSteps())
         stages = [step]
         if program_name(step) == "cudafe++":
             source.host_preprocess, source.cudafe = preprocess, step
@@ -163,10 +149,10 @@ def _sort_steps(steps: list[Step], recipe: Recipe, scratch: Path) -> bool:
             source.targets.append(target)
             stages += target.ptxas
         if any(map(reads_other_file, stages)):
-            return False
+            return None
         taken += [preprocess, *stages]
-    recipe.later_steps = [step for step in steps if step not in taken and program_name(step) != "rm"]
-    return True
+    later_steps = [step for step in steps if step not in taken and program_name(step) != "rm"]
+    return Recipe(sources, later_steps) if sources or later_steps else None
 
 
 def reads_other_file(step: Step) -> bool:

@@ -1,8 +1,11 @@
-"""A call of gcc. A plain compile of one file goes through the cache, and gcc gets the call's own source."""
+"""A call of gcc, and the output of its preprocessor.
 
+A plain compile of one file goes through the cache, and gcc gets the call's own source.
+"""
+
+import functools
 import os
 import re
-import shlex
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -10,9 +13,11 @@ from pathlib import Path
 
 from . import cache, journal, options
 from .device_code import note_toolkit_archives
-from .preprocessed import Preprocessed
 from .settings import LauncherSettings
 from .steps import StepFailed, run, run_directly, run_without_slot
+
+MARKER = re.compile(rb'\n# (\d+) "([^"\\\n]*(?:\\.[^"\\\n]*)*)"([ \d]*)(?=\n)')
+"""A line marker: the line, the file, and flags (1 where a file is entered, 2 on return to one)."""
 
 # These reach an object only by way of the preprocessed text, which is in the key.
 _PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
@@ -28,10 +33,44 @@ _STOPS_BEFORE_LINKING = ("-c", "-S", "-E", "-M", "-MM", "-fsyntax-only")
 _SETS_TARGET_MACROS = re.compile(rb"#pragma GCC (target|optimize)")
 
 
+class Preprocessed:
+    """The text of one preprocessed source, and the files that it was made from."""
+
+    def __init__(self, output: bytes, settings: LauncherSettings) -> None:
+        self.real_names: dict[bytes, str] = {}
+        """For the stable name of each file that the preprocessor opened, its real one."""
+
+        @functools.cache
+        def stable(file: bytes) -> bytes:
+            return os.fsencode(settings.stable(os.fsdecode(file)))
+
+        def rename(marker: re.Match[bytes]) -> bytes:
+            line, file, flags = marker.groups()
+            # Any other marker may come from `#line`, and name a file that was never read.
+            opened = flags.startswith(b" 1") or marker.start() == 0
+            if opened and not file.startswith(b"<"):
+                self.real_names[stable(file)] = os.fsdecode(re.sub(rb"\\(.)", rb"\1", file))
+            return b'\n# %b "%b"%b' % (line, stable(file), flags)
+
+        self.text = MARKER.sub(rename, b"\n" + output)[1:]
+        """The output, with stable folder names in its line markers."""
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.real_names.values())
+
+    def real_name_at(self, position: int) -> str:
+        """Return the real name of the file that the text at this position comes from."""
+        start = self.text.rfind(b"\n# ", 0, position)
+        marker = MARKER.match(self.text, max(start, 0))
+        name = marker[2] if marker else b""
+        return self.real_names.get(name, os.fsdecode(name))
+
+
 def run_gcc(command: Sequence[str], settings: LauncherSettings) -> None:
     """Run a call of gcc: through the cache if it is a plain compile, and otherwise as it is."""
     command = [*command, *_fixed_seed(command, settings)]
-    words = _with_response_files(command[1:])
+    words = options.with_response_files(command[1:])
     refuse_native(words)
     if _may_be_cached(command, settings):
         _compile_through_cache(command, settings)
@@ -59,25 +98,13 @@ def refuse_native(words: Sequence[str]) -> None:
             raise StepFailed(1, message.encode())
 
 
-def _with_response_files(words: Sequence[str]) -> list[str]:
-    expanded = []
-    for word in words:
-        if word.startswith("@") and Path(word[1:]).is_file():
-            expanded += shlex.split(os.fsdecode(Path(word[1:]).read_bytes()))
-        else:
-            expanded.append(word)
-    return expanded
-
-
 def _uses_lto(command: Sequence[str]) -> bool:
     return any(word.startswith("-flto") for word in command)
 
 
 def _fixed_seed(command: Sequence[str], settings: LauncherSettings) -> list[str]:
     """Return a `-frandom-seed` flag for link-time optimisation, which puts a random number into names."""
-    if not _uses_lto(command):
-        return []
-    if any(word.startswith("-frandom-seed") for word in command):
+    if not _uses_lto(command) or any(word.startswith("-frandom-seed") for word in command):
         return []
     output = options.option_value(command, "-o") or ""
     return [f"-frandom-seed={cache.make_key([settings.stable(output)])[:16]}"]
@@ -102,16 +129,13 @@ def _compile_through_cache(command: Sequence[str], settings: LauncherSettings) -
     preprocessed = _preprocess(command, settings) if settings.store else None
     key = _key(command, preprocessed, settings) if preprocessed else None
     printed = cache.fetch(settings, key, outputs) if key else None
-    if key and printed is not None:
-        journal.note(settings, "reused", key)
-        if settings.profile:
-            journal.note_step(settings, command, None)
-    else:
+    if printed is None:
         printed, embeds_files = _compile(command, settings)
         # A header that was edited meanwhile may or may not be in the object.
         if key and preprocessed and not embeds_files and key == _key(command, preprocessed, settings):
             cache.keep(settings, key, outputs, printed)
-            journal.note(settings, "compiled", key)
+    elif settings.profile:
+        journal.note_step(settings, command, None)
     sys.stderr.buffer.write(printed)
 
 

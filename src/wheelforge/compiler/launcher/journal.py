@@ -22,7 +22,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .options import option_value, source_files
+from .options import OUTPUT, option_value, source_files
 from .settings import PROJECT, SITE_PACKAGES, LauncherSettings
 
 _NVIDIA_PROGRAMS = ("cudafe++", "cicc", "ptxas", "fatbinary", "nvlink", "nvcc")
@@ -42,7 +42,7 @@ def note_call(settings: LauncherSettings, words: Sequence[str], failed: bool) ->
     """Note that a call succeeded or failed, unless it only preprocesses or checks syntax."""
     if not {"-E", "-M", "-MM", "-fsyntax-only"}.isdisjoint(words):
         return
-    output = option_value(words, "-o", "--output-file")
+    output = option_value(words, *OUTPUT)
     call = {
         "sources": [settings.stable_path(source) for source in source_files(words)],
         "output": output and settings.stable_path(output),
@@ -62,7 +62,7 @@ def note_step(
     step = _step_name(command)
     if step is None:
         return
-    output = option_value(command, "-o", "--output-file", "--create", "--gen_c_file_name") or ""
+    output = option_value(command, *OUTPUT, "--create", "--gen_c_file_name") or ""
     path = Path(cwd or "", output)
     now = time.time()
     fields = {

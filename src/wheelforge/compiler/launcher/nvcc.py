@@ -22,13 +22,19 @@ from .dry_run import (
     program_name,
     read_recipe,
 )
-from .gcc import refuse_native, run_gcc
-from .options import option_value
-from .preprocessed import Preprocessed
+from .gcc import Preprocessed, refuse_native, run_gcc
+from .options import (
+    DEVICE_LTO,
+    OUTPUT,
+    TargetFlags,
+    cell_targets,
+    number_of,
+    option_value,
+    takes_foreign_option,
+)
 from .settings import PROJECT, LauncherSettings
 from .stages import SourceCompiler, Stage
 from .steps import StepFailed, run_directly
-from .target_flags import DEVICE_LTO, TargetFlags, cell_targets, number_of, takes_foreign_option
 from .targets import FLAG_VARIABLES, with_cell_targets, with_own_targets
 
 _DRY_RUN = {"-dryrun", "--dryrun"}
@@ -54,28 +60,34 @@ def run_nvcc(command: Sequence[str], settings: LauncherSettings) -> None:
         scratch = Path(folder)
         command = _with_input_as_file(command, scratch)
         dry_run = ask_nvcc(command, scratch)
-        reports = _compare_forced_targets(own_words, command, settings) if settings.force_targets else []
+        names = _option_names(command)
+        reports = []
+        if settings.force_targets and _DRY_RUN.isdisjoint(names):
+            from .comparison import compare_targets  # Other builds need not load it.
+
+            reports = compare_targets(TargetFlags(own_words), command, settings)
         recipe = None
-        if dry_run and _LEFT_TO_NVCC.isdisjoint(_option_names(command)):
+        if dry_run and _LEFT_TO_NVCC.isdisjoint(names):
             recipe = read_recipe(dry_run, scratch)
-        if recipe is None:
+        if dry_run is None or recipe is None:
             _leave_to_nvcc(command, dry_run, settings)
         else:
-            _follow(recipe, command, scratch, settings.with_folder(scratch, "/scratch"))
+            _follow(recipe, dry_run, command, scratch, settings.with_folder(scratch, "/scratch"))
     # A call that has failed adds nothing to the wheel.
-    journal.note(settings, "compared", *reports)
+    journal.note(settings, "compared", *map(json.dumps, reports))
 
 
-def _follow(recipe: Recipe, command: Sequence[str], scratch: Path, settings: LauncherSettings) -> None:
+def _follow(
+    recipe: Recipe, dry_run: DryRun, command: Sequence[str], scratch: Path, settings: LauncherSettings
+) -> None:
     """Take the recipe's steps, and leave behind the files and messages that nvcc would."""
     names = _option_names(command)
-    dry_run = recipe.dry_run
     sys.stderr.buffer.write(dry_run.warnings if names.isdisjoint({"-v", "--verbose"}) else dry_run.listing)
     os.environ.update(dry_run.env)
     # Before hours are spent on the device code.
     for step in recipe.later_steps:
         refuse_native(step)
-    output = option_value(command, "-o", "--output-file") or ""
+    output = option_value(command, *OUTPUT) or ""
     files: set[str] = set()
     for source, steps in recipe.sources.items():
         settings.source = settings.stable_path(source)
@@ -147,7 +159,7 @@ def _refuse_missing_targets(
     if not DEVICE_LTO.isdisjoint(words) or any(target.startswith("lto_") for target in found):
         return
     name = settings.stable_path(source)
-    output = settings.stable_path(option_value(words, "-o", "--output-file") or source)
+    output = settings.stable_path(option_value(words, *OUTPUT) or source)
     if not name.startswith(f"{PROJECT}/") or _MAKES_OBJECT.isdisjoint(words) or output == "/dev/null":
         return
     if _is_one_file_for_each_gpu(found, output) or _MAIN_FUNCTION.search(Path(source).read_bytes()):
@@ -166,17 +178,6 @@ def _is_one_file_for_each_gpu(targets: Sequence[str], output: str) -> bool:
     """Whether the output is named after its only GPU, as `gemm_sm80.o` is. A `gemm_sm90.o` may follow."""
     numbers = set(map(number_of, targets))
     return len(numbers) == 1 and re.search(rf"(?<!\d){numbers.pop()}(?!\d)", output) is not None
-
-
-def _compare_forced_targets(
-    own_words: Sequence[str], command: Sequence[str], settings: LauncherSettings
-) -> list[str]:
-    """Return the journal's `compared` values for a call whose targets were forced."""
-    from .comparison import compare_targets  # Other builds need not load it.
-
-    if not _DRY_RUN.isdisjoint(_option_names(command)):
-        return []
-    return [json.dumps(report) for report in compare_targets(TargetFlags(own_words), command, settings)]
 
 
 def without_threads(words: Sequence[str]) -> list[str]:
@@ -209,7 +210,7 @@ def _option_names(command: Sequence[str]) -> set[str]:
     words = iter(_all_words(command))
     for word in words:
         names.add(word.partition("=")[0])
-        if "=" not in word and (word.startswith("-X") or word.endswith("-options")):
+        if takes_foreign_option(word):
             next(words, None)
     return names
 
@@ -218,7 +219,7 @@ def _with_input_as_file(command: Sequence[str], scratch: Path) -> list[str]:
     """Put a file in the place of the standard input, which each target needs but only one could read."""
     words = list(command)
     for index, word in enumerate(words):
-        if word == "-" and words[index - 1] not in ("-o", "--output-file"):
+        if word == "-" and words[index - 1] not in OUTPUT:
             (scratch / "stdin").write_bytes(sys.stdin.buffer.read())
             words[index] = str(scratch / "stdin")
     return words
@@ -234,7 +235,7 @@ def _host_source_files(scratch: Path, settings: LauncherSettings) -> set[str]:
 
 def _write_dependencies(path: Path, command: Sequence[str], files: Iterable[str]) -> None:
     """Write the make rule that `-MD` asks for."""
-    target = option_value(command, "-MT", "--dependency-target-name", "-o", "--output-file")
+    target = option_value(command, "-MT", "--dependency-target-name", *OUTPUT)
     target = target or path.with_suffix(".o").name
     names = [name.replace(" ", "\\ ") for name in sorted(files)]
     lines = [target.replace(" ", "\\ ") + " : " + " ".join(names)]

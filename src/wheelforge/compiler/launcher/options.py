@@ -1,7 +1,18 @@
-"""Reading a compiler's command line."""
+"""Reading the command lines of gcc and nvcc. A target is a name such as `sm_90a`."""
 
+import os
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
+
+OUTPUT = ("-o", "--output-file")
+DEVICE_LTO = {"-dlto", "--dlink-time-opt"}
+_GENCODE = ("-gencode", "--generate-code")
+_ARCH = ("-arch", "--gpu-architecture")
+_CODE = ("-code", "--gpu-code")
+OPTIONS_FILE = ("-optf", "--options-file")
+_TARGET = r"(?:sm|compute|lto)_\d+[af]?"
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".cu")
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H")
@@ -37,6 +48,27 @@ def option_value(words: Sequence[str], *names: str) -> str | None:
         if name in names:
             return value if equals else following
     return None
+
+
+def without_options(words: Iterable[str], names: Container[str]) -> list[str]:
+    """Drop these options with their values, which are the next word or follow `=`."""
+    kept = []
+    remaining = iter(words)
+    for word in remaining:
+        if word in names:
+            next(remaining, None)
+        elif word.partition("=")[0] not in names:
+            kept.append(word)
+    return kept
+
+
+def with_response_files(words: Sequence[str]) -> list[str]:
+    """Replace each of gcc's `@FILE` with the words in that file."""
+    expanded = []
+    for word in words:
+        is_listing = word.startswith("@") and Path(word[1:]).is_file()
+        expanded += shlex.split(os.fsdecode(Path(word[1:]).read_bytes())) if is_listing else [word]
+    return expanded
 
 
 def parse(words: Sequence[str]) -> list[tuple[str, str]]:
@@ -104,3 +136,96 @@ def is_plain_compile(words: Sequence[str]) -> bool:
         if not _PLAIN_OPTION.fullmatch(option) or _WRITES_REPORT.match(option) or "=native" in option:
             return False
     return True
+
+
+class TargetFlags:
+    """A command line, split into what it says of targets and the rest."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.other_words: list[str] = []
+        self._gencodes: list[str] = []
+        self._codes: list[str] = []
+        self.arch: str | None = None
+        """The value of `-arch`, which may also be `native`, `all` or `all-major`."""
+        self._read(words)
+
+    @property
+    def are_given(self) -> bool:
+        return bool(self._gencodes or self._codes or self.arch)
+
+    @property
+    def targets(self) -> list[str]:
+        """The targets that the flags name one by one, so none for `-arch=all`."""
+        found = []
+        for gencode in self._gencodes:
+            found += re.findall(_TARGET, re.sub(r"arch=\w+", "", gencode))
+        for code in self._codes:
+            found += re.findall(_TARGET, code)
+        if self.arch and not self._codes and re.fullmatch(_TARGET, self.arch):
+            # On its own, `-arch=sm_90a` also asks for the PTX of 90a and of 90.
+            arch = arch_of(self.arch)
+            found += [self.arch, f"compute_{arch}", f"compute_{number_of(self.arch)}"]
+        return list(dict.fromkeys(found))
+
+    @property
+    def architectures(self) -> list[str]:
+        """The architectures that the source is compiled for: `80` for `arch=compute_80,code=sm_86`."""
+        named = [self.arch or "", *re.findall(r"arch=(\w+)", " ".join(self._gencodes))]
+        return list(dict.fromkeys(arch_of(name) for name in named if re.fullmatch(_TARGET, name)))
+
+    def _read(self, words: Sequence[str]) -> None:
+        remaining = iter(words)
+        for word in remaining:
+            name, equals, value = word.partition("=")
+            if takes_foreign_option(word):
+                self.other_words += [word, next(remaining, "")]
+                continue
+            if name not in (*_GENCODE, *_ARCH, *_CODE, *OPTIONS_FILE):
+                self.other_words.append(word)
+                continue
+            if not equals:
+                value = next(remaining, "")
+            if name in _GENCODE:
+                self._gencodes.append(value)
+            elif name in _CODE:
+                self._codes.append(value)
+            elif name in _ARCH:
+                self.arch = value
+            else:
+                self._read_options_files(value)
+
+    def _read_options_files(self, names: str) -> None:
+        """Read the words of each options file that names targets. Any other file stays an option."""
+        for name in names.split(","):
+            try:
+                words = shlex.split(Path(name).read_text())
+            except (OSError, ValueError):  # nvcc will say what is wrong with it.
+                words = []
+            if TargetFlags(words).are_given:
+                self._read(words)
+            else:
+                self.other_words += ["--options-file", name]
+
+
+def cell_targets() -> list[str]:
+    """Return the targets that the matrix asks for in this run of the build."""
+    return os.environ.get("WHEELFORGE_TARGETS", "").split()
+
+
+def takes_foreign_option(word: str) -> bool:
+    """Whether the next word is an option for another program, as after `-Xlinker`."""
+    return re.fullmatch(r"-X\w+|--\w+-options", word) is not None
+
+
+def gencode_flags(targets: Iterable[str]) -> list[str]:
+    return [f"-gencode=arch=compute_{arch_of(target)},code={target}" for target in targets]
+
+
+def arch_of(target: str) -> str:
+    """Return a target's architecture: `90a` for `sm_90a`."""
+    return target.partition("_")[2]
+
+
+def number_of(target: str) -> int:
+    """Return a target's or architecture's number: 90 for `sm_90a` and for `90a`."""
+    return int(target.rpartition("_")[2].rstrip("af"))

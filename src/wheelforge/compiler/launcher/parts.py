@@ -12,18 +12,18 @@ writes into the journal if it is run or loaded.
 import json
 import os
 import re
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from . import journal, options
 from .cache import make_key
 from .device_code import mapped
+from .options import TargetFlags, arch_of, cell_targets
 from .settings import KIT, PROJECT, SITE_PACKAGES, LauncherSettings
 from .steps import StepFailed
-from .target_flags import TargetFlags, arch_of, cell_targets
 
 _MAKES_OBJECTS = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
 _MAKES_LIBRARY = {"-shared", "--shared"}
@@ -34,7 +34,6 @@ _OTHER_OUTPUTS = {
     *("-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin", "-cuda", "--cuda"),
     *("-optix-ir", "--optix-ir", "-dryrun", "--dryrun", "-odir", "--output-directory"),
 }
-_OUTPUT_OPTIONS = ("-o", "--output-file")
 _PROBE_FOLDERS = ("CMakeScratch", "CMakeTmp", "CompilerId", "meson-private")
 # A source elsewhere has another path on each machine, as a probe in a temporary folder does.
 _STABLE_FOLDERS = (f"{PROJECT}/", "/build/", f"{SITE_PACKAGES}/")
@@ -94,7 +93,7 @@ def _compile(command: Sequence[str], sources: list[str], settings: LauncherSetti
 
     False, with nothing done, if the call has other sources too, or an output that outlasts the build.
     """
-    given = options.option_value(command, *_OUTPUT_OPTIONS)
+    given = options.option_value(command, *options.OUTPUT)
     outputs = {source: Path(given or Path(source).with_suffix(".o").name) for source in sources}
     if sources != options.source_files(command[1:]):
         return False
@@ -119,7 +118,7 @@ def _link(command: Sequence[str], sources: list[str], settings: LauncherSettings
     False, with nothing done, if the link has no CUDA source and reads no placeholder.
     """
     words = _with_listed_words(command[1:])
-    output = Path(options.option_value(words, *_OUTPUT_OPTIONS) or "a.out")
+    output = Path(options.option_value(words, *options.OUTPUT) or "a.out")
     output_is_scratch = _is_scratch(output, settings)
     left_out: set[str] = set()
     for file in _inputs(words):
@@ -187,24 +186,17 @@ def _compile_alone(command: Sequence[str], source: str) -> list[str]:
     """Return the call that takes the same steps for one source of a library, and links nothing."""
     files = set(options.source_files(command[1:])) - {source}
     kept = [command[0]]
-    words = iter(command[1:])
-    for word in words:
+    for word in options.without_options(command[1:], options.OUTPUT):
         is_other_input = word in files or (word.endswith((".o", ".a", ".so")) and not word.startswith("-"))
-        if word in _OUTPUT_OPTIONS:
-            next(words, None)
-        elif word.partition("=")[0] not in (*_OUTPUT_OPTIONS, *_JOINS_OBJECTS) and not is_other_input:
+        if word.partition("=")[0] not in _JOINS_OBJECTS and not is_other_input:
             kept.append(word)
     return [*kept, "-c"]
 
 
 def _with_listed_words(words: Sequence[str]) -> list[str]:
     """Add the words that come in files: `@FILE` for gcc, `--options-file FILE` for nvcc."""
-    expanded = list(words)
-    for before, word in zip(["", *words], words, strict=False):
-        is_listing = word.startswith("@") or before in ("--options-file", "-optf")
-        if is_listing and Path(word.removeprefix("@")).is_file():
-            expanded += shlex.split(os.fsdecode(Path(word.removeprefix("@")).read_bytes()))
-    return expanded
+    listings = [f"@{word}" for before, word in pairwise(words) if before in options.OPTIONS_FILE]
+    return options.with_response_files([*words, *listings])
 
 
 def _inputs(words: Sequence[str]) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -27,56 +27,43 @@ class LauncherSettings:
     This is not a dataclass: importing that module would add a third to the start of every compiler call.
     """
 
-    def __init__(
-        self,
-        store: str | None,
-        journal: str,
-        slots: str,
-        jobs: int,
-        toolchain: str,
-        folders: dict[str, str],
-        force_targets: bool = False,
-        stop_early: bool = False,
-        modules: dict[str, Module] | None = None,
-        share: list[str] | None = None,
-        profile: bool = False,
-        long_files: list[str] | None = None,
-        passed: list[str] | None = None,
-        source: str | None = None,
-    ) -> None:
-        self.store = store
-        """The compiler cache; None to compile everything."""
-        self.journal = journal
-        self.slots = slots
-        """The folder of the job slots."""
-        self.jobs = jobs
-        self.toolchain = toolchain
-        """A hash that changes with any compiler."""
-        self.folders = folders
-        """Real folders, which differ between cells and machines, and the name that each goes by."""
-        self.force_targets = force_targets
-        self.stop_early = stop_early
-        """Whether a kernel that lacks one of the cell's targets is certain to fail the check."""
-        self.modules = modules or {}
-        """By name, the modules whose targets are not the cell's."""
-        self.share = share
-        """In a part: the names of the CUDA files to compile. None in an ordinary build."""
-        self.profile = profile
-        self.long_files = long_files or []
-        """The sources whose steps get a job slot before others."""
-        self.passed = passed or []
-        """The names of the variables in `pass-env`."""
-        self.source = source
-        """The stable name of the source that this call is compiling."""
+    store: str | None = None
+    """The compiler cache; None to compile everything."""
+    journal: str
+    slots: str
+    """The folder of the job slots."""
+    jobs: int
+    toolchain: str
+    """A hash that changes with any compiler."""
+    folders: dict[str, str]
+    """Real folders, which differ between cells and machines, and the name that each goes by."""
+    force_targets = False
+    stop_early = False
+    """Whether a kernel that lacks one of the cell's targets is certain to fail the check."""
+    modules: dict[str, Module]
+    """By name, the modules whose targets are not the cell's."""
+    share: Sequence[str] | None = None
+    """In a part: the names of the CUDA files to compile. None in an ordinary build."""
+    profile = False
+    long_files: Sequence[str] = ()
+    """The sources whose steps get a job slot before others."""
+    passed: Sequence[str] = ()
+    """The names of the variables in `pass-env`."""
+    source: str | None = None
+    """The stable name of the source that this call is compiling."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
 
     @classmethod
     def load(cls) -> "LauncherSettings | None":
         """Read the settings from the environment. None if no build is running."""
         if VARIABLE not in os.environ:
-            _restore_variables()
-        if VARIABLE not in os.environ:
-            return None
-        return cls(**json.loads(os.environ[VARIABLE]))
+            # A caller may have cleared wheelforge's variables.
+            for name, value in environment_with(VARIABLE).items():
+                if name.startswith("WHEELFORGE_") or name in ("PATH", "TMPDIR", "SOURCE_DATE_EPOCH"):
+                    os.environ.setdefault(name, value)
+        return cls(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
 
     def with_folder(self, real: Path, name: str) -> "LauncherSettings":
         """Return a copy in which one more folder has a stable name."""
@@ -135,26 +122,14 @@ def environment_with(name: str) -> dict[str, str]:
 
     A caller such as `env -i` or SCons may have cleared it.
     """
-    if name in os.environ:
-        return dict(os.environ)
-    return next((variables for variables in _callers_variables() if name in variables), {})
-
-
-def _callers_variables() -> Iterator[dict[str, str]]:
-    """Yield the variables of the parent process, then those of its parent, and so on."""
+    variables = dict(os.environ)
     process = Path("/proc", str(os.getppid()))
     try:
-        while True:
+        while name not in variables:
             entries = os.fsdecode((process / "environ").read_bytes()).split("\0")
-            yield dict(entry.split("=", 1) for entry in entries if "=" in entry)
+            variables = dict(entry.split("=", 1) for entry in entries if "=" in entry)
             parent_id = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
             process = Path("/proc", parent_id.decode())
     except OSError:  # There is no further caller.
-        return
-
-
-def _restore_variables() -> None:
-    """Take back wheelforge's variables, which a caller has cleared."""
-    for name, value in environment_with(VARIABLE).items():
-        if name.startswith("WHEELFORGE_") or name in ("PATH", "TMPDIR", "SOURCE_DATE_EPOCH"):
-            os.environ.setdefault(name, value)
+        return {}
+    return variables

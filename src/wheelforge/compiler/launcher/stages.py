@@ -14,8 +14,8 @@ from pathlib import Path
 from . import cache, journal
 from .device_code import note_device_code
 from .dry_run import SourceSteps, Step, TargetSteps
+from .gcc import Preprocessed
 from .options import macro_flags, option_value
-from .preprocessed import Preprocessed
 from .settings import LauncherSettings
 from .steps import run
 
@@ -58,16 +58,6 @@ class Stage:
                 inputs.append(path.read_bytes())
         return cache.step_key(self.command[0], inputs, self._settings)
 
-    def _fetch(self, key: str) -> bytes | None:
-        """Take the outputs from the cache and return what the step printed, or None if they are not there."""
-        printed = cache.fetch(self._settings, key, self.outputs)
-        if printed is not None:
-            journal.note(self._settings, "reused", key)
-            if self._settings.profile:
-                journal.note_step(self._settings, self.command, self._scratch)
-            self._deliver()
-        return printed
-
     def run(self) -> bytes:
         """Run the stage without the cache, and return what it printed."""
         # cicc writes its working folder into line tables, by the name that PWD gives it.
@@ -81,11 +71,14 @@ class Stage:
         if self._settings.store is None:
             return self.run()
         key = self._key()
-        printed = self._fetch(key)
+        printed = cache.fetch(self._settings, key, self.outputs)
         if printed is None:
             printed = self.run()
             cache.keep(self._settings, key, self.outputs, printed)
-            journal.note(self._settings, "compiled", key)
+        else:
+            self._deliver()
+            if self._settings.profile:
+                journal.note_step(self._settings, self.command, self._scratch)
         return printed
 
     def _in_scratch(self, option: str, value: str) -> Path:
@@ -153,13 +146,12 @@ class SourceCompiler:
         self._preprocess(self._steps.host_preprocess)
         # Older releases have the first cicc make the id, which would keep the others waiting.
         for target in self._steps.targets:
-            target.cicc = _without(target.cicc, _MAKES_ID)
-        cudafe = _without(self._steps.cudafe, _MAKES_ID)
-        self._run_naming_step(cudafe, ["--gen_c_file_name"])
+            target.cicc = _without_naming(target.cicc)
+        self._run_naming_step(_without_naming(self._steps.cudafe), ["--gen_c_file_name"])
 
     def _compile_naming_target(self, target: TargetSteps) -> None:
         """Compile the first target of a call without a host side. Its cicc makes the module's id."""
-        step = _without(target.cicc, _MAKES_ID)
+        step = _without_naming(target.cicc)
         if "--stub_file_name" not in step:  # As with `-ptx`.
             step += host_outputs(self._scratch)
         self._run_naming_step(step, _CICC_OUTPUTS)
@@ -216,5 +208,5 @@ def host_outputs(scratch: Path) -> Step:
     return words
 
 
-def _without(step: Step, option: str) -> Step:
-    return [word for word in step if word != option]
+def _without_naming(step: Step) -> Step:
+    return [word for word in step if word != _MAKES_ID]

@@ -1,10 +1,11 @@
 """Running one compiler process, in one of the machine's job slots."""
 
+import contextlib
 import fcntl
 import os
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .journal import note_step
@@ -30,7 +31,7 @@ def run_directly(command: Sequence[str], settings: LauncherSettings, targets: in
 
     nvcc gets a thread for each free slot, up to `targets`.
     """
-    with JobSlots(settings, targets) as taken:
+    with job_slots(settings, targets) as taken:
         threads = [f"--threads={taken}"] if taken > 1 else []
         run_without_slot([*command, *threads], settings)
 
@@ -51,7 +52,7 @@ def run(
     env: Mapping[str, str] | None = None,
 ) -> bytes:
     """Run a command in a job slot and return what it printed, or raise StepFailed."""
-    with JobSlots(settings):
+    with job_slots(settings):
         started = time.time()
         with subprocess.Popen(
             command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -85,54 +86,49 @@ def _check(command: Sequence[str], returncode: int, output: bytes) -> None:
         raise StepFailed(returncode, output)
 
 
-class JobSlots:
-    """A hold on job slots. Entering waits for one, takes up to `most`, and returns their number.
+@contextlib.contextmanager
+def job_slots(settings: LauncherSettings, most: int = 1) -> Iterator[int]:
+    """Wait for a job slot, hold up to `most` for the length of the block, and yield their number.
 
     A slot is a locked file that all builds of the machine share, so the slots bound the product of cells,
     jobs and threads. A step of one of the long files holds a shared lock on the slots' folder while it waits.
     Others then stand back, so that the build does not end with one long file and idle cores.
     """
-
-    def __init__(self, settings: LauncherSettings, most: int = 1) -> None:
-        self._settings = settings
-        self._most = most
-        self._taken: list[int] = []
-
-    def __enter__(self) -> int:
-        is_long = self._settings.source in self._settings.long_files
-        queue = os.open(self._settings.slots, os.O_RDONLY)
-        try:
-            if is_long:
-                fcntl.flock(queue, fcntl.LOCK_SH)
-            while True:
-                if is_long or not self._long_file_waits(queue):
-                    self._take_free_slots()
-                if self._taken:
-                    return len(self._taken)
-                time.sleep(_SECONDS_BETWEEN_TRIES)
-        finally:
-            os.close(queue)
-
-    def __exit__(self, *error: object) -> None:
-        for slot in self._taken:
+    is_long = settings.source in settings.long_files
+    stands_back = bool(settings.long_files) and not is_long
+    taken: list[int] = []
+    queue = os.open(settings.slots, os.O_RDONLY)
+    try:
+        if is_long:
+            fcntl.flock(queue, fcntl.LOCK_SH)
+        while (stands_back and _is_locked(queue)) or not (taken := _take_free_slots(settings, most)):
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+    finally:
+        os.close(queue)
+    try:
+        yield len(taken)
+    finally:
+        for slot in taken:
             os.close(slot)
 
-    def _long_file_waits(self, queue: int) -> bool:
-        if not self._settings.long_files:
-            return False
-        if not _try_to_lock(queue):
-            return True
-        fcntl.flock(queue, fcntl.LOCK_UN)
-        return False
 
-    def _take_free_slots(self) -> None:
-        for number in range(self._settings.jobs):
-            if len(self._taken) < self._most:
-                slot = os.open(f"{self._settings.slots}/{number}", os.O_RDONLY)
-                if _try_to_lock(slot):
-                    self._taken.append(slot)
-                else:
-                    os.close(slot)
+def _take_free_slots(settings: LauncherSettings, most: int) -> list[int]:
+    taken: list[int] = []
+    for number in range(settings.jobs):
+        if len(taken) < most:
+            slot = os.open(f"{settings.slots}/{number}", os.O_RDONLY)
+            if _try_to_lock(slot):
+                taken.append(slot)
+            else:
+                os.close(slot)
+    return taken
+
+
+def _is_locked(descriptor: int) -> bool:
+    if not _try_to_lock(descriptor):
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
 
 
 def _try_to_lock(descriptor: int) -> bool:

@@ -12,17 +12,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from . import journal
-from .options import source_files
+from .options import DEVICE_LTO, TargetFlags, arch_of, cell_targets, gencode_flags, number_of, source_files
 from .settings import LauncherSettings, Module
-from .target_flags import (
-    DEVICE_LTO,
-    TargetFlags,
-    arch_of,
-    cell_targets,
-    gencode_flags,
-    is_specific,
-    number_of,
-)
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
@@ -103,9 +94,10 @@ def _forced(flags: TargetFlags, wanted: Sequence[str], settings: LauncherSetting
     # A cubin holds one target, and the project names the file after it.
     if set(own) == set(wanted) or not _WRITES_CUBIN.isdisjoint(words):
         return None
-    if own and (module := _claiming_module(settings.modules, words, own)):
-        _note_forcing(settings, flags, own, f"module {module} claims it")
-        return None
+    for name, module in settings.modules.items():
+        if own and _claims(module, words, own):
+            _note_forcing(settings, flags, own, f"module {name} claims it")
+            return None
     targets = _replacement(own, wanted)
     if targets is None:
         _note_forcing(settings, flags, own, "its code is for those GPUs alone")
@@ -136,11 +128,11 @@ def _replacement(own: Sequence[str], wanted: Sequence[str]) -> list[str] | None:
     Code for `90a` is never compiled for another target in its place: it would fail, or become a stub.
     """
     wanted_numbers = set(map(number_of, wanted))
-    specific = [target for target in own if is_specific(target)]
+    specific = [target for target in own if target.endswith(("a", "f"))]
     kept = [target for target in specific if number_of(target) in wanted_numbers]
     specific_numbers = set(map(number_of, specific))
     if own and all(number_of(target) in specific_numbers for target in own):
-        plain_machine_code = [t for t in own if t.startswith("sm_") and not is_specific(t)]
+        plain_machine_code = [t for t in own if t.startswith("sm_") and t not in specific]
         if not plain_machine_code:
             return [target for target in kept if target in wanted] or kept or None
     # nvcc refuses the plain and the `f` form of one SM together.
@@ -176,24 +168,17 @@ def _note_forcing(
     journal.note(settings, "forced", json.dumps(change))
 
 
-def _claiming_module(
-    modules: Mapping[str, Module], words: Sequence[str], targets: Sequence[str]
-) -> str | None:
-    """Name the module with targets of its own that this compile belongs to, if there is one.
+def _claims(module: Module, words: Sequence[str], targets: Sequence[str]) -> bool:
+    """Whether this compile belongs to a module that has targets of its own.
 
     A module names files of the wheel or kernels, and neither exists yet, so this is judged from the call. A
     wrong guess cannot pass: the check holds the finished wheel to each module's targets.
     """
-    for name, module in modules.items():
-        if _claims(module, words, targets):
-            return name
-    return None
-
-
-def _claims(module: Module, words: Sequence[str], targets: Sequence[str]) -> bool:
     if module["kernels"]:
         if kernels := _kernels_in_sources(words):
-            return any(_matches_kernel(kernel, module) for kernel in kernels)
+            # The source shows neither a kernel's namespace nor its template arguments.
+            patterns = [pattern.partition("<")[0].rpartition("::")[2] for pattern in module["kernels"]]
+            return any(fnmatchcase(kernel, pattern) for kernel in kernels for pattern in patterns)
     else:
         for word in words:
             if extension := _TORCH_EXTENSION.fullmatch(word):
@@ -213,15 +198,6 @@ def _kernels_in_sources(words: Sequence[str]) -> list[str]:
         if source.is_file():
             kernels += _KERNEL.findall(source.read_text(errors="replace"))
     return kernels
-
-
-def _matches_kernel(kernel: str, module: Module) -> bool:
-    for pattern in module["kernels"]:
-        # The source shows neither a kernel's namespace nor its template arguments.
-        bare_pattern = pattern.partition("<")[0].rpartition("::")[2]
-        if fnmatchcase(kernel, bare_pattern):
-            return True
-    return False
 
 
 def _matches_file(library: str, module: Module) -> bool:
