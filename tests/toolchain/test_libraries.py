@@ -14,6 +14,7 @@ from wheelforge.build.finish import finish
 from wheelforge.cuda.libraries import LIBRARIES, matches
 from wheelforge.support.errors import InputError
 from wheelforge.toolchain import libraries
+from wheelforge.toolchain.cuda_home import outside_toolkit
 from wheelforge.wheel.archive import pack, unpack
 from wheelforge.wheel.linkage import read_linkage
 from wheelforge.wheel.tree import read_headers
@@ -95,7 +96,7 @@ def test_the_files_of_libraries_outside_the_toolkit_are_told_from_the_compilers(
     (tmp_path / "conda-meta").mkdir()
     for name, files in packages.items():
         (tmp_path / "conda-meta" / f"{name}.json").write_text(json.dumps({"files": files}))
-    found = [*libraries.outside_toolkit(tmp_path, "include"), *libraries.outside_toolkit(tmp_path, "lib")]
+    found = [*outside_toolkit(tmp_path, "include"), *outside_toolkit(tmp_path, "lib")]
     assert [path.name for path in found] == [
         "non_abi",
         "nvshmem.h",

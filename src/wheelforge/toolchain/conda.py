@@ -1,27 +1,35 @@
-"""Solving and installing conda-forge packages."""
+"""Solving, downloading and installing conda-forge packages.
+
+rattler solves and links. Its client ignores `Retry-After`, so lists and packages are downloaded for it.
+"""
 
 import asyncio
+import contextlib
+import functools
 import itertools
 import json
 import os
 import re
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import rattler
+import requests
+import zstandard
 from rattler import exceptions
 
 from wheelforge.cuda import Toolkit
 from wheelforge.platform import Platform, build_platform
-from wheelforge.support import waiting
-from wheelforge.support.digest import digest
+from wheelforge.support import http, waiting
+from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
+from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.store import ensure_folder, ensure_programs
-from wheelforge.toolchain import mirror
 from wheelforge.toolchain.venv import compile_standard_library
 
 T = TypeVar("T")
@@ -32,6 +40,9 @@ Report = Callable[[str, int, int], None]
 
 _DEAD_END = re.compile("no candidates|conflicts with|cannot be installed", re.IGNORECASE)
 _FETCH_ERRORS = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError, OSError)
+_VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_CURRENT_SECONDS = 300  # A matrix takes many solves, which need not each ask.
+_asked_at: dict[Path, float] = {}
 
 
 def split_file(file: str) -> tuple[str, str, str, str]:
@@ -63,34 +74,22 @@ def solve(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
         virtual.append(
             rattler.GenericVirtualPackage(package, rattler.Version(version), rattler.BuildString("0"))
         )
-    subdirs = [runs_on.conda_subdir, "noarch"]
     try:
-        solving = rattler.solve(
-            [_package_list(subdirs)],
-            specs,
-            gateway=rattler.Gateway(cache_folder() / "repodata"),
-            platforms=[rattler.Subdir(subdir) for subdir in subdirs],
-            virtual_packages=virtual,
-        )
-        records = _wait(solving)
+        with _package_lists(runs_on) as (gateway, source, subdirs):
+            records = _wait(
+                rattler.solve([source], specs, gateway=gateway, platforms=subdirs, virtual_packages=virtual)
+            )
     except exceptions.SolverError as error:
         raise UnavailableError(
             f"conda-forge has no {' + '.join(specs)} for {runs_on}:\n{_summarise(str(error))}"
         ) from None
-    except _FETCH_ERRORS as error:
-        raise _unreadable_list(error) from None
     return _pins(sorted(records, key=lambda record: record.file_name))
 
 
 def offered(specs: Sequence[str], runs_on: Platform) -> dict[str, str]:
     """List every package file that meets one of the specs, the oldest release first."""
-    subdirs = [runs_on.conda_subdir, "noarch"]
-    try:
-        gateway = rattler.Gateway(cache_folder() / "repodata")
-        platforms = [rattler.Subdir(subdir) for subdir in subdirs]
-        by_subdir = _wait(gateway.query([_package_list(subdirs)], platforms, specs, recursive=False))
-    except _FETCH_ERRORS as error:
-        raise _unreadable_list(error) from None
+    with _package_lists(runs_on) as (gateway, source, subdirs):
+        by_subdir = _wait(gateway.query([source], subdirs, specs, recursive=False))
     records = itertools.chain.from_iterable(by_subdir)
     return _pins(sorted(records, key=lambda record: (record.version, record.build_number, record.file_name)))
 
@@ -120,19 +119,74 @@ def nearest_releases(oldest_first: Iterable[str], cuda: Toolkit) -> list[str]:
     return sorted(chosen.values())
 
 
-def _package_list(subdirs: Sequence[str]) -> str:
-    return mirror.local_copy(channel(), subdirs) if mirror.is_remote(channel()) else channel()
-
-
-def _unreadable_list(error: Exception) -> UnavailableError:
-    return UnavailableError(redact(f"cannot read the package list of {channel()}: {error}"))
-
-
 def _pins(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:
-    pins = {}
-    for record in records:
-        pins[f"{record.subdir}/{record.file_name}"] = (record.sha256 or b"").hex()
-    return pins
+    return {f"{record.subdir}/{record.file_name}": (record.sha256 or b"").hex() for record in records}
+
+
+def _is_remote() -> bool:
+    return channel().startswith(("http://", "https://"))
+
+
+@contextlib.contextmanager
+def _package_lists(runs_on: Platform) -> Iterator[tuple[rattler.Gateway, str, list[rattler.Subdir]]]:
+    """Yield what rattler needs to read the platform's package lists, and report a failure to read them."""
+    subdirs = [runs_on.conda_subdir, "noarch"]
+    try:
+        source = _local_copy(subdirs) if _is_remote() else channel()
+        yield rattler.Gateway(cache_folder() / "repodata"), source, list(map(rattler.Subdir, subdirs))
+    except _FETCH_ERRORS as error:
+        raise UnavailableError(redact(f"cannot read the package list of {channel()}: {error}")) from None
+
+
+def _local_copy(subdirs: Sequence[str]) -> str:
+    """Bring the cache's copy of the channel's package lists up to date, and return its URL."""
+    copy = cache_folder() / "repodata" / digest(channel())[:16]
+    for subdir in subdirs:
+        folder = copy / subdir
+        folder.mkdir(parents=True, exist_ok=True)
+        with file_lock(folder):
+            is_current = folder in _asked_at and time.monotonic() - _asked_at[folder] < _CURRENT_SECONDS
+            if not (is_current and (folder / "repodata.json").exists()):
+                waiting.run_blocking([functools.partial(_update_list, f"{channel()}/{subdir}", folder)])
+                _asked_at[folder] = time.monotonic()
+    return copy.as_uri()
+
+
+def _update_list(url: str, folder: Path) -> None:
+    """Download a subdirectory's repodata.json into the folder, unless the copy there is current."""
+    listing = folder / "repodata.json"
+    validators = folder / "validators.json"
+    known = json.loads(validators.read_bytes()) if listing.exists() and validators.exists() else {}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft = Path(scratch, "repodata.json")
+        packed = Path(scratch, "repodata.json.zst")
+        try:
+            reply = http.save(f"{url}/repodata.json.zst", packed, known)
+        except requests.HTTPError as error:
+            # Not every mirror has the packed list, and S3 says 403 for a file that it lacks.
+            if error.response.status_code not in (403, 404):
+                raise
+            reply = http.save(f"{url}/repodata.json", draft, known)
+        if reply.status_code == 304:
+            return
+        if not draft.exists():
+            _unpack(packed, draft)
+        conditions = {}
+        for reply_header, request_header in _VALIDATORS.items():
+            if reply_header in reply.headers:
+                conditions[request_header] = reply.headers[reply_header]
+        new_validators = Path(scratch, "validators.json")
+        new_validators.write_text(json.dumps(conditions))
+        draft.replace(listing)
+        new_validators.replace(validators)
+
+
+def _unpack(packed: Path, target: Path) -> None:
+    with packed.open("rb") as source, target.open("wb") as file:
+        try:
+            zstandard.ZstdDecompressor().copy_stream(source, file)
+        except zstandard.ZstdError as error:
+            raise OSError(f"repodata.json.zst is damaged: {error}") from None
 
 
 def install(pins: Pins, what: str, report: Report | None = None) -> Path:
@@ -169,20 +223,18 @@ def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
     cache = rattler.PackageCache.new_layered([cache_folder() / "packages"], validation_mode=checked)
     try:
         cached = _wait(cache.index())
-        absent = {}
-        for file, sha256 in pins.items():
-            if mirror.is_remote(channel()) and not cached.contains_record(_record(file, sha256, channel())):
-                absent[file] = sha256
+        sources = dict.fromkeys(pins, channel())
         with _download_folder() as name:
-            if absent:
-                reporter.on_downloads_start()
-                mirror.download(channel(), absent, Path(name))
-            records = []
+            downloads = []
             for file, sha256 in pins.items():
-                source = Path(name).as_uri() if file in absent else channel()
-                records.append(_record(file, sha256, source))
+                if _is_remote() and not cached.contains_record(_record(file, sha256, channel())):
+                    downloads.append(functools.partial(_download, file, sha256, Path(name, file)))
+                    sources[file] = Path(name).as_uri()
+            if downloads:
+                reporter.on_downloads_start()
+                waiting.run_blocking(downloads)
             installing = rattler.install(
-                records,
+                [_record(file, sha256, sources[file]) for file, sha256 in pins.items()],
                 prefix,
                 package_cache=cache,
                 # rattler itself fetches a package that it finds damaged in its cache.
@@ -194,6 +246,13 @@ def _link(pins: Pins, prefix: Path, reporter: "_Reporter") -> None:
             _wait(installing)
     except _FETCH_ERRORS as error:
         raise UnavailableError(redact(f"cannot install {reporter.what} from {channel()}: {error}")) from None
+
+
+def _download(file: str, sha256: str, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    http.save(f"{channel()}/{file}", target)
+    if file_digest(target) != sha256:
+        raise OSError(f"{target.name} does not have the SHA-256 hash that is pinned")
 
 
 def _download_folder() -> tempfile.TemporaryDirectory[str]:

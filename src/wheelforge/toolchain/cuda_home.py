@@ -11,34 +11,21 @@ import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from wheelforge.cuda.libraries import library_for
 from wheelforge.platform import Platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.store import ensure_programs
-from wheelforge.toolchain.libraries import outside_toolkit
 
 _TOOLS = ("cmake", "ctest", "ninja", "make", "git", "patchelf")
-_BINUTILS = (
-    "ar",
-    "as",
-    "ld",
-    "nm",
-    "objcopy",
-    "objdump",
-    "ranlib",
-    "readelf",
-    "strip",
-    "gcc-ar",
-    "gcc-ranlib",
-)
+_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 _CUDA_PROGRAMS = ("bin2c", "crt", "cudafe++")
 _READERS = ("cuobjdump", "nvdisasm")
 _EXTRA_PROGRAMS = ("cu++filt", "nvprune")
 _DEVICE_TOOLS = ("fatbinary", "nvlink", "ptxas")
 """They make device code, so the launcher must see their calls."""
-_OTHER_CACHES = ("ccache", "sccache")
 _ADDED_HEADERS = "added-headers"
 """The folder with those of CUDA_HOME's headers that the compilers' prefix lacks in its own."""
 
@@ -154,7 +141,7 @@ def _from_image(cuda_home: Path, compilers: ImageCompilers, launch: str) -> None
 def _gcc_from_conda(cuda_home: Path, compilers: CondaCompilers, target: Platform, launch: str) -> None:
     prefix = compilers.prefix
     gnu = f"{prefix}/bin/{target.triplet}-"
-    for name in _BINUTILS:
+    for name in (*_BINUTILS, "gcc-ar", "gcc-ranlib"):
         (cuda_home / "bin" / name).symlink_to(gnu + name)
     _link_all(cuda_home / "runtime", [*prefix.glob("lib/libgomp.so*"), *prefix.glob("lib/libatomic.so*")])
     flags = _portable_link_flags(cuda_home / "link", compilers)
@@ -218,6 +205,25 @@ def _link_headers_and_libraries(cuda_home: Path, prefix: Path, extras: Path | No
     (below_targets / "lib").symlink_to(cuda_home / "lib64")
 
 
+def outside_toolkit(prefix: Path, folder: str) -> list[Path]:
+    """List what cuDNN, NCCL and the like put in a conda prefix's `include` or `lib`."""
+    found = set()
+    for record in (prefix / "conda-meta").glob("*.json"):
+        files = [PurePosixPath(name) for name in json.loads(record.read_bytes())["files"]]
+        # The package with the headers has the link without a version, so it counts too.
+        if not any(map(_is_library_outside_toolkit, files)):
+            continue
+        for file in files:
+            if file.parts[0] == folder:
+                found.add(prefix / folder / file.parts[1])
+    return sorted(found)
+
+
+def _is_library_outside_toolkit(file: PurePosixPath) -> bool:
+    library = library_for(file.name) if ".so" in file.name else None
+    return library is not None and not library.in_toolkit
+
+
 def _forward_to_nvtx3(headers: Path, libraries: Path) -> None:
     """Stand in for NVTX 2, which CUDA 12.9 dropped. NVTX 3 has its functions in headers alone."""
     forwarded = list(headers.glob("nvtx3/nvToolsExt*.h"))
@@ -273,7 +279,7 @@ def _bypass_other_caches(cuda_home: Path) -> None:
 
     ccache sees the edits of one target only, and a hit in either would hide a compile from the launcher.
     """
-    for name in _OTHER_CACHES:
+    for name in ("ccache", "sccache"):
         write_script(
             cuda_home / "bin" / name,
             f"""case "$1" in "" | -*) echo "{name} is bypassed by wheelforge's cache"; exit ;; esac""",

@@ -1,13 +1,11 @@
 """NVIDIA's libraries and torch: a wheel requires them, and does not vendor them."""
 
-import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
 from wheelforge.cuda import Toolkit
-from wheelforge.cuda.libraries import DRIVER_SONAMES, LIBRARIES, Library, library_for
+from wheelforge.cuda.libraries import DRIVER_SONAMES, LIBRARIES, Library
 from wheelforge.plan.cell import Cell
 from wheelforge.support.errors import InputError
 
@@ -69,25 +67,6 @@ def never_vendored(with_torch: bool) -> list[str]:
         # torch brings OpenMP, and a second one would not share its threads.
         sonames.append("libgomp.so*")
     return sonames
-
-
-def outside_toolkit(prefix: Path, folder: str) -> list[Path]:
-    """List what cuDNN, NCCL and the like put in a conda prefix's `include` or `lib`."""
-    found = set()
-    for record in (prefix / "conda-meta").glob("*.json"):
-        files = [PurePosixPath(name) for name in json.loads(record.read_bytes())["files"]]
-        # The package with the headers has the link without a version, so it counts too.
-        if not any(map(_is_library_outside_toolkit, files)):
-            continue
-        for file in files:
-            if file.parts[0] == folder:
-                found.add(prefix / folder / file.parts[1])
-    return sorted(found)
-
-
-def _is_library_outside_toolkit(file: PurePosixPath) -> bool:
-    library = library_for(file.name) if ".so" in file.name else None
-    return library is not None and not library.in_toolkit
 
 
 def index_for_torch(cell: Cell) -> str:

@@ -1,9 +1,10 @@
 """The lock file beside the matrix: names, versions and hashes, with no index's address and no secret."""
 
+import contextlib
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -145,6 +146,9 @@ class Lock:
         """Return the conda entry for these requirements. `solve` makes it if the lock has none."""
         return self._entry(lambda contents: contents.conda, key, requires, solve)
 
+    def has_conda(self, key: str) -> bool:
+        return key in self._contents.conda
+
     def pypi(self, key: str, requires: Sequence[str], solve: Callable[[], PypiEntry]) -> PypiEntry:
         """Return the PyPI entry for these requirements. `solve` makes it if the lock has none."""
         return self._entry(lambda contents: contents.pypi, key, requires, solve)
@@ -164,12 +168,10 @@ class Lock:
             )
         pin = solve()
         if self._mode == "extend":
-            with file_lock(self._guard()):
-                saved = _read(self.path)
+            with self._editing_file() as saved:
                 if saved.source and saved.source.is_for(origin):
                     pin = saved.source  # Another run was first.
                 saved.source = pin
-                _write(self.path, saved)
         self._contents.source = pin
         return pin
 
@@ -242,11 +244,16 @@ class Lock:
     def _keep(self, table: Callable[[_Contents], dict[str, Entry]], key: str, entry: Entry) -> None:
         table(self._contents)[key] = entry
         if self._mode == "extend":
-            # Another run may have added entries since we read the file.
-            with file_lock(self._guard()):
-                saved = _read(self.path)
+            with self._editing_file() as saved:
                 table(saved)[key] = entry
-                _write(self.path, saved)
+
+    @contextlib.contextmanager
+    def _editing_file(self) -> Iterator[_Contents]:
+        """Yield the file's contents, to which another run may have added, and then write them back."""
+        with file_lock(self._guard()):
+            saved = _read(self.path)
+            yield saved
+            _write(self.path, saved)
 
     def _guard(self) -> Path:
         """Return the path whose file lock guards this file. It is in the cache, to keep a checkout clean."""
