@@ -13,7 +13,7 @@ from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
 from wheelforge.wheelhouse.output import OutputFolder, finished_folder
 from wheelforge.wheelhouse.ownership import Owner
-from wheelforge.wheelhouse.reconcile import reconcile
+from wheelforge.wheelhouse.staleness import changes_since
 
 MATRIX = "cuda: 13.0\npython: [3.11, 3.12]\nsm: [80]\n"
 
@@ -42,7 +42,9 @@ def freshness(session, number=0):
 
 
 def is_outdated(session, built):
-    return bool(reconcile(session.plan, session.plan.cells[:1], [built], freshness(session).inputs).outdated)
+    return bool(
+        changes_since(built.manifest, session.plan, session.plan.cells[:1], freshness(session).inputs)
+    )
 
 
 def build(session, tags="cp311-cp311", folder=None, **fields):

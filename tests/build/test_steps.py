@@ -7,13 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from wheelforge.build import farm, steps
+from wheelforge.build import cell_build, farm, steps
 from wheelforge.build.recorder.inputs import Inputs
 from wheelforge.build.session import Observer, Options
 from wheelforge.matrix.load import load_farm
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support.errors import BuildError, CheckError, InputError, UnavailableError
+from wheelforge.support.folders import cache_folder
 from wheelforge.toolchain.lock import Lock
+from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
 
 QUIET = Observer(lambda *unused: None, lambda note: None)
 OUT = Path("wheelhouse")
@@ -30,7 +32,6 @@ class Project:
         Path("pyproject.toml").write_text("[project]\nname = 'mylib'\n")
         check = SimpleNamespace(inventory=SimpleNamespace(binaries=[]))
         stand_ins = {
-            "Provision": self.provision,
             "install": lambda build: self.step("install", build.cell),
             "compile_wheels": lambda session, workspace, provision: self.step("compile", workspace.cell),
             "_record_inputs": lambda build: Inputs({}, ""),
@@ -39,11 +40,11 @@ class Project:
             "refuse_faulty_wheel": lambda workspace, *unused: self.step("check", workspace.cell),
             "run_install_test": lambda workspace, *unused: self.step("test", workspace.cell),
             "withdraw_outdated": self.noting("withdraw", steps.withdraw_outdated, lambda build: build),
-            "_deliver": self.noting("deliver", steps._deliver, lambda built, served: served[0]),
-            "_end": lambda served, check=None, delivered=None, end=steps._end: end(served, None, delivered),
+            "_deliver": self.noting("deliver", steps._deliver, lambda served, built: served[0]),
         }
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(steps, name, stand_in)
+        monkeypatch.setattr(cell_build, "Provision", self.provision)
         monkeypatch.setattr(Lock, "digest", lambda lock, cell: "pins")
 
     def step(self, name, cell):
@@ -202,6 +203,20 @@ def test_each_python_that_tests_a_wheel_has_the_cells_timeout(project, monkeypat
     project.abi3 = True
     project.build("3.11, 3.12", more="timeout: 90m\n")
     assert [deadline is not None for deadline in deadlines] == [True, True]
+
+
+def test_a_cells_time_leaves_out_the_tests_of_other_pythons(project, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(cell_build, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(steps, "run_install_test", lambda *unused: setattr(clock, "now", clock.now + 10))
+    project.abi3 = True
+    assert [result.seconds for result in project.build("3.11, 3.12").values()] == [10, 10]
+
+
+def test_the_caches_copy_of_a_new_wheel_is_of_no_matrix(project):
+    delivered = project.build("3.12")["3.12"].wheel
+    (cached,) = cache_folder().glob("finished/*/*.whl")
+    assert [read_manifest(manifest_path(wheel)).matrix for wheel in (delivered, cached)] == ["matrix", ""]
 
 
 def test_a_cell_of_another_platform_is_skipped(project):

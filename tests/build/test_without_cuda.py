@@ -12,7 +12,7 @@ from wheelforge.build.session import Observer, Options
 from wheelforge.matrix.load import load_plan
 from wheelforge.plan.cell import BuildSpec
 from wheelforge.plan.farm import Farm, all_cells
-from wheelforge.release.verify.gate import Demands, verify
+from wheelforge.release.verify import Demands, verify
 
 pytestmark = pytest.mark.toolchain
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from matrices import plan
 
-from wheelforge.build.result import Profile
+from wheelforge.build.cell_build import Profile
 from wheelforge.build.view import profile_panels, trace_json
 from wheelforge.compiler.journal import Step, read_journal
 from wheelforge.compiler.launcher.journal import note_unused_bindings

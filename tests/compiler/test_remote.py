@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from projects import cache_with_downloads, tiny_project
 
-from wheelforge.build.remote_cache import remote_cache_for, shared_with
+from wheelforge.build.compiling import using_remote_cache
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.compiler.cache import store_folder
 from wheelforge.compiler.launcher.cache import entry_path
@@ -54,7 +54,7 @@ def build(project, lock="extend", compiles=True, part=None, key=KEY):
     with open_session(plan, Options(engine="local", lock=lock, part=part), observer) as session:
         workspace = session.workspace(plan.cells[0])
         entry = entry_path(store_folder(), key)
-        with shared_with(remote_cache_for(session), session, workspace):
+        with using_remote_cache(session, workspace):
             fetched = entry.exists()
             if compiles:
                 entry.write_text("an entry")

@@ -4,6 +4,7 @@ import pytest
 from released import FOLDER, copy_project, recorded
 
 from wheelforge.matrix.load import load_plan
+from wheelforge.plan.digest import settings_digest
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.toolchain import specs
 from wheelforge.toolchain.lock import Lock, pypi_key
@@ -12,6 +13,7 @@ from wheelforge.toolchain.lock import Lock, pypi_key
 def stored_values(cell):
     environments = specs.environments_of(cell)
     return {
+        "settings": settings_digest(cell),
         "label": cell.local_label,
         "conda keys": sorted(each.key for each in environments if each is not environments.extras),
         "pypi keys": [pypi_key(cell, role) for role in ("repair", "build", "test")],
@@ -22,12 +24,9 @@ def stored_values(cell):
     }
 
 
-def test_cells_keep_their_ids_lock_keys_and_specs():
+def test_cells_keep_their_ids_settings_lock_keys_and_specs():
     cells = load_plan(FOLDER / "every_field.yaml").cells
-    stored = recorded("every_field.json")
-    for values in stored.values():
-        del values["settings"]
-    assert {cell.id: stored_values(cell) for cell in cells} == stored
+    assert {cell.id: stored_values(cell) for cell in cells} == recorded("every_field.json")
 
 
 def test_a_stored_lock_still_holds_what_is_asked_for():

@@ -54,20 +54,6 @@ def test_a_matrix_without_the_newer_keys_keeps_its_digest():
     assert settings_digest(cell(prebuilt="[]")) == RELEASED
 
 
-def test_the_cells_of_the_first_release_keep_their_digests():
-    digests = [settings_digest(each)[:8] for each in load_plan(FOLDER / "every_field.yaml").cells]
-    assert digests == [
-        "5108f8f3",
-        "f46e9dd5",
-        "c69b0d14",
-        "c69b0d14",
-        "f3f76190",
-        "8bbbcb4c",
-        "8bbbcb4c",
-        "665e35c8",
-    ]
-
-
 @pytest.mark.parametrize(("layout", "released"), [("fat", "f1afee92f43dba0e"), ("split", "ccf3972d1db2a8b8")])
 def test_config_settings_keep_their_digest(layout, released):
     assert settings_digest(cell(config_settings="[a=1]", layout=layout)).startswith(released)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from bundle_wheels import OUT, PYTHON, TWO_CUDAS, TWO_TORCHES, UNMERGED, Project
-from release_wheels import serving
+from release_wheels import serving, write_manifest
 
 from wheelforge.check.environment.check import loadable
 from wheelforge.check.judge import judge
@@ -96,6 +96,16 @@ def test_a_second_merge_keeps_the_wheel_and_gives_the_same_bytes(project):
     assert (project.merged().stat().st_ino, wheel.read_bytes()) == before
     shutil.rmtree(OUT)
     assert project.merged().read_bytes() == before[1]
+
+
+def test_a_merge_leaves_the_wheels_of_another_project_that_wait_in_the_folder(project):
+    project.merged()
+    cell = project.plan.cells[0]
+    own = project.leave_wheel(cell)
+    foreign = Path(shutil.copy(own, own.with_name(own.name.replace("mylib", "other"))))
+    write_manifest(foreign, cell, source="another", project="other", bundle=["cuda"])
+    assert project.merge()[0] == 0
+    assert list(UNMERGED.glob("*.whl")) == [foreign]
 
 
 @pytest.mark.parametrize(

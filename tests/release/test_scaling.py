@@ -4,8 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from wheelforge.wheelhouse.folder import find_wheels
-from wheelforge.wheelhouse.released import STATE_FILE
+from wheelforge.wheelhouse.folder import STATE_FILE, find_wheels
 
 
 def test_the_list_of_earlier_releases_is_read_once(tmp_path, monkeypatch):

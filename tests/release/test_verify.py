@@ -11,7 +11,7 @@ from wheelforge.cli import main
 from wheelforge.cuda import Gpu
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.tree import source_digest
-from wheelforge.release.verify import destinations
+from wheelforge.release import destinations
 from wheelforge.support.digest import file_digest
 from wheelforge.wheel.name import WheelName, installs_in
 from wheelforge.wheelhouse import host_inputs
@@ -221,7 +221,7 @@ def test_pypi_refusals_come_beforehand(make, tmp_path_factory):
 
 def test_pypi_refuses_labels_tags_sizes_and_addresses(release):
     wheel = release.build(FIRST, tag="cp311-cp311-linux_x86_64", metadata="Requires-Dist: a @ file:///a\n")
-    reasons = [problem.message for problem in destinations.pypi_refusals([wheel], "unused", 100)]
+    reasons = [reason for _, reason in destinations.pypi_refusals([wheel], "unused", 100)]
     for reason, expected in zip(reasons, ["+cu129", "linux_x86_64", "over PyPI's", "by URL"], strict=True):
         assert expected in reason
 
@@ -229,7 +229,7 @@ def test_pypi_refuses_labels_tags_sizes_and_addresses(release):
 def test_github_refuses_large_renamed_and_too_many_assets(tmp_path):
     (wheel := tmp_path / "mylib-1!1.0-py3-none-any.whl").touch()
     os.truncate(wheel, 2 * 2**30)
-    reasons = [problem.message for problem in destinations.github_refusals([wheel], 998)]
+    reasons = [reason for _, reason in destinations.github_refusals([wheel], 998)]
     for reason, expected in zip(reasons, ["2 GiB", "'!'", "1,001"], strict=True):
         assert expected in reason
 

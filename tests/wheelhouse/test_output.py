@@ -9,12 +9,11 @@ from release_wheels import wheel_for
 
 from wheelforge.support.errors import InputError
 from wheelforge.support.versioned import NewerFormatError
-from wheelforge.wheelhouse.folder import built_wheels_in, find_wheels, missing_wheels
+from wheelforge.wheelhouse.folder import STATE_FILE, built_wheels_in, find_wheels, missing_wheels
 from wheelforge.wheelhouse.manifest import manifest_path
 from wheelforge.wheelhouse.output import OutputFolder
 from wheelforge.wheelhouse.ownership import Owner
-from wheelforge.wheelhouse.reconcile import CurrentInputs
-from wheelforge.wheelhouse.released import STATE_FILE
+from wheelforge.wheelhouse.staleness import CurrentInputs
 
 PLAN = matrices.plan(matrices.matrix())
 CELL = PLAN.cells[0]

@@ -9,23 +9,22 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from wheelforge.build.cell_build import CellResult
 from wheelforge.build.freshness import Freshness
 from wheelforge.build.install_test import import_and_test
 from wheelforge.build.provision import Provision
-from wheelforge.build.result import CellResult
 from wheelforge.build.session import Session
 from wheelforge.plan.bundle import Bundle, bundles_of, bundles_with
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.platform import can_run
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import WheelforgeError
-from wheelforge.support.locks import file_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
 from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.merge import merge_bundles, remove_unmerged
-from wheelforge.wheelhouse.output import finished_folder
-from wheelforge.wheelhouse.reconcile import CurrentInputs, reconcile
+from wheelforge.wheelhouse.output import lock_finished
+from wheelforge.wheelhouse.staleness import CurrentInputs, changes_since
 
 
 def finish_bundles(session: Session, results: Sequence[CellResult]) -> list[CellResult]:
@@ -34,9 +33,7 @@ def finish_bundles(session: Session, results: Sequence[CellResult]) -> list[Cell
     if not attempted:
         return list(results)
     # Of two runs that each finish one cell, the later must see the wheels of both.
-    turn = finished_folder(digest("merge", session.wheelhouse.path))
-    turn.parent.mkdir(parents=True, exist_ok=True)
-    with file_lock(turn):
+    with lock_finished(digest("merge", session.wheelhouse.path)):
         updated = _merge(session, attempted)
     return [updated.get(result.cell.id, result) for result in results]
 
@@ -124,14 +121,14 @@ def _current_bundles(
     """Return the merged wheels in the output folder that these cells can keep."""
     plan = session.plan
     cells = [result.cell for result in attempted.values()]
-    found = session.wheelhouse.candidates(session.owner, cells)
+    inputs = CurrentInputs(session.source.digest)
     current = []
-    for built in reconcile(
-        plan, cells, found, CurrentInputs(session.source.digest), session.owner.owns
-    ).current:
+    for built in filter(session.owner.owns, session.wheelhouse.candidates(session.owner, cells)):
+        if not built.manifest.builds or changes_since(built.manifest, plan, cells, inputs):
+            continue
         served = [plan.cells_by_id[each] for each in built.manifest.cells if each in plan.cells_by_id]
         was_rebuilt = any(attempted[cell.id].wheel for cell in served if cell.id in attempted)
-        if not built.manifest.builds or (was_rebuilt and not session.options.use_cache):
+        if was_rebuilt and not session.options.use_cache:
             continue
         if all(_has_build_for(session, cell, built, compiled) for cell in served) and built.is_intact():
             current.append(built)

@@ -1,19 +1,24 @@
-"""Running the project's build in the engine, again with fewer jobs if it runs out of memory."""
+"""Running the project's build in the engine, and the transfers of the remote compiler cache around it."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advice
 from wheelforge.build.guards import refuse_swallowed_failures
-from wheelforge.build.provision import Provision
+from wheelforge.build.provision import Provision, installed
 from wheelforge.build.session import Session
 from wheelforge.build.workspace import OutOfMemoryError, Workspace
 from wheelforge.compiler.journal import Journal, log_cache_use
 from wheelforge.compiler.profile import History, load_history, showing_time_left
+from wheelforge.compiler.remote import Listings
 from wheelforge.compiler.targets import forcing_log, refuse_missing_targets, report_losses
 from wheelforge.plan.cell import BuildSpec
+from wheelforge.platform import build_platform
 from wheelforge.support.errors import BuildError
+from wheelforge.toolchain import specs
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,27 @@ def run_engine(
         if error and made_pure_wheel(error):
             error = BuildError(f"{error}{switch_advice(workspace.source, cell)}")
         return EngineRun(journal, workspace.jobs, error)
+
+
+@contextlib.contextmanager
+def using_remote_cache(session: Session, workspace: Workspace) -> Iterator[None]:
+    """Fetch the entries that this cell used elsewhere, and after the block store those that it used here."""
+    remote = session.remote_cache
+    if not remote.is_enabled or not workspace.use_cache:
+        yield
+        return
+
+    def find_sccache() -> Path:
+        return installed(session.lock, workspace, specs.sccache(build_platform())) / "bin" / "sccache"
+
+    listings = Listings(workspace.cell, workspace.project.name, workspace.source.digest, session.options.part)
+    workspace.phase("fetching from the remote cache")
+    held = remote.fetch(listings, find_sccache)
+    try:
+        yield
+    finally:
+        workspace.report("storing in the remote cache", 0, 0)
+        remote.store(listings, find_sccache, workspace.read_journal(), held)
 
 
 def _log_decisions(workspace: Workspace, journal: Journal) -> None:

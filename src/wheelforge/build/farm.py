@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 from wheelforge.build import steps
 from wheelforge.build.bundles import finish_bundles
+from wheelforge.build.cell_build import CellBuild, CellResult
 from wheelforge.build.part import build_part, prepare_part
-from wheelforge.build.provision import Provision
-from wheelforge.build.remote_cache import pin_sccache, remote_cache_for
-from wheelforge.build.result import CellResult, attempt
-from wheelforge.build.scheduler import Share, run_cells
+from wheelforge.build.provision import Provision, conda_pins
+from wheelforge.build.scheduler import Followers, run_cells
 from wheelforge.build.session import Observer, Options, Session, open_run, open_session
-from wheelforge.build.steps import CellBuild
 from wheelforge.compiler.cache import mark_build_start
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import FailedMatrix, Farm, isolating_failure
 from wheelforge.plan.python import PythonVersion
 from wheelforge.platform import can_build_for
+from wheelforge.support import process
+from wheelforge.support.errors import UnavailableError, WheelforgeError
+from wheelforge.toolchain import specs
 
 
 @dataclass(frozen=True)
@@ -87,20 +88,20 @@ def _start_families(
 
     All outdated wheels go now, so that a killed build leaves none of a cell that was still waiting.
     """
-    remote_cache = remote_cache_for(session)
     families: dict[str, list[CellBuild]] = {}
     for cell in sorted(cells, key=_lead_order):
         if not can_build_for(cell.platform):
             end(session.plan, CellResult(cell, "skipped", message=f"it needs an {cell.platform} machine"))
             continue
-        with attempt() as starting:
-            build = steps.start(session, cell, remote_cache)
+        process.raise_if_stopping()
+        try:
+            build = CellBuild(session, cell)
             if not session.options.part:
                 steps.withdraw_outdated(build)
-        if starting.error:
-            end(session.plan, CellResult(cell, seconds=starting.seconds).failed(starting.error))
+        except (WheelforgeError, OSError) as error:
+            end(session.plan, CellResult(cell).failed(error))
         else:
-            families.setdefault(cell.family, []).append(build.after(starting))
+            families.setdefault(cell.family, []).append(build)
     return list(families.values())
 
 
@@ -113,10 +114,11 @@ def _run_families(
     families: Sequence[Sequence[CellBuild]], options: Options, end: Callable[[Plan, CellResult], None]
 ) -> None:
     """Have the scheduler run each cell's steps: those of a wheel, or with `--part` those of a part."""
-    prepare = prepare_part if options.part else steps.prepare
+    part = options.part
+    prepare = prepare_part if part else steps.prepare
 
-    def build(cell: CellBuild, share: Share[CellBuild]) -> None:
-        results = build_part(options.part, cell, share) if options.part else steps.build_cell(cell, share)
+    def build(cell: CellBuild, followers: Followers) -> None:
+        results = build_part(part, cell, followers) if part else steps.run_cell(cell, followers)
         for result in results:
             end(cell.session.plan, result)
 
@@ -147,7 +149,16 @@ def lock_farm(
             for cell in plan.cells:
                 Provision(session.workspace(cell), session.lock, session.engine).pin()
                 on_pinned(plan, cell)
-            pin_sccache(session)
+            _pin_sccache(session)
             session.lock.save()
             locked.append(plan)
     return farm.with_failures(failures), locked
+
+
+def _pin_sccache(session: Session) -> None:
+    """Pin sccache in the lock, also where no storage is set: the machine that locks seldom builds."""
+    for platform in dict.fromkeys(cell.platform for cell in session.plan.cells):
+        try:
+            conda_pins(session.lock, specs.sccache(platform))
+        except UnavailableError as error:
+            session.observer.note(f"warning: sccache, which a remote cache needs, is not pinned: {error}")

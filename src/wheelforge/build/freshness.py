@@ -13,7 +13,7 @@ from wheelforge.wheel.name import WheelName
 from wheelforge.wheelhouse.folder import BuiltWheel, built_wheels_in
 from wheelforge.wheelhouse.manifest import Manifest
 from wheelforge.wheelhouse.output import finished_folder
-from wheelforge.wheelhouse.reconcile import Change, ChangeKind, CurrentInputs, changed_inputs
+from wheelforge.wheelhouse.staleness import Change, ChangeKind, CurrentInputs, changed_inputs
 
 _log = logging.getLogger(__name__)
 

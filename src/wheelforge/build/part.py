@@ -10,12 +10,11 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelforge.build.compiling import run_engine
+from wheelforge.build.cell_build import CellBuild, CellResult, PartResult
+from wheelforge.build.compiling import run_engine, using_remote_cache
 from wheelforge.build.guards import refuse_swallowed_failures, swallowed_failures
-from wheelforge.build.remote_cache import shared_with
-from wheelforge.build.result import CellResult, PartResult, attempt
-from wheelforge.build.scheduler import Share
-from wheelforge.build.steps import CellBuild, conclude, install
+from wheelforge.build.scheduler import Followers
+from wheelforge.build.steps import install
 from wheelforge.check.cells import has_tags
 from wheelforge.compiler.journal import Journal
 from wheelforge.compiler.launcher.settings import PROJECT
@@ -42,36 +41,26 @@ class _Pass:
     """What the project called its wheel, if this pass or an earlier one got that far."""
 
 
-def prepare_part(build: CellBuild) -> CellBuild:
+def prepare_part(build: CellBuild) -> None:
     """Pin and install the cell's toolchain. A finished wheel here is of no use to the last build."""
-    with attempt() as preparing:
-        build.provision.pin()
-        install(build)
-    return build.after(preparing)
+    build.provision.pin()
+    install(build)
 
 
-def build_part(part: Part, build: CellBuild, share: Share[CellBuild]) -> list[CellResult]:
+def build_part(part: Part, build: CellBuild, followers: Followers) -> list[CellResult]:
     """Compile the part's share of a prepared cell.
 
     Returns the cell's result, and those of the other Pythons for which the last build compiles nothing.
     """
-    cell = build.cell
-    if build.error:
-        return [conclude(build, CellResult(cell))]
-    with attempt() as compiling, shared_with(build.remote_cache, build.session, build.workspace):
-        done, wheel_name = _compile_share(replace(build, workspace=build.workspace.with_timeout()), part)
-    build = build.after(compiling)
-    if build.error:
-        return [conclude(build, CellResult(cell))]
-
-    message = f"part {part}: {len(done.compiled)} of {count(done.files, 'CUDA file')}"
-    if done.in_every_part:
-        message += f", and {len(done.in_every_part)} that every part needs"
-    results = [conclude(build, CellResult(cell, "compiled", message=message, part=done))]
-    for other in share(lambda other: _serves(wheel_name, cell, other.cell)):
-        skipped = CellResult(other.cell, "skipped", message=f"its wheel is also that of {cell.id}")
-        results.append(conclude(other, skipped))
-    return results
+    if not build.has_failed:
+        with build.attempt(), using_remote_cache(build.session, build.workspace):
+            build.start_timeout()
+            wheel_name = _compile_share(build, part)
+    if not build.has_failed:
+        followers.release(lambda other: _serves(wheel_name, build.cell, other.cell))
+    for other in followers.served:
+        other.record(status="skipped", message=f"its wheel is also that of {build.cell.id}")
+    return [each.conclude() for each in (build, *followers.served)]
 
 
 def _serves(wheel_name: WheelName | None, builder: Cell, other: Cell) -> bool:
@@ -81,8 +70,8 @@ def _serves(wheel_name: WheelName | None, builder: Cell, other: Cell) -> bool:
     return has_tags(wheel_name, other)
 
 
-def _compile_share(build: CellBuild, part: Part) -> tuple[PartResult, WheelName | None]:
-    """Survey and compile each of the cell's builds. Also returns the name of the project's wheel."""
+def _compile_share(build: CellBuild, part: Part) -> WheelName | None:
+    """Survey and compile each of the cell's builds, and return the name of the project's wheel."""
     cell = build.cell
     # Cells that can use each other's device code divide the files the same way.
     seed = f"{build.workspace.project.name} {cell.cuda_version} {cell.torch}"
@@ -109,7 +98,11 @@ def _compile_share(build: CellBuild, part: Part) -> tuple[PartResult, WheelName 
         total += len(files)
         compiled += sorted(files[name].path for name in done)
         in_every_part += sorted(files[name].path for name in needed & files.keys())
-    return PartResult(part, total, compiled, in_every_part), last.wheel_name if last else None
+    message = f"part {part}: {len(compiled)} of {count(total, 'CUDA file')}"
+    if in_every_part:
+        message += f", and {len(in_every_part)} that every part needs"
+    build.record(status="compiled", message=message, part=PartResult(part, total, compiled, in_every_part))
+    return last.wheel_name if last else None
 
 
 def _survey(build: CellBuild, part: Part, spec: BuildSpec, earlier: _Pass | None) -> tuple[_Pass, set[str]]:

@@ -13,10 +13,11 @@ from wheelforge.build.engines import container
 from wheelforge.build.engines.engine import Engine
 from wheelforge.build.engines.local import LocalEngine
 from wheelforge.build.provision import builder_image
-from wheelforge.build.runs import new_matrix_folder, new_run
+from wheelforge.build.runs import RUN_VARIABLE, new_matrix_folder, new_run
 from wheelforge.build.workspace import Workspace
 from wheelforge.compiler.parts import Part
 from wheelforge.compiler.profile import job_count, load_history
+from wheelforge.compiler.remote import RemoteCache
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.platform import build_platform, can_build_for
 from wheelforge.project.pyproject import read_project
@@ -32,7 +33,7 @@ from wheelforge.wheelhouse import host_inputs
 from wheelforge.wheelhouse.manifest import Manifest
 from wheelforge.wheelhouse.output import OutputFolder
 from wheelforge.wheelhouse.ownership import Owner, matrix_names
-from wheelforge.wheelhouse.reconcile import CurrentInputs
+from wheelforge.wheelhouse.staleness import CurrentInputs
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Session:
     snapshot: Snapshot
     lock: Lock
     engine: Engine
+    remote_cache: RemoteCache
     resources: resources.Resources
     wheelhouse: OutputFolder
     owner: Owner
@@ -178,6 +180,7 @@ class Run:
             snapshot=Snapshot(source, folder / "source"),
             lock=lock,
             engine=self._engine(lock, observer),
+            remote_cache=RemoteCache(observer.note, {RUN_VARIABLE: folder.name}),
             resources=resources.available(),
             wheelhouse=self.wheelhouse,
             owner=owner,

@@ -1,124 +1,62 @@
 """The steps of one cell's build.
 
-`build_cell` lists them in order. Before it, `start` and `withdraw_outdated` run for all cells at once, and
-`prepare` does the downloads while other cells compile.
+`build_cell` lists them in order. Before it, `withdraw_outdated` runs for all cells at once, and `prepare`
+does the downloads while other cells compile. A step fails by raising.
 """
 
 import collections
 import contextlib
 import logging
-import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wheelforge.binary.inventory import Inventory
-from wheelforge.build.compiling import compile_wheels
+from wheelforge.build.cell_build import CellBuild, CellResult
+from wheelforge.build.compiling import compile_wheels, using_remote_cache
 from wheelforge.build.finish import finish
-from wheelforge.build.freshness import Freshness
 from wheelforge.build.guards import refuse_faulty_wheel, refuse_unstaged
 from wheelforge.build.install_test import run_install_test
-from wheelforge.build.provision import Provision
 from wheelforge.build.recorder.inputs import Inputs, inputs_of
-from wheelforge.build.remote_cache import shared_with
-from wheelforge.build.result import Attempt, CellResult, Profile, attempt
-from wheelforge.build.scheduler import Share
-from wheelforge.build.session import Session
-from wheelforge.build.workspace import Workspace
+from wheelforge.build.scheduler import Followers
 from wheelforge.check.contents import Reader
 from wheelforge.check.judge import check_file
 from wheelforge.check.result import FileResult
-from wheelforge.compiler.profile import advice_on, load_history, store_history
-from wheelforge.compiler.remote import RemoteCache
-from wheelforge.plan.cell import Cell
 from wheelforge.plan.digest import settings_digest
 from wheelforge.plan.question import question_for
 from wheelforge.support.digest import file_digest
-from wheelforge.support.errors import BuildError, CheckError, WheelforgeError
-from wheelforge.support.locks import file_lock
 from wheelforge.wheelhouse import host_inputs
 from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
-from wheelforge.wheelhouse.output import OutputFolder, finished_folder
+from wheelforge.wheelhouse.output import OutputFolder, finished_folder, lock_finished
 from wheelforge.wheelhouse.variant import make_variant
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class CellBuild:
-    """What a cell's steps work with, and what `prepare` has found out."""
-
-    session: Session
-    workspace: Workspace
-    provision: Provision
-    freshness: Freshness
-    remote_cache: RemoteCache
-    finished: BuiltWheel | None = None
-    """A current wheel that has passed this cell's tests in an earlier run."""
-    stale: str | None = None
-    """Why the cell has to be compiled."""
-    seconds: float = 0.0
-    error: WheelforgeError | None = None
-
-    @property
-    def cell(self) -> Cell:
-        return self.workspace.cell
-
-    @property
-    def needs_turn(self) -> bool:
-        """Whether something is left to compile or to test."""
-        return self.finished is None and self.error is None
-
-    def after(self, steps: Attempt) -> "CellBuild":
-        """Add the time of some steps, and their failure."""
-        return replace(self, seconds=self.seconds + steps.seconds, error=steps.error or self.error)
+def build_cell(build: CellBuild, followers: Followers) -> None:
+    """Compile, label, check, test and deliver a cell's wheel. `prepare` has installed its tools."""
+    built = build.finished or _find_wheel(build)
+    if built is None:
+        wheels = _compile(build)
+        inputs = _record_inputs(build)
+        wheel = _label(build, wheels)
+        check = _check(build, wheel)
+        refuse_faulty_wheel(build.workspace, wheel, check)
+        wheel = _as_variant_if_asked(build, wheel)
+        built = BuiltWheel(wheel, _manifest(build, wheel, check, inputs))
+    served = _cells_served(build, built, followers)
+    if _test_in_each(served, built):
+        _deliver(served, built)
 
 
-def build_cell(build: CellBuild, share: Share[CellBuild]) -> list[CellResult]:
-    """Compile, label, check, test and deliver a cell's wheel. `prepare` has pinned and installed its tools.
-
-    Returns the cell's result, and those of the other Pythons that its wheel serves, as an abi3 wheel does.
-    """
-    if build.error:
+def run_cell(build: CellBuild, followers: Followers) -> list[CellResult]:
+    """Run `build_cell`, and return the result of the cell and of each other that its wheel serves."""
+    if build.has_failed:
         return _end([build])
-    check = None
     with _claim(build):
-        with attempt() as making:
-            built = build.finished or _find_wheel(build)
-            if built is None:
-                build = replace(build, stale=build.stale or _say_why_stale(build))
-                with shared_with(build.remote_cache, build.session, build.workspace):
-                    build = replace(build, workspace=build.workspace.with_timeout())
-                    wheels = compile_wheels(build.session, build.workspace, build.provision)
-                inputs = _record_inputs(build)
-                wheel = _label(build, wheels)
-                check = _check(build, wheel)
-                refuse_faulty_wheel(build.workspace, wheel, check)
-                wheel = _as_variant_if_asked(build, wheel)
-                built = BuiltWheel(wheel, _manifest(build, wheel, check, inputs))
-        build = build.after(making)
-        if build.error or built is None:
-            return _end([build], check)
-
-        # The wheel is delivered only if it works in every Python that it serves.
-        others = share(lambda other: other.freshness.serves(built, compiled={built.manifest.sha256}))
-        served = [each.after(_test(each, built)) for each in (build, *others)]
-        if any(each.error for each in served):
-            return _end(served, check)
-
-        with attempt() as delivering:
-            wheel = _deliver(built, served)
-        served[0] = served[0].after(delivering)
-        return _end(served, check, None if delivering.error else replace(built, wheel=wheel))
-
-
-def start(session: Session, cell: Cell, remote_cache: RemoteCache) -> CellBuild:
-    """Gather what the cell's steps work with. This reads the project's settings, and downloads nothing."""
-    workspace = session.workspace(cell)
-    provision = Provision(workspace, session.lock, session.engine)
-    freshness = Freshness(session, cell, session.context(workspace))
-    return CellBuild(session, workspace, provision, freshness, remote_cache)
+        with build.attempt():
+            build_cell(build, followers)
+        return _end([build, *followers.served])
 
 
 def withdraw_outdated(build: CellBuild) -> None:
@@ -128,18 +66,15 @@ def withdraw_outdated(build: CellBuild) -> None:
     session.wheelhouse.withdraw_outdated(session.owner, [build.cell], inputs, session.observer.note)
 
 
-def prepare(build: CellBuild) -> CellBuild:
+def prepare(build: CellBuild) -> None:
     """Pin the cell's toolchain, look for a finished wheel, and without one install what compiling needs."""
-    with attempt() as preparing:
-        build.provision.pin()
-        withdraw_outdated(build)
-        found = _find_wheel(build)
-        if found is None:
-            build = replace(build, stale=_say_why_stale(build))
-            install(build)
-        elif build.freshness.was_tested(found):
-            build = replace(build, finished=found)
-    return build.after(preparing)
+    build.provision.pin()
+    withdraw_outdated(build)
+    found = _find_wheel(build)
+    if found is None:
+        install(build)
+    elif build.freshness.was_tested(found):
+        build.finished = found
 
 
 def install(build: CellBuild) -> None:
@@ -153,23 +88,25 @@ def install(build: CellBuild) -> None:
 
 def _claim(build: CellBuild) -> contextlib.AbstractContextManager[object]:
     """Lock the cell, so that another run of the same cell waits, and then finds it finished."""
-    if build.finished:
-        return contextlib.nullcontext()
-    folder = finished_folder(build.freshness.key())
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    return file_lock(folder)
+    return contextlib.nullcontext() if build.finished else lock_finished(build.freshness.key())
 
 
 def _find_wheel(build: CellBuild) -> BuiltWheel | None:
-    return build.freshness.find() if build.workspace.use_cache else None
+    """Return a wheel that needs no compiling. If there is none, tell the user why."""
+    use_cache = build.workspace.use_cache
+    found = build.freshness.find() if use_cache else None
+    if found is None and build.result.stale is None:
+        reason = build.freshness.why_stale() if use_cache else "--no-cache"
+        build.record(stale=reason)
+        _log.debug("%s: to be built: %s", build.cell.id, reason)
+        build.workspace.report(f"to be built: {reason}", 0, 0)
+    return found
 
 
-def _say_why_stale(build: CellBuild) -> str:
-    """Tell the user why the cell is to be built, and return the reason."""
-    reason = build.freshness.why_stale() if build.workspace.use_cache else "--no-cache"
-    _log.debug("%s: to be built: %s", build.cell.id, reason)
-    build.workspace.report(f"to be built: {reason}", 0, 0)
-    return reason
+def _compile(build: CellBuild) -> list[Path]:
+    with using_remote_cache(build.session, build.workspace):
+        build.start_timeout()
+        return compile_wheels(build.session, build.workspace, build.provision)
 
 
 def _record_inputs(build: CellBuild) -> Inputs:
@@ -201,7 +138,9 @@ def _check(build: CellBuild, wheel: Path) -> FileResult:
     build.workspace.phase("checking")
     cuobjdump = build.provision.cuobjdump()
     reader: Reader = "both" if cuobjdump else "native"
-    return check_file(wheel, question_for(build.cell), reader=reader, cuobjdump=cuobjdump)
+    check = check_file(wheel, question_for(build.cell), reader=reader, cuobjdump=cuobjdump)
+    build.record(check=check)
+    return check
 
 
 def _as_variant_if_asked(build: CellBuild, wheel: Path) -> Path:
@@ -254,51 +193,63 @@ def _kernels_by_target(inventory: Inventory) -> dict[str, dict[str, list[str]]]:
     return kernels
 
 
-def _test(build: CellBuild, built: BuiltWheel) -> Attempt:
+def _cells_served(build: CellBuild, built: BuiltWheel, followers: Followers) -> list[CellBuild]:
+    """List the cell, and the other Pythons that its wheel serves, as an abi3 wheel does. The rest start."""
+    with build.untimed():
+        followers.release(lambda other: other.freshness.serves(built, compiled={built.manifest.sha256}))
+    return [build, *followers.served]
+
+
+def _test_in_each(served: Sequence[CellBuild], built: BuiltWheel) -> bool:
+    """Test the wheel in each cell's Python, and return whether it passed in all."""
+    with served[0].untimed():
+        for build in served:
+            with build.attempt():
+                _test(build, built)
+    return not any(build.has_failed for build in served)
+
+
+def _test(build: CellBuild, built: BuiltWheel) -> None:
     """Audit, install, import and test the wheel in the cell's Python, unless an earlier run has."""
-    with attempt() as testing:
-        if not build.freshness.was_tested(built):
-            workspace = build.workspace.with_timeout()
-            workspace.check_time()
-            run_install_test(workspace, build.provision, build.session.engine, built.wheel)
-    return testing
+    if not build.freshness.was_tested(built):
+        build.start_timeout()
+        build.workspace.check_time()
+        run_install_test(build.workspace, build.provision, build.session.engine, built.wheel)
 
 
-def _deliver(built: BuiltWheel, served: Sequence[CellBuild]) -> Path:
+def _deliver(served: Sequence[CellBuild], built: BuiltWheel) -> None:
     """Put a wheel that has passed the tests of these cells in the cache and in the output folder."""
     leader = served[0]
     session = leader.session
     keys = built.manifest.cells | {each.cell.id: each.freshness.key() for each in served}
-    tested = session.owner.sign(built).with_fields(cells=keys, bundle=list(leader.cell.bundle))
-    if keys != built.manifest.cells:
+    tested = built.with_fields(cells=keys)
+    if tested != built:
         # The cache comes first: if the output folder is full, the work is not lost.
         cache = OutputFolder(finished_folder(keys[built.manifest.builder]))
         cache.publish(tested, leader.freshness.is_current)
-    if tested == built and built.wheel.parent == session.output.path:
-        return built.wheel
-    return session.output.publish(tested, leader.freshness.is_current).wheel
-
-
-def _end(
-    served: Sequence[CellBuild], check: FileResult | None = None, delivered: BuiltWheel | None = None
-) -> list[CellResult]:
-    """End the cells that share a wheel. `delivered` has its manifest as it was before this run's tests."""
-    culprit = next((each for each in served if each.error), None)
-    results = []
+    delivered = session.owner.sign(tested).with_fields(bundle=list(leader.cell.bundle))
+    if delivered != built or built.wheel.parent != session.output.path:
+        delivered = session.output.publish(delivered, leader.freshness.is_current)
     for build in served:
-        result = CellResult(build.cell, check=check if build is served[0] else None)
-        if delivered:
-            result = replace(result, wheel=delivered.wheel, sha256=delivered.manifest.sha256)
-            result = replace(result, status="reused" if build.freshness.was_tested(delivered) else "built")
-        elif culprit and culprit.error:
-            message = f"its wheel is also that of {culprit.cell.id}, which failed"
-            result = replace(result, exit_code=culprit.error.exit_code, message=message)
-        results.append(conclude(build.after(_withdraw_others(build, result.wheel)), result))
-    return results
+        status = "reused" if build.freshness.was_tested(built) else "built"
+        build.record(status=status, wheel=delivered.wheel, sha256=built.manifest.sha256)
 
 
-def _withdraw_others(build: CellBuild, delivered: Path | None) -> Attempt:
+def _end(served: Sequence[CellBuild]) -> list[CellResult]:
+    """Conclude the cells that have one wheel between them. If one has failed, all have."""
+    failure = next((build.result for build in served if build.has_failed), None)
+    for build in served:
+        if failure and not build.has_failed:
+            message = f"its wheel is also that of {failure.cell.id}, which failed"
+            build.record(exit_code=failure.exit_code, message=message)
+        with build.attempt():
+            _withdraw_others(build)
+    return [build.conclude() for build in served]
+
+
+def _withdraw_others(build: CellBuild) -> None:
     """Remove the cell's other wheels, so that none is taken for this run's, least of all after a failure."""
+    delivered = build.result.wheel
 
     def is_kept(built: BuiltWheel) -> bool:
         if delivered:
@@ -307,49 +258,4 @@ def _withdraw_others(build: CellBuild, delivered: Path | None) -> Attempt:
         return build.freshness.serves(built) and built.is_intact()
 
     session = build.session
-    with attempt() as withdrawing:
-        session.output.keep_only(is_kept, session.owner, [build.cell], session.observer.note, delivered)
-    return withdrawing
-
-
-def conclude(build: CellBuild, result: CellResult) -> CellResult:
-    """Complete a result with the cell's failure, log and measurements, and delete its scratch folder."""
-    session = build.session
-    workspace = build.workspace
-    with attempt() as measuring:
-        journal = workspace.read_journal()
-        result = replace(result, steps=collections.Counter(event for event, _ in journal.cache_uses))
-        if workspace.profile:
-            advice = advice_on(journal.steps, journal.unused_bindings, session.resources)
-            result = replace(result, profile=Profile(journal.steps, advice))
-            # What later builds learn must be of all the cell's files.
-            if journal.steps and result.status == "built":
-                history = load_history(session.plan, build.cell).updated(journal.steps)
-                store_history(session.plan, build.cell, history)
-    build = build.after(measuring)
-    if build.error:
-        result = result.failed(build.error)
-    if result.steps["damaged"]:
-        session.observer.note(f"{build.cell.id}: damaged compiler cache entries were compiled again")
-    shutil.rmtree(session.folder / build.cell.id, ignore_errors=True)
-    result = replace(
-        result,
-        message=result.message + _submodule_hint(session, result),
-        stale=build.stale,
-        log=workspace.log if workspace.log.exists() else None,
-        seconds=build.seconds,
-    )
-    return result.masked(workspace.secrets.values())
-
-
-def _submodule_hint(session: Session, result: CellResult) -> str:
-    """Return a line that names the empty submodules, since a failed step says only that a file is missing."""
-    if result.exit_code not in (BuildError.exit_code, CheckError.exit_code):
-        return ""
-    empty = session.source.empty_submodules()
-    if not empty:
-        return ""
-    return (
-        f"\n  Likely cause: an empty submodule folder ({', '.join(empty)}). "
-        "Run `git submodule update --init --recursive` in a git clone of the project"
-    )
+    session.output.keep_only(is_kept, session.owner, [build.cell], session.observer.note, delivered)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from wheelforge.build.result import CellResult, Profile
+from wheelforge.build.cell_build import CellResult, Profile
 from wheelforge.check.views.as_json import file_json
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.compiler.journal import Step

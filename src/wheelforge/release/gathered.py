@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from wheelforge.plan.cell import Plan
+from wheelforge.plan.digest import settings_digest
 from wheelforge.plan.farm import Farm
 from wheelforge.project.sources.tree import source_digest
 from wheelforge.support.errors import WheelforgeError
@@ -11,8 +12,9 @@ from wheelforge.support.text import listed
 from wheelforge.toolchain.lock import Lock, lock_path
 from wheelforge.wheelhouse import host_inputs
 from wheelforge.wheelhouse.folder import FoundWheel, find_wheels
-from wheelforge.wheelhouse.ownership import matrix_names, matrix_of
-from wheelforge.wheelhouse.reconcile import Change, ChangeKind, CurrentInputs
+from wheelforge.wheelhouse.manifest import Manifest
+from wheelforge.wheelhouse.ownership import matrix_names
+from wheelforge.wheelhouse.staleness import Change, ChangeKind, CurrentInputs
 
 _REASONS: dict[ChangeKind, str] = {
     "source": "it was built from other source than this. Build it again, or verify from its commit",
@@ -63,19 +65,25 @@ class GatheredWheels:
     def _matrix_of(self, wheel: FoundWheel) -> str | None:
         if self._farm.folder is None:
             return self._farm.plans[0].name
-        name = wheel.manifest and matrix_of(wheel.manifest, self._farm.plans, self._source_if_readable)
-        return name if name in self.matrices else None
+        manifest = wheel.manifest
+        if manifest is None:
+            return None
+        if manifest.matrix:
+            return manifest.matrix if manifest.matrix in self.matrices else None
+        # An unsigned wheel is of the first matrix that could have built it.
+        return next((plan.name for plan in self._farm.plans if self._has_inputs_of(manifest, plan)), None)
 
     def _source(self, plan: Plan) -> str:
         if plan.name not in self._sources:
             self._sources[plan.name] = source_digest(plan, self._folder)
         return self._sources[plan.name]
 
-    def _source_if_readable(self, plan: Plan) -> str | None:
+    def _has_inputs_of(self, manifest: Manifest, plan: Plan) -> bool:
+        settings = [settings_digest(cell) for cell in plan.cells if cell.id in manifest.cells]
         try:
-            return self._source(plan)
+            return manifest.settings in settings and manifest.source == self._source(plan)
         except (WheelforgeError, OSError):
-            return None  # It is reported if that matrix is chosen.
+            return False  # It is reported if that matrix is chosen.
 
 
 def why_stale(change: Change) -> str:

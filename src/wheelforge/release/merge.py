@@ -12,10 +12,10 @@ from wheelforge.plan.farm import Farm, qualified
 from wheelforge.release.gathered import GatheredWheels, why_stale
 from wheelforge.support.errors import CheckError, WheelforgeError
 from wheelforge.support.folders import cache_folder
-from wheelforge.wheelhouse.folder import BuiltWheel, with_manifests
+from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.merge import MergeResult, merge_bundles, remove_unmerged
 from wheelforge.wheelhouse.output import OutputFolder
-from wheelforge.wheelhouse.reconcile import reconcile
+from wheelforge.wheelhouse.staleness import changes_since
 
 
 def merge_folder(
@@ -49,23 +49,25 @@ def _merge_matrix(
 ) -> list[MergeResult]:
     inputs = gathered.inputs(plan)
     found = gathered.of(plan.name)
-    wheels = with_manifests(found)
-    altered = {wheel.path: wheel.fault for wheel in found if wheel.fault}
+    wheels = [BuiltWheel(wheel.path, wheel.manifest) for wheel in found if wheel.manifest]
+    altered = {wheel.path: wheel.fault for wheel in found}
+
+    def fault_of(built: BuiltWheel, cells: Sequence[Cell]) -> str | None:
+        changes = changes_since(built.manifest, plan, cells, inputs)
+        return altered[built.wheel] or next(map(why_stale, changes), None)
+
     finished: dict[str, BuiltWheel] = {}
     own_wheels = {}
     lacks = {}
     # An abi3 wheel also serves the bundles of other Pythons, so those count though they are not chosen.
     for bundle in bundles_of(plan.cells):
-        state = reconcile(plan, bundle.cells, wheels, inputs)
-        faults = {path: why_stale(changes[0]) for path, changes in state.changes.items()} | altered
-        for built in state.current:
-            if built.manifest.builds and built.wheel not in faults:
-                finished.setdefault(bundle.id, built)
         for cell in bundle.cells:
-            own = [
-                built for built in wheels if built.manifest.is_unmerged and cell.id in built.manifest.cells
-            ]
-            if reason := _why_unusable(plan, cell, own, faults):
+            claiming = [built for built in wheels if cell.id in built.manifest.cells]
+            for built in claiming:
+                if built.manifest.builds and bundle.id not in finished and not fault_of(built, bundle.cells):
+                    finished[bundle.id] = built
+            own = [built for built in claiming if built.manifest.is_unmerged]
+            if reason := _why_unusable(plan, cell, own, fault_of):
                 lacks[cell.id] = reason
             else:
                 own_wheels[cell.id] = own[0]
@@ -82,19 +84,25 @@ def _merge_matrix(
         test=test,
         scratch=scratch,
     )
-    remove_unmerged(plan, [result.bundle for result in results.values() if result.wheel], wheels, output)
+    # Another project's wheels may wait in the same folder, with the same ids of cells.
+    projects = {built.manifest.project for built in wheels if built.manifest.source == inputs.source}
+    ours = [built for built in wheels if built.manifest.project in projects]
+    remove_unmerged(plan, [result.bundle for result in results.values() if result.wheel], ours, output)
     return [results.get(bundle.id) or _incomplete(plan, bundle, lacks) for bundle in chosen]
 
 
 def _why_unusable(
-    plan: Plan, cell: Cell, own: Sequence[BuiltWheel], faults: Mapping[Path, str]
+    plan: Plan,
+    cell: Cell,
+    own: Sequence[BuiltWheel],
+    fault_of: Callable[[BuiltWheel, Sequence[Cell]], str | None],
 ) -> str | None:
     """Say why the cell's own wheels cannot go into its bundle. There must be one, or several equal ones."""
     if not own:
         return f"{cell.id} has no wheel here: wheelforge build --only {qualified(plan, cell.id)}"
     for built in own:
-        if built.wheel in faults:
-            return f"{built.wheel}: {faults[built.wheel]}"
+        if fault := fault_of(built, [cell]):
+            return f"{built.wheel}: {fault}"
     if len({built.manifest.sha256 for built in own}) > 1:
         return f"{cell.id} has several wheels. Keep one: {', '.join(str(built.wheel) for built in own)}"
     return None

@@ -1,15 +1,24 @@
-"""Listing the wheels in a folder, each with the manifest beside it."""
+"""Reading a folder of wheels: each with the manifest beside it, and which of them are released.
 
+A site may serve its wheels from the output folder itself. A build leaves those as they are.
+"""
+
+import functools
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
 
+import pydantic
+
+from wheelforge.support import versioned
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
-from wheelforge.support.versioned import NewerFormatError
 from wheelforge.wheelhouse.manifest import SUFFIX, Manifest, manifest_path, read_manifest
-from wheelforge.wheelhouse.released import Releases, retired_manifest_path
+
+STATE_FILE = "wheelforge-index.json"
+"""A site's list of its wheels."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +53,6 @@ class FoundWheel:
         return self.manifest
 
 
-def with_manifests(wheels: Iterable[FoundWheel]) -> list[BuiltWheel]:
-    """Return the wheels that have a manifest, whether or not it matches the file."""
-    return [BuiltWheel(wheel.path, wheel.manifest) for wheel in wheels if wheel.manifest]
-
-
 def built_wheels_in(folder: Path) -> list[BuiltWheel]:
     """Read the manifests that lie directly in the folder."""
     return list(filter(None, map(read_built_wheel, sorted(folder.glob(f"*.whl{SUFFIX}")))))
@@ -58,7 +62,7 @@ def read_built_wheel(manifest_file: Path) -> BuiltWheel | None:
     """Read a manifest. Returns None for a missing or damaged one, but raises for one of a newer format."""
     try:
         return BuiltWheel(_wheel_beside(manifest_file), read_manifest(manifest_file))
-    except NewerFormatError:
+    except versioned.NewerFormatError:
         raise
     except (InputError, FileNotFoundError):
         return None
@@ -96,6 +100,58 @@ def files_under(folder: Path, suffix: str) -> list[Path]:
             if name.lower().endswith(suffix):
                 found.append(Path(parent, name))
     return sorted(found)
+
+
+class _Listing(pydantic.BaseModel):
+    """The fields of a site's listing that a build needs."""
+
+    file: str
+    url: str
+    sha256: str
+
+
+class _State(pydantic.BaseModel):
+    version: Literal[1] = 1
+    wheels: list[_Listing]
+
+
+def is_url(text: str) -> bool:
+    """Whether a listing's address is an HTTP URL, and not a path within the site."""
+    return text.startswith(("https://", "http://"))
+
+
+def retired_manifest_path(wheel: Path) -> Path:
+    """Return where an earlier release's manifest goes, so that its wheel is not taken for a current one."""
+    return wheel.with_name(wheel.name + ".released")
+
+
+class Releases:
+    """The wheels that sites list. Each list is read once, however many wheels are looked up."""
+
+    def __init__(self) -> None:
+        self._listings_of = functools.cache(_listings_by_file)
+
+    def listed_hash(self, wheel: Path) -> str | None:
+        """Return the SHA-256 under which a site in the wheel's folder, or above it, lists this file."""
+        location = wheel.parent.resolve() / wheel.name
+        for site in location.parents:
+            for listing in self._listings_of(site).get(wheel.name, ()):
+                # A wheel that is listed by URL is uploaded from here.
+                if is_url(listing.url) or site / unquote(listing.url) == location:
+                    return listing.sha256
+        return None
+
+
+def _listings_by_file(site: Path) -> dict[str, list[_Listing]]:
+    file = site / STATE_FILE
+    if not os.access(file, os.F_OK):
+        return {}
+    advice = "So it is unknown which wheels are released: restore it, or name another folder with -o"
+    state = versioned.parse(_State, file.read_bytes(), str(file), "an index's list of wheels", advice=advice)
+    by_file: dict[str, list[_Listing]] = {}
+    for listing in state.wheels:
+        by_file.setdefault(listing.file, []).append(listing)
+    return by_file
 
 
 def _wheel_beside(manifest_file: Path) -> Path:

@@ -8,12 +8,13 @@ import pydantic
 from wheelforge.support import versioned
 
 SUFFIX = ".manifest.json"
-ANY = "*"
-"""The `origin` or `matrix` of a wheel that may be of any."""
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
-    """What a wheel was built from, and for which cells."""
+    """What a wheel was built from, and for which cells.
+
+    `origin` and `matrix` are empty until a matrix signs it, which it does on delivery to an output folder.
+    """
 
     version: Literal[1] = 1
     wheel: str
@@ -74,21 +75,10 @@ class Manifest(pydantic.BaseModel, frozen=True):
         """The cell that compiled the wheel."""
         return next(iter(self.cells), "")
 
-    def may_be_from(self, origin: str) -> bool:
-        """Whether the wheel's project may be the one at this place."""
-        return self.origin in (origin, ANY)
-
 
 def manifest_path(wheel: Path) -> Path:
     return wheel.with_name(wheel.name + SUFFIX)
 
 
 def read_manifest(path: Path) -> Manifest:
-    stored = versioned.parse(Manifest, path.read_bytes(), str(path), "a manifest that this wheelforge reads")
-    return _migrated(stored)
-
-
-def _migrated(manifest: Manifest) -> Manifest:
-    """Fill in the owner, which the manifests of the first releases do not name."""
-    owner = {"origin": manifest.origin or ANY, "matrix": manifest.matrix or ANY}
-    return manifest.model_copy(update=owner)
+    return versioned.parse(Manifest, path.read_bytes(), str(path), "a manifest that this wheelforge reads")

@@ -12,12 +12,11 @@ from wheelforge.plan.cell import Cell
 from wheelforge.support import files
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
-from wheelforge.support.locks import folder_lock
-from wheelforge.wheelhouse.folder import BuiltWheel, read_built_wheel
+from wheelforge.support.locks import file_lock, folder_lock
+from wheelforge.wheelhouse.folder import BuiltWheel, Releases, read_built_wheel, retired_manifest_path
 from wheelforge.wheelhouse.manifest import SUFFIX, Manifest, manifest_path
 from wheelforge.wheelhouse.ownership import Owner, owner_keys
-from wheelforge.wheelhouse.reconcile import CurrentInputs, reconcile
-from wheelforge.wheelhouse.released import Releases, retired_manifest_path
+from wheelforge.wheelhouse.staleness import CurrentInputs, changes_since
 
 _DRAFT_SUFFIX = ".wheelforge.part"
 
@@ -27,6 +26,13 @@ Note = Callable[[str], None]
 def finished_folder(key: str) -> Path:
     """Return where the cache keeps a finished wheel, so that another output folder can have it too."""
     return cache_folder() / "finished" / key[:32]
+
+
+def lock_finished(key: str) -> contextlib.AbstractContextManager[object]:
+    """Wait until no other run works on what has this key, and keep other runs from it."""
+    folder = finished_folder(key)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return file_lock(folder)
 
 
 class OutputFolder:
@@ -89,11 +95,11 @@ class OutputFolder:
     ) -> None:
         """Remove the owner's outdated wheels of these cells, merged or not."""
 
-        def outdated(folder: OutputFolder) -> Sequence[BuiltWheel]:
-            return reconcile(owner.plan, cells, folder.candidates(owner, cells), inputs, owner.owns).outdated
+        def is_current(built: BuiltWheel) -> bool:
+            return not changes_since(built.manifest, owner.plan, cells, inputs)
 
-        self.unmerged._withdraw(outdated, note)
-        self._withdraw(outdated, note)
+        self.unmerged.keep_only(is_current, owner, cells, note)
+        self.keep_only(is_current, owner, cells, note)
 
     def keep_only(
         self,
@@ -104,42 +110,36 @@ class OutputFolder:
         successor: Path | None = None,
     ) -> None:
         """Remove the owner's other wheels of these cells. `successor` is the one that it has just built."""
-
-        def others(folder: OutputFolder) -> list[BuiltWheel]:
-            found = folder.candidates(owner, cells)
-            return [built for built in found if owner.owns(built, successor) and not is_kept(built)]
-
-        self._withdraw(others, note)
+        if not self.path.is_dir():
+            return
+        with self._changing():
+            releases = Releases()
+            for built in self.candidates(owner, cells):
+                if owner.owns(built, successor) and not is_kept(built):
+                    note(self._withdraw(built.wheel, releases))
 
     def discard(self, built: BuiltWheel) -> None:
         """Remove a wheel unless another run has replaced it, and then the folder if that is empty."""
-
-        def unchanged(_: OutputFolder) -> list[BuiltWheel]:
-            return [built] if read_built_wheel(manifest_path(built.wheel)) == built else []
-
-        self._withdraw(unchanged, lambda _: None)
+        with self._changing():
+            if read_built_wheel(manifest_path(built.wheel)) == built:
+                self._withdraw(built.wheel, Releases())
         self.remove_if_empty()
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):
             self.path.rmdir()
 
-    def _withdraw(self, choose: Callable[["OutputFolder"], Sequence[BuiltWheel]], note: Note) -> None:
-        """Remove wheels, which are chosen while no other run can change the folder. A released one stays."""
-        if not self.path.is_dir():
-            return
-        with self._changing():
-            releases = Releases()
-            for built in choose(self):
-                wheel = built.wheel
-                if wheel.exists() and releases.listed_hash(wheel):
-                    manifest_path(wheel).replace(retired_manifest_path(wheel))
-                    note(f"kept {wheel} as an earlier release, since an index lists it")
-                else:
-                    wheel.unlink(missing_ok=True)
-                    manifest_path(wheel).unlink()
-                    note(f"removed {wheel}, which is out of date")
-                self._catalog.update(wheel)
+    def _withdraw(self, wheel: Path, releases: Releases) -> str:
+        """Remove a wheel, or retire its manifest if it is released. Returns a note that says which."""
+        if wheel.exists() and releases.listed_hash(wheel):
+            manifest_path(wheel).replace(retired_manifest_path(wheel))
+            outcome = f"kept {wheel} as an earlier release, since an index lists it"
+        else:
+            wheel.unlink(missing_ok=True)
+            manifest_path(wheel).unlink()
+            outcome = f"removed {wheel}, which is out of date"
+        self._catalog.update(wheel)
+        return outcome
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:

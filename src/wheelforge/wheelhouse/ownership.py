@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,11 +10,12 @@ from typing import Self
 from packaging.utils import canonicalize_name
 
 from wheelforge.plan.cell import Plan
-from wheelforge.plan.digest import settings_digest
 from wheelforge.support.digest import digest
 from wheelforge.wheel.name import WheelName
 from wheelforge.wheelhouse.folder import BuiltWheel
-from wheelforge.wheelhouse.manifest import ANY, Manifest
+from wheelforge.wheelhouse.manifest import Manifest
+
+_UNSIGNED = "unsigned"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Owner:
     def owns(self, built: BuiltWheel, successor: Path | None = None) -> bool:
         """Whether this matrix built the wheel.
 
-        `successor` is a wheel that it has just built, which tells a name that only setup.py knows.
+        An unsigned wheel goes by its project's name. `successor` is a wheel that the matrix has just built,
+        which tells a name that only setup.py knows.
         """
         manifest = built.manifest
         if self._is_of_sibling(manifest):
@@ -67,7 +69,7 @@ class Owner:
         if manifest.origin == self.origin and (is_pinned or self.has_broken_pyproject):
             return True
         has_folder_name = manifest.project == self.folder_name
-        if manifest.may_be_from(self.origin):
+        if manifest.origin == self.origin or not manifest.origin:
             return has_folder_name or (self.has_broken_pyproject and self.holds_output)
         return has_folder_name and successor is not None and _project(successor) == _project(built.wheel)
 
@@ -80,11 +82,11 @@ class Owner:
         """Each wheel that `owns` can accept has one of these among its `owner_keys`."""
         names = [self.folder_name] if self.declared_name is None else [self.folder_name, self.declared_name]
         projects = [f"project {name}" for name in names]
-        return [f"matrix {self.plan.name}", f"origin {self.origin}", f"origin {ANY}", *projects]
+        return [f"matrix {self.plan.name}", f"origin {self.origin}", _UNSIGNED, *projects]
 
     def _is_of_sibling(self, manifest: Manifest) -> bool:
         """Whether another matrix of the same folder built the wheel, and still exists."""
-        if manifest.matrix == self.plan.name:
+        if not manifest.matrix or manifest.matrix == self.plan.name:
             return False
         if self.plan.farm:
             return any(file.stem == manifest.matrix for file in self.plan.farm)
@@ -98,26 +100,12 @@ def owner_keys(manifest: Manifest, farm: Collection[str]) -> list[str]:
     """Return the keys by which a wheel's possible owners look it up. `farm` has the matrices' names."""
     if manifest.matrix in farm:
         return [f"matrix {manifest.matrix}"]
-    return [f"project {manifest.project}", f"origin {manifest.origin}"]
+    return [f"project {manifest.project}", f"origin {manifest.origin}" if manifest.origin else _UNSIGNED]
 
 
 def matrix_names(plan: Plan) -> frozenset[str]:
     """Return the names of all matrices in the plan's farm, the broken and the unchosen ones too."""
     return frozenset(file.stem for file in plan.farm)
-
-
-def matrix_of(manifest: Manifest, plans: Sequence[Plan], source_of: Callable[[Plan], str | None]) -> str:
-    """Return the name of the matrix that a wheel is of, in a farm's folder that is to be released.
-
-    A wheel that may be of any matrix is of the first whose source and settings it has.
-    """
-    if manifest.matrix != ANY:
-        return manifest.matrix
-    for plan in plans:
-        cells = [cell for cell in plan.cells if cell.id in manifest.cells]
-        if manifest.settings in map(settings_digest, cells) and manifest.source == source_of(plan):
-            return plan.name
-    return ANY
 
 
 def _declared_name(pyproject: Path) -> str | None:

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 
 from wheelforge.build import cache
+from wheelforge.build.cell_build import CellResult
 from wheelforge.build.farm import build_farm
-from wheelforge.build.result import CellResult
 from wheelforge.build.session import Options
 from wheelforge.build.view import Results, build_document, build_json, details, step_summary, write_trace
 from wheelforge.cli import output

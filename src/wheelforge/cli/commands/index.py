@@ -7,7 +7,7 @@ from wheelforge.cli import output
 from wheelforge.release.site.pages import FRONT_PAGE
 from wheelforge.release.site.site import write_site
 from wheelforge.release.view import site_document, site_json
-from wheelforge.wheelhouse.released import STATE_FILE
+from wheelforge.wheelhouse.folder import STATE_FILE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from wheelforge.check.options import parse_gpu_option
 from wheelforge.cli import output
 from wheelforge.cli.options import add_matrix_options, select_and_report, whole_farm
 from wheelforge.plan.select import select
-from wheelforge.release.verify.gate import Demands, verify
-from wheelforge.release.verify.view import step_summary, verify_document, verify_json
+from wheelforge.release.verify import Demands, verify
+from wheelforge.release.verify_view import step_summary, verify_document, verify_json
 from wheelforge.support.errors import CheckError, InputError
 
 

@@ -19,8 +19,7 @@ from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.locks import folder_lock
 from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
-from wheelforge.wheelhouse.folder import find_wheels
-from wheelforge.wheelhouse.released import STATE_FILE, is_url
+from wheelforge.wheelhouse.folder import STATE_FILE, find_wheels, is_url
 
 
 @dataclass(frozen=True)

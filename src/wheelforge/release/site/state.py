@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.name import WheelName
-from wheelforge.wheelhouse.released import is_url
+from wheelforge.wheelhouse.folder import is_url
 
 # A list may come from the web, and these end up in paths and in a command that people paste.
 _Word = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]

@@ -9,7 +9,7 @@ from wheelforge.plan.bundle import bundles_of
 from wheelforge.plan.digest import settings_digest
 from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
-from wheelforge.wheelhouse.reconcile import CurrentInputs, reconcile
+from wheelforge.wheelhouse.staleness import CurrentInputs, changes_since
 
 MATRIX = "cuda: [12.6, 13.0]\npython: [3.11, 3.12]\nsm: [80]\n"
 PLAN = plan(MATRIX)
@@ -32,22 +32,7 @@ def merged(bundle, **last_build):
 
 
 def changes(built, planned=PLAN, inputs=TODAY, cells=None):
-    state = reconcile(planned, cells or planned.cells, [built], inputs)
-    assert [*state.current, *state.outdated] == [built]
-    return [change.kind for change in state.changes.get(built.wheel, ())]
-
-
-def test_wheels_are_current_outdated_or_foreign_and_cells_without_one_are_missing():
-    a, b, c, d = PLAN.cells
-    current, outdated = wheel(a), wheel(b, source="old")
-    foreign = [wheel(c, source="old", project="other"), wheel(d, source="old")]
-    state = reconcile(PLAN, [a, b, c], [current, outdated, *foreign], TODAY, lambda each: each != foreign[0])
-    assert (state.current, state.outdated, state.foreign, state.missing) == (
-        [current],
-        [outdated],
-        foreign,
-        [c],
-    )
+    return [change.kind for change in changes_since(built.manifest, planned, cells or planned.cells, inputs)]
 
 
 @pytest.mark.parametrize("name", ["source", "file_order", "settings", "lock", "context", "host_inputs"])

@@ -20,7 +20,6 @@ from packaging.version import Version
 
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.gpu import KNOWN_GPUS
-from wheelforge.release.verify.result import Problem
 from wheelforge.support import http, versioned
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
@@ -36,6 +35,9 @@ _PYPI_OPEN_FOR = timedelta(days=14)
 _GITHUB_FILE_LIMIT = 2 * 2**30
 _GITHUB_ASSET_LIMIT = 1000
 
+Refusal = tuple[Path | None, str]
+"""A wheel, or None for the whole release, and the reason."""
+
 
 class _Published(pydantic.BaseModel):
     """A file in the simple API's JSON (PEP 691, 700)."""
@@ -49,22 +51,20 @@ class _Project(pydantic.BaseModel):
     files: list[_Published]
 
 
-def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Problem]:
+def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Refusal]:
     """Report what a GitHub release would refuse, if the wheels are uploaded with this many other files."""
     for wheel in wheels:
         if (size := wheel.stat().st_size) >= _GITHUB_FILE_LIMIT:
-            yield _refusal(wheel, f"a release asset must be under 2 GiB, and this is {format_size(size)}")
+            yield (wheel, f"a release asset must be under 2 GiB, and this is {format_size(size)}")
         if unsafe := re.search(r"[^A-Za-z0-9._+-]", wheel.name):
-            yield _refusal(
-                wheel, f"GitHub renames an asset with {unsafe[0]!r} in its name, which breaks its link"
-            )
+            yield (wheel, f"GitHub renames an asset with {unsafe[0]!r} in its name, which breaks its link")
     # Each wheel's metadata file and the site's list are uploaded too.
     assets = 2 * len(wheels) + other_files + 1
     if assets > _GITHUB_ASSET_LIMIT:
-        yield Problem("refused", f"a release takes {_GITHUB_ASSET_LIMIT:,} assets, and this has {assets:,}")
+        yield (None, f"a release takes {_GITHUB_ASSET_LIMIT:,} assets, and this has {assets:,}")
 
 
-def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterator[Problem]:
+def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterator[Refusal]:
     """Report what PyPI would refuse. `index` is asked which files it has already."""
     published: dict[str, list[_Published]] = {}
     for wheel in wheels:
@@ -76,7 +76,7 @@ def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterat
                 published[project] = _published(index, project)
             reasons = list(_clashes(wheel, name.version, published[project]))
         for reason in reasons:
-            yield _refusal(wheel, reason)
+            yield (wheel, reason)
 
 
 def _unfit_for_pypi(wheel: Path, file_limit: int) -> Iterator[str]:
@@ -195,7 +195,3 @@ def _version_of(file_name: str) -> Version | None:
         return parse_sdist_filename(file_name)[1]
     except (InvalidWheelFilename, InvalidSdistFilename):
         return None
-
-
-def _refusal(wheel: Path, reason: str) -> Problem:
-    return Problem("refused", reason, wheel)

@@ -1,17 +1,15 @@
-"""Comparing a folder's wheels with a plan. `build`, `merge` and `verify` all decide by `reconcile`.
+"""Whether a wheel is outdated, and why. `build`, `merge` and `verify` all decide by `changes_since`.
 
 Nothing here reads or writes a file.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from wheelforge.plan.bundle import bundle_with
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.digest import settings_digest
-from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import Manifest
 
 
@@ -57,47 +55,20 @@ class Change:
     """The host's changed files, the builder that is gone, or the cells that a bundle lacks."""
 
 
-@dataclass(frozen=True)
-class Reconciliation:
-    """A folder's wheels, sorted by how they stand to some cells of a plan."""
-
-    current: Sequence[BuiltWheel]
-    outdated: Sequence[BuiltWheel]
-    foreign: Sequence[BuiltWheel]
-    """Those of another project or matrix, and those of other cells."""
-    missing: Sequence[Cell]
-    """The cells that have no wheel, not even an outdated one."""
-    changes: Mapping[Path, Sequence[Change]]
-    """Why each outdated wheel is outdated."""
-
-
-def reconcile(
-    plan: Plan,
-    cells: Sequence[Cell],
-    wheels: Iterable[BuiltWheel],
-    inputs: CurrentInputs,
-    owns: Callable[[BuiltWheel], bool] = lambda _: True,
-) -> Reconciliation:
-    """Sort wheels into current, outdated and foreign ones by their manifests, and find cells with none."""
-    wanted = {cell.id: cell for cell in cells}
-    current = []
-    outdated = []
-    foreign = []
-    changes = {}
-    claimed: set[str] = set()
-    for built in wheels:
-        served = [wanted[cell_id] for cell_id in built.manifest.cells if cell_id in wanted]
-        if not served or not owns(built):
-            foreign.append(built)
-            continue
-        claimed.update(built.manifest.cells)
-        if found := list(dict.fromkeys(_changes(built.manifest, plan, served, inputs))):
-            outdated.append(built)
-            changes[built.wheel] = found
-        else:
-            current.append(built)
-    missing = [cell for cell in cells if cell.id not in claimed]
-    return Reconciliation(current, outdated, foreign, missing, changes)
+def changes_since(
+    manifest: Manifest, plan: Plan, cells: Iterable[Cell], inputs: CurrentInputs
+) -> list[Change]:
+    """List why a wheel is outdated for those of the cells that it serves. A current wheel has no change."""
+    served = [cell for cell in cells if cell.id in manifest.cells]
+    changes = []
+    if not manifest.builds:
+        if any(bool(cell.bundle) != manifest.is_unmerged for cell in served):
+            changes.append(Change("bundle_added_or_removed"))
+    elif change := _bundle_change(manifest, plan, served):
+        return [change]
+    for build in manifest.builds or [manifest]:
+        changes += changed_inputs(build, plan, [cell for cell in served if cell.id in build.cells], inputs)
+    return list(dict.fromkeys(changes))
 
 
 def changed_inputs(
@@ -119,20 +90,6 @@ def changed_inputs(
         yield Change("lock")
     if cells and inputs.context not in (None, manifest.context):
         yield Change("context")
-
-
-def _changes(
-    manifest: Manifest, plan: Plan, cells: Sequence[Cell], inputs: CurrentInputs
-) -> Iterator[Change]:
-    if not manifest.builds:
-        if any(bool(cell.bundle) != manifest.is_unmerged for cell in cells):
-            yield Change("bundle_added_or_removed")
-        yield from changed_inputs(manifest, plan, cells, inputs)
-    elif change := _bundle_change(manifest, plan, cells):
-        yield change
-    else:
-        for build in manifest.builds:
-            yield from changed_inputs(build, plan, [cell for cell in cells if cell.id in build.cells], inputs)
 
 
 def _bundle_change(manifest: Manifest, plan: Plan, cells: Sequence[Cell]) -> Change | None:

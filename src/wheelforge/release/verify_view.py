@@ -1,10 +1,11 @@
 """The result of `verify` as a document and as JSON."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.plan.view import failures_field, matrix_field
-from wheelforge.release.verify.result import Problem, Verification
+from wheelforge.release.verify import Problem, Verification
 from wheelforge.report.document import Conclusion, Document, Notice, Panel, Table
 from wheelforge.support.text import count
 
@@ -25,8 +26,12 @@ def step_summary(verification: Verification) -> Document:
 def _table(verification: Verification) -> Table:
     rows = []
     failed = {matrix.name for matrix in verification.farm.failed}
+    codes_by_cell = defaultdict(list)
+    for problem in verification.problems:
+        for cell_id in problem.cell_ids:
+            codes_by_cell[cell_id].append(problem.code)
     for cell in verification.farm.cells:
-        codes = [problem.code for problem in verification.problems if cell.id in problem.cell_ids]
+        codes = codes_by_cell[cell.id]
         if cell.plan.name in failed:
             codes.append("matrix")
         state = ", ".join(dict.fromkeys(codes)) or "ok"

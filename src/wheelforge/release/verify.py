@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from packaging.version import InvalidVersion, Version
 
@@ -13,20 +13,87 @@ from wheelforge.check.result import FileResult
 from wheelforge.cuda import Gpu
 from wheelforge.plan.bundle import bundle_id, bundle_with
 from wheelforge.plan.cell import Cell, Plan
-from wheelforge.plan.farm import FailedMatrix, Farm, isolating_failure, qualified
+from wheelforge.plan.farm import FailedMatrix, Farm, MatrixCell, isolating_failure, qualified
 from wheelforge.plan.question import question_for, question_for_bundle
+from wheelforge.release import destinations
 from wheelforge.release.gathered import GatheredWheels, why_stale
-from wheelforge.release.verify import destinations
-from wheelforge.release.verify.result import Code, Problem, Verification, in_report_order
-from wheelforge.release.verify.tested import record_problems, records_by_cell
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.name import WheelName, installs_in, without_label
-from wheelforge.wheelhouse.folder import FoundWheel, files_under, missing_wheels, with_manifests
-from wheelforge.wheelhouse.manifest import ANY
-from wheelforge.wheelhouse.reconcile import Change, CurrentInputs, reconcile
+from wheelforge.wheelhouse.folder import FoundWheel, files_under, missing_wheels
+from wheelforge.wheelhouse.record import SUFFIX, Record, read_record
+from wheelforge.wheelhouse.staleness import CurrentInputs, changes_since
+
+Code = Literal[
+    "matrix",
+    "missing",
+    "unmerged",
+    "altered",
+    "stale",
+    "doubled",
+    "stray",
+    "version",
+    "check",
+    "test-failed",
+    "untested",
+    "refused",
+]
+"""Stable, and in the order of a report."""
 
 _Fault = tuple[Code, str]
 """A problem's code and message, before it is tied to a wheel and its cells."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One reason not to release, with the wheel and the cells that it concerns."""
+
+    code: Code
+    message: str
+    wheel: Path | None = None
+    cells: tuple[str, ...] = ()
+    matrix: str | None = None
+    """In a farm, the matrix that it is a problem of."""
+
+    def of_matrix(self, plan: Plan) -> "Problem":
+        """Name the problem's matrix, if that is one of a farm."""
+        return replace(self, matrix=plan.name) if plan.farm else self
+
+    @property
+    def cell_ids(self) -> list[str]:
+        """The cells' ids, in a farm as `NAME/ID`."""
+        return [f"{self.matrix}/{cell_id}" if self.matrix else cell_id for cell_id in self.cells]
+
+    @property
+    def place(self) -> str:
+        """What a report puts before the message."""
+        cells = ", ".join(self.cell_ids)
+        if cells and self.wheel:
+            return f"{cells} ({self.wheel})"
+        if self.wheel:
+            return str(self.wheel)
+        return cells or self.matrix or "the release"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found in a folder."""
+
+    farm: Farm
+    served: Mapping[str, FoundWheel]
+    """By `MatrixCell.id`, where exactly one unaltered wheel claims the cell."""
+    checks: Sequence[FileResult]
+    problems: Sequence[Problem]
+    records: Mapping[str, Sequence[Record]] = field(default_factory=dict)
+    """The GPU tests of the served wheels, by `MatrixCell.id`."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def wheels(self) -> list[Path]:
+        """The wheels that would be released, each once."""
+        return list(dict.fromkeys(wheel.path for wheel in self.served.values()))
 
 
 @dataclass(frozen=True)
@@ -48,15 +115,20 @@ def verify(folder: Path, farm: Farm, demands: Demands) -> Verification:
     if not farm.cells and not farm.failed:
         raise InputError("no cell is selected, so there is nothing to verify")
     found = _verify_wheels(folder, farm)
-    records = records_by_cell(folder, found)
-    problems = [*found.problems, *record_problems(found, records, demands.tested_cells, demands.tested_gpus)]
+    found = replace(found, records=_records_by_cell(folder, found))
+    problems = [*found.problems, *_test_problems(found, demands)]
     if demands.tag is not None:
         problems += _tag_problems(found.wheels, demands.tag)
+    problems += [Problem("refused", reason, wheel) for wheel, reason in _refusals(folder, found, demands)]
+    codes = get_args(Code)
+    return replace(found, problems=sorted(problems, key=lambda problem: codes.index(problem.code)))
+
+
+def _refusals(folder: Path, found: Verification, demands: Demands) -> Iterator[destinations.Refusal]:
     if demands.destination == "github":
-        problems += destinations.github_refusals(found.wheels, len(files_under(folder, ".json")))
+        yield from destinations.github_refusals(found.wheels, len(files_under(folder, ".json")))
     elif demands.destination == "pypi":
-        problems += destinations.pypi_refusals(found.wheels, demands.pypi_index, demands.file_limit)
-    return replace(found, records=records, problems=in_report_order(problems))
+        yield from destinations.pypi_refusals(found.wheels, demands.pypi_index, demands.file_limit)
 
 
 def _verify_wheels(folder: Path, farm: Farm) -> Verification:
@@ -97,7 +169,6 @@ class _OfMatrix:
 def _verify_matrix(
     wheels: Sequence[FoundWheel], plan: Plan, cells: Sequence[Cell], inputs: CurrentInputs
 ) -> _OfMatrix:
-    state = reconcile(plan, cells, with_manifests(wheels), inputs)
     selected = {cell.id: cell for cell in cells}
     problems = []
     claims: dict[str, list[FoundWheel]] = defaultdict(list)
@@ -106,7 +177,7 @@ def _verify_matrix(
         claimed = _claimed_cells(wheel, selected)
         for cell in claimed:
             claims[cell.id].append(wheel)
-        faults = list(_manifest_faults(wheel, claimed, state.changes.get(wheel.path, ())))
+        faults = list(_manifest_faults(wheel, claimed, plan, inputs))
         if not faults:
             result, faults = _check(wheel, claimed[0], plan)
             if result is not None:
@@ -119,7 +190,7 @@ def _verify_matrix(
     for cell_id, claimants in claims.items():
         if len(claimants) == 1 and not claimants[0].fault:
             served[cell_id] = claimants[0]
-    problems.extend(_missing(plan, state.missing))
+    problems.extend(_missing(plan, [cell for cell in cells if cell.id not in claims]))
     problems.extend(_doubled(cells, claims))
     problems.extend(_mixed_versions(served, selected))
     return _OfMatrix(served, checks, problems)
@@ -130,7 +201,7 @@ def _unowned(wheels: Sequence[FoundWheel]) -> Iterator[Problem]:
     for wheel in wheels:
         if wheel.manifest is None:
             message = str(wheel.fault)
-        elif wheel.manifest.matrix == ANY:
+        elif not wheel.manifest.matrix:
             message = "no matrix of this farm has the source and settings that it was built from. Remove it"
         else:
             message = f"it was built by {wheel.manifest.matrix}, which is no matrix of this farm. Remove it"
@@ -176,7 +247,9 @@ def _claimed_cells(wheel: FoundWheel, selected: Mapping[str, Cell]) -> list[Cell
     return [selected[cell_id] for cell_id in wheel.manifest.cells if cell_id in selected]
 
 
-def _manifest_faults(wheel: FoundWheel, cells: Sequence[Cell], changes: Sequence[Change]) -> Iterator[_Fault]:
+def _manifest_faults(
+    wheel: FoundWheel, cells: Sequence[Cell], plan: Plan, inputs: CurrentInputs
+) -> Iterator[_Fault]:
     """Yield what is wrong with a wheel before it is checked. `cells` are the chosen ones that it claims."""
     manifest = wheel.manifest
     if manifest is None:
@@ -193,7 +266,7 @@ def _manifest_faults(wheel: FoundWheel, cells: Sequence[Cell], changes: Sequence
         message = f"it is one cell's wheel, and users need the whole of {bundle_id(cells[0])}"
         yield "unmerged", f"{message}. Build the other cells, or gather them and run `wheelforge merge`"
         return
-    for change in changes:
+    for change in changes_since(manifest, plan, cells, inputs):
         yield "stale", why_stale(change)
     name = WheelName.parse(wheel.path.name)
     for cell in cells:
@@ -241,3 +314,57 @@ def _mixed_versions(served: Mapping[str, FoundWheel], cells: Mapping[str, Cell])
     if len(releases) > 1:
         for release, cell_ids in releases.items():
             yield Problem("version", f"built as {release}, unlike other cells", cells=tuple(cell_ids))
+
+
+def _records_by_cell(folder: Path, verification: Verification) -> dict[str, list[Record]]:
+    """Read the records of exactly these wheels and test commands, by cell.
+
+    An unreadable record is an error, since it might be of a failed test.
+    """
+    served = defaultdict(list)
+    for chosen in verification.farm.cells:
+        if wheel := verification.served.get(chosen.id):
+            served[chosen.cell.id, wheel.valid_manifest().sha256, chosen.cell.test].append(chosen.id)
+    found = defaultdict(list)
+    for path in files_under(folder, SUFFIX):
+        record = read_record(path)
+        for cell_id in served.get((record.cell, record.sha256, record.test), ()):
+            found[cell_id].append(record)
+    return dict(found)
+
+
+def _test_problems(found: Verification, demands: Demands) -> Iterator[Problem]:
+    """Report failed GPU tests, and those that are demanded but have no record."""
+    promised = {promise.gpu for chosen in found.farm.cells for promise in chosen.cell.gpus}
+    unpromised = set(demands.tested_gpus) - promised
+    if unpromised and not found.farm.failed:
+        raise InputError(
+            f"--require-gpu {min(unpromised)}: no cell promises that GPU, so none would be held to it"
+        )
+    for chosen in found.farm.cells:
+        if wheel := found.served.get(chosen.id):
+            for code, message in _test_faults(chosen, wheel, found.records.get(chosen.id, ()), demands):
+                yield Problem(code, message, wheel.path, (chosen.cell.id,)).of_matrix(chosen.plan)
+
+
+def _test_faults(
+    chosen: MatrixCell, wheel: FoundWheel, records: Sequence[Record], demands: Demands
+) -> Iterator[_Fault]:
+    """Yield what a cell's records lack. It needs a test on each demanded GPU that it promises."""
+    cell = chosen.cell
+    for record in records:
+        if not record.passed:
+            yield "test-failed", f"its test failed on {record.gpu} ({record.gpu_name})"
+    if cell.id in wheel.valid_manifest().untested and not records:
+        machine = f"a machine for {cell.platform}"
+        yield (
+            "untested",
+            f"it has not been tested since its merge: run `wheelforge merge` again, on {machine}",
+        )
+    gpus = {promise.gpu for promise in cell.gpus}.intersection(demands.tested_gpus)
+    tested = {record.gpu for record in records}
+    lacking = [f"GPU {gpu}" for gpu in sorted(gpus) if str(gpu) not in tested]
+    if chosen.id in demands.tested_cells and not records and not gpus:
+        lacking = ["a GPU"]
+    for where in lacking:
+        yield "untested", f"no record shows this very file tested on {where}: run `wheelforge test` there"
