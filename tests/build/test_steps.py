@@ -33,7 +33,7 @@ class Project:
         check = SimpleNamespace(inventory=SimpleNamespace(binaries=[]))
         stand_ins = {
             "install": lambda build: self.step("install", build.cell),
-            "compile_wheels": lambda session, workspace, provision: self.step("compile", workspace.cell),
+            "compile_wheels": lambda build: self.step("compile", build.cell),
             "_record_inputs": lambda build: Inputs({}, ""),
             "_label": self.make_wheel,
             "_check": lambda build, wheel: check,

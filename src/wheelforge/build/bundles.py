@@ -23,7 +23,7 @@ from wheelforge.support.redaction import redact
 from wheelforge.support.text import listed
 from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.merge import merge_bundles, remove_unmerged
-from wheelforge.wheelhouse.output import lock_finished
+from wheelforge.wheelhouse.output import Note, lock_finished
 from wheelforge.wheelhouse.staleness import CurrentInputs, changes_since
 
 
@@ -90,29 +90,27 @@ def _merge(session: Session, attempted: Mapping[str, CellResult]) -> dict[str, C
         note=note,
     )
 
-    updated: dict[str, CellResult] = {}
+    updated = []
     settled = [each.bundle for each in merged.values() if each.wheel or each.bundle.id in finished]
     for bundle in chosen:
         results = [attempted[cell.id] for cell in bundle.cells if cell.id in attempted]
-        is_left_to_others = len(results) < len(bundle.cells)
+        if len(results) == len(bundle.cells):
+            settled.append(bundle)
         outcome = merged.get(bundle.id)
         if outcome is None:
             lacking = [cell.id for cell in bundle.cells if wheel_of(cell.id) is None]
-            results = _without_bundle(session, bundle, results, lacking, is_left_to_others=is_left_to_others)
+            updated += _without_bundle(bundle, results, lacking, note)
         elif outcome.error:
             note(f"\nerror: {bundle.id}: {outcome.error}\n")
-            results = [replace(result.failed(outcome.error), wheel=None) for result in results]
+            updated += [replace(result.failed(outcome.error), wheel=None) for result in results]
         else:
-            results = [replace(result, wheel=result.wheel and outcome.wheel) for result in results]
-        updated |= {result.cell.id: result for result in results}
-        if not is_left_to_others:
-            settled.append(bundle)
+            updated += [replace(result, wheel=result.wheel and outcome.wheel) for result in results]
 
     # The cache still has copies of the wheels that go.
     own_wheels = filter(session.owner.owns, session.output.candidates(session.owner, plan.cells))
     remove_unmerged(plan, settled, own_wheels, session.output)
     session.output.remove_if_empty()
-    return updated
+    return {result.cell.id: result for result in updated}
 
 
 def _current_bundles(
@@ -166,20 +164,14 @@ def _freshness(session: Session, cell: Cell) -> Freshness:
 
 
 def _without_bundle(
-    session: Session,
-    bundle: Bundle,
-    results: Sequence[CellResult],
-    lacking: Sequence[str],
-    *,
-    is_left_to_others: bool,
+    bundle: Bundle, results: Sequence[CellResult], lacking: Sequence[str], note: Note
 ) -> list[CellResult]:
     """Say which cells a bundle lacks. The others keep their wheels only if another run can complete it."""
+    is_left_to_others = len(results) < len(bundle.cells)
     if any(result.wheel for result in results):
-        session.observer.note(f"{bundle.id} is not merged: it lacks {listed(lacking, 4)}")
+        note(f"{bundle.id} is not merged: it lacks {listed(lacking, 4)}")
         if is_left_to_others:
-            session.observer.note(
-                "  Build that into the same folder, or gather all and run `wheelforge merge`"
-            )
+            note("  Build that into the same folder, or gather all and run `wheelforge merge`")
     updated = []
     for result in results:
         if result.wheel:

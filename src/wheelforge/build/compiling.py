@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from wheelforge.build.cell_build import CellBuild
 from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advice
 from wheelforge.build.guards import refuse_swallowed_failures
-from wheelforge.build.provision import Provision, installed
+from wheelforge.build.provision import installed
 from wheelforge.build.session import Session
 from wheelforge.build.workspace import OutOfMemoryError, Workspace
 from wheelforge.compiler.journal import Journal, log_cache_use
@@ -21,52 +22,45 @@ from wheelforge.support.errors import BuildError
 from wheelforge.toolchain import specs
 
 
-@dataclass(frozen=True)
-class EngineRun:
-    """How one run of the project's build went."""
-
-    journal: Journal
-    """The compiler calls of this run alone."""
-    jobs: int
-    """How many jobs at a time fitted the memory."""
-    error: BuildError | None
-
-
-def compile_wheels(session: Session, workspace: Workspace, provision: Provision) -> list[Path]:
+def compile_wheels(build: CellBuild) -> list[Path]:
     """Build and repair the project's wheel: one, or one for each group of targets in the split layout."""
-    cell = workspace.cell
-    wheels = []
-    for number, spec in enumerate(cell.build_specs):
-        output = workspace.folder / f"wheel-{number}"
-        run = run_engine(session, workspace, provision, spec, output, "compiling")
-        if run.error:
-            raise run.error
-        refuse_swallowed_failures(workspace, run.journal)
-        secrets = workspace.secrets.values()
-        report_losses(cell, run.journal.comparisons, workspace.write, session.observer.note, secrets)
-        found = list(output.glob("*.whl"))
-        if len(found) != 1:
-            raise BuildError(f"the repair left {len(found)} wheels where there must be one")
-        wheels += found
-        workspace = replace(workspace, jobs=run.jobs)
-    return wheels
+    with using_remote_cache(build.session, build.workspace):
+        build.start_timeout()
+        return [_compile_wheel(build, number, spec) for number, spec in enumerate(build.cell.build_specs)]
+
+
+def _compile_wheel(build: CellBuild, number: int, spec: BuildSpec) -> Path:
+    workspace = build.workspace
+    output = workspace.folder / f"wheel-{number}"
+    journal, error = run_engine(build, spec, output, "compiling")
+    if error:
+        raise error
+    refuse_swallowed_failures(workspace, journal)
+    secrets = workspace.secrets.values()
+    report_losses(build.cell, journal.comparisons, workspace.write, build.session.observer.note, secrets)
+    wheels = list(output.glob("*.whl"))
+    if len(wheels) != 1:
+        raise BuildError(f"the repair left {len(wheels)} wheels where there must be one")
+    return wheels[0]
 
 
 def run_engine(
-    session: Session, workspace: Workspace, provision: Provision, spec: BuildSpec, output: Path, phase: str
-) -> EngineRun:
+    build: CellBuild, spec: BuildSpec, output: Path, phase: str, share: Sequence[str] | None = None
+) -> tuple[Journal, BuildError | None]:
     """Run the project's build, with half as many jobs each time that it runs out of memory.
 
-    A failure of the build itself is returned, since a part expects some.
+    Returns this run's compiler calls and its failure. That is not raised, since a part expects some.
     """
-    cell = workspace.cell
-    venv = provision.build_venv()
+    cell = build.cell
+    session = build.session
+    venv = build.provision.build_venv()
     if cell.split:
         phase += f" for {' '.join(map(str, spec.targets))}"
     # A profile is of the whole cell, so it says little of one share or one group of targets.
-    is_whole = workspace.share is None and len(cell.build_specs) == 1
+    is_whole = share is None and len(cell.build_specs) == 1
     history = load_history(session.plan, cell) if is_whole else History()
     while True:
+        workspace = replace(build.workspace, share=share)
         workspace.check_time()
         workspace.phase(phase)
         journal_start = workspace.journal.stat().st_size if workspace.journal.exists() else 0
@@ -74,14 +68,13 @@ def run_engine(
         error = None
         try:
             with showing_time_left(history, phase, workspace.jobs, read_journal, workspace.report):
-                session.engine.build(workspace, provision.toolchain(), venv, spec, output)
+                session.engine.build(workspace, build.provision.toolchain(), venv, spec, output)
         except OutOfMemoryError:
             if workspace.jobs == 1:
                 raise
-            workspace = replace(workspace, jobs=workspace.jobs // 2)
-            session.observer.note(
-                f"{cell.id} ran out of memory: trying again with {workspace.jobs} at a time"
-            )
+            jobs = workspace.jobs // 2
+            build.workspace = replace(build.workspace, jobs=jobs)
+            session.observer.note(f"{cell.id} ran out of memory: trying again with {jobs} at a time")
             continue
         except BuildError as failure:
             error = failure
@@ -92,7 +85,7 @@ def run_engine(
         refuse_missing_targets(journal)
         if error and made_pure_wheel(error):
             error = BuildError(f"{error}{switch_advice(workspace.source, cell)}")
-        return EngineRun(journal, workspace.jobs, error)
+        return journal, error
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ A part makes no wheel, and leaves the output folder alone.
 
 import shutil
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelforge.build.cell_build import CellBuild, CellResult, PartResult
@@ -36,7 +36,6 @@ class _Pass:
     left_out: Set[str]
     """The names of the files that got placeholders."""
     error: BuildError | None
-    jobs: int
     wheel_name: WheelName | None
     """What the project called its wheel, if this pass or an earlier one got that far."""
 
@@ -139,18 +138,17 @@ def _needed_by_build(build: CellBuild, part: Part, survey: _Pass) -> set[str]:
 
 def _run(build: CellBuild, spec: BuildSpec, share: Set[str], phase: str, earlier: _Pass | None) -> _Pass:
     """Run the build with placeholders for all files but `share`. Raises a failure that they cannot cause."""
-    jobs = earlier.jobs if earlier else build.workspace.jobs
-    workspace = replace(build.workspace, share=sorted(share), jobs=jobs)
+    workspace = build.workspace
     output = workspace.folder / "placeholders"
-    run = run_engine(build.session, workspace, build.provision, spec, output, phase)
+    journal, error = run_engine(build, spec, output, phase, sorted(share))
     wheel_name = earlier.wheel_name if earlier else None
     for wheel in output.glob("*.whl"):
         wheel_name = WheelName.parse(wheel.name)
     shutil.rmtree(output, ignore_errors=True)
-    left_out = run.journal.cuda_files.keys() - share
-    if run.error:
+    left_out = journal.cuda_files.keys() - share
+    if error:
         workspace.check_time()
-        if not left_out or swallowed_failures(run.journal, workspace.source, build.cell.may_fail):
-            raise run.error
-    refuse_swallowed_failures(workspace, run.journal)
-    return _Pass(run.journal, left_out, run.error, run.jobs, wheel_name)
+        if not left_out or swallowed_failures(journal, workspace.source, build.cell.may_fail):
+            raise error
+    refuse_swallowed_failures(workspace, journal)
+    return _Pass(journal, left_out, error, wheel_name)

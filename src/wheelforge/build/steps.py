@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelforge.binary.inventory import Inventory
 from wheelforge.build.cell_build import CellBuild, CellResult
-from wheelforge.build.compiling import compile_wheels, using_remote_cache
+from wheelforge.build.compiling import compile_wheels
 from wheelforge.build.finish import finish
 from wheelforge.build.guards import refuse_faulty_wheel, refuse_unstaged
 from wheelforge.build.install_test import run_install_test
@@ -37,7 +37,7 @@ def build_cell(build: CellBuild, followers: Followers) -> None:
     """Compile, label, check, test and deliver a cell's wheel. `prepare` has installed its tools."""
     built = build.finished or _find_wheel(build)
     if built is None:
-        wheels = _compile(build)
+        wheels = compile_wheels(build)
         inputs = _record_inputs(build)
         wheel = _label(build, wheels)
         check = _check(build, wheel)
@@ -101,12 +101,6 @@ def _find_wheel(build: CellBuild) -> BuiltWheel | None:
         _log.debug("%s: to be built: %s", build.cell.id, reason)
         build.workspace.report(f"to be built: {reason}", 0, 0)
     return found
-
-
-def _compile(build: CellBuild) -> list[Path]:
-    with using_remote_cache(build.session, build.workspace):
-        build.start_timeout()
-        return compile_wheels(build.session, build.workspace, build.provision)
 
 
 def _record_inputs(build: CellBuild) -> Inputs:

@@ -39,7 +39,7 @@ Refusal = tuple[Path | None, str]
 """A wheel, or None for the whole release, and the reason."""
 
 
-class _Published(pydantic.BaseModel):
+class _PublishedFile(pydantic.BaseModel):
     """A file in the simple API's JSON (PEP 691, 700)."""
 
     filename: str
@@ -47,8 +47,8 @@ class _Published(pydantic.BaseModel):
     uploaded: pydantic.AwareDatetime | None = pydantic.Field(None, alias="upload-time")
 
 
-class _Project(pydantic.BaseModel):
-    files: list[_Published]
+class _ProjectPage(pydantic.BaseModel):
+    files: list[_PublishedFile]
 
 
 def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Refusal]:
@@ -66,7 +66,7 @@ def github_refusals(wheels: Sequence[Path], other_files: int) -> Iterator[Refusa
 
 def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterator[Refusal]:
     """Report what PyPI would refuse. `index` is asked which files it has already."""
-    published: dict[str, list[_Published]] = {}
+    published: dict[str, list[_PublishedFile]] = {}
     for wheel in wheels:
         reasons = list(_unfit_for_pypi(wheel, file_limit))
         if not reasons:
@@ -162,15 +162,15 @@ def _is_native(build: Build, gpu: Gpu) -> bool:
     return build.code_for(gpu, build.cuda) == "native"
 
 
-def _published(index: str, project: str) -> list[_Published]:
+def _published(index: str, project: str) -> list[_PublishedFile]:
     url = f"{index.rstrip('/')}/{project}/"
     data = http.fetch(url, accept="application/vnd.pypi.simple.v1+json")
     if not data:
         return []
-    return versioned.parse(_Project, data, redact(url), "a project's page in JSON").files
+    return versioned.parse(_ProjectPage, data, redact(url), "a project's page in JSON").files
 
 
-def _clashes(wheel: Path, version: Version, published: Sequence[_Published]) -> Iterator[str]:
+def _clashes(wheel: Path, version: Version, published: Sequence[_PublishedFile]) -> Iterator[str]:
     release = [file for file in published if _version_of(file.filename) == version]
     for file in release:
         if file.filename != wheel.name:

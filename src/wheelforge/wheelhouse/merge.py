@@ -77,15 +77,16 @@ def merge_bundles(
     chosen_ids = {bundle.id for bundle in chosen}
     results: dict[str, MergeResult] = {}
 
-    for built, served in _by_wheel(bundles, finished):
+    for built in {built.wheel: built for built in finished.values()}.values():
+        served = [bundle for bundle in bundles if finished.get(bundle.id) == built]
         try:
             if built.manifest.untested and any(bundle.id in chosen_ids for bundle in served):
                 tested = test(built)
                 if tested != built:
                     built = _publish(tested, output.subfolder(built.wheel.parent), bundles)
-            results |= _successes(plan, served, built)
+            results |= _results(plan, served, built)
         except WheelforgeError as error:
-            results |= _failures(plan, served, error)
+            results |= _results(plan, served, error)
 
     unfinished = chosen_ids - finished.keys()
     for planned in _possible_merges(bundles, wheel_of) if unfinished else ():
@@ -95,9 +96,9 @@ def merge_bundles(
         try:
             with tempfile.TemporaryDirectory(prefix="merge-", dir=scratch) as folder:
                 built = _publish(test(_make_bundle(planned, Path(folder))), output, bundles)
-            results |= _successes(plan, planned.bundles, built)
+            results |= _results(plan, planned.bundles, built)
         except WheelforgeError as error:
-            results |= _failures(plan, planned.bundles, error)
+            results |= _results(plan, planned.bundles, error)
     return results
 
 
@@ -112,25 +113,13 @@ def remove_unmerged(
             output.subfolder(built.wheel.parent).discard(built)
 
 
-def _by_wheel(
-    bundles: Iterable[Bundle], finished: Mapping[str, BuiltWheel]
-) -> Iterable[tuple[BuiltWheel, list[Bundle]]]:
-    """Return each finished wheel with the bundles that it serves."""
-    found: dict[Path, tuple[BuiltWheel, list[Bundle]]] = {}
-    for bundle in bundles:
-        if built := finished.get(bundle.id):
-            _, served = found.setdefault(built.wheel, (built, []))
-            served.append(bundle)
-    return found.values()
-
-
-def _successes(plan: Plan, bundles: Iterable[Bundle], built: BuiltWheel) -> dict[str, MergeResult]:
-    is_tested = not built.manifest.untested
-    return {bundle.id: MergeResult(plan, bundle, built.wheel, is_tested=is_tested) for bundle in bundles}
-
-
-def _failures(plan: Plan, bundles: Iterable[Bundle], error: WheelforgeError) -> dict[str, MergeResult]:
-    return {bundle.id: MergeResult(plan, bundle, error=error) for bundle in bundles}
+def _results(
+    plan: Plan, bundles: Iterable[Bundle], outcome: BuiltWheel | WheelforgeError
+) -> dict[str, MergeResult]:
+    if isinstance(outcome, WheelforgeError):
+        return {bundle.id: MergeResult(plan, bundle, error=outcome) for bundle in bundles}
+    is_tested = not outcome.manifest.untested
+    return {bundle.id: MergeResult(plan, bundle, outcome.wheel, is_tested=is_tested) for bundle in bundles}
 
 
 def _publish(built: BuiltWheel, folder: OutputFolder, bundles: Iterable[Bundle]) -> BuiltWheel:
