@@ -7,14 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from wheelforge.build import cell_build, farm, steps
+from wheelforge.build import bundles, cell_build, farm, steps
 from wheelforge.build.recorder.inputs import Inputs
 from wheelforge.build.session import Observer, Options
 from wheelforge.matrix.load import load_farm
+from wheelforge.plan.select import select
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support.errors import BuildError, CheckError, InputError, UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.toolchain.lock import Lock
+from wheelforge.wheelhouse import merge
+from wheelforge.wheelhouse.folder import BuiltWheel
 from wheelforge.wheelhouse.manifest import manifest_path, read_manifest
 
 QUIET = Observer(lambda *unused: None, lambda note: None)
@@ -75,9 +78,9 @@ class Project:
         Path("matrix.yaml").write_text(axes + more)
         return {result.cell.python: result for result in self.build_farm(None, **options)}
 
-    def build_farm(self, folder, **options):
+    def build_farm(self, folder, only=(), **options):
         self.steps.clear()
-        planned = load_farm(folder)
+        planned = select(load_farm(folder), only)
         reported = []
         options = Options(engine="local", jobs=2, **options)
         built = farm.build_farm(
@@ -85,7 +88,8 @@ class Project:
         )
         results = [result for _, result in built.results]
         assert [result.cell for result in results] == [chosen.cell for chosen in planned.cells]
-        assert sorted(map(id, reported)) == sorted(map(id, results))
+        assert sorted(each.cell.id for each in reported) == sorted(each.cell.id for each in results)
+        assert all(each in reported for each in results if not each.cell.bundle)
         return results
 
     def pythons_at(self, name):
@@ -238,3 +242,46 @@ def test_an_error_of_the_system_has_the_exit_code_of_its_kind(project, error, ki
     result = project.build("3.12")["3.12"]
     assert result.exit_code == kind.exit_code
     assert error.strerror in result.message
+
+
+@pytest.fixture
+def bundled(project, monkeypatch):
+    """Return a function that builds cells of a bundle of two CUDAs, and gives their statuses."""
+
+    def make_bundle(planned, scratch):
+        project.step("merge", planned.cells[0])
+        wheel = scratch / f"mylib-1.0-cp312-cp312-{build_platform().manylinux_tag}.whl"
+        wheel.write_text("a bundle")
+        return BuiltWheel(wheel, merge._manifest(wheel, planned))
+
+    def build(*only, **options):
+        return [result.status for result in project.build_farm(None, only, **options)]
+
+    monkeypatch.setattr(merge, "_make_bundle", make_bundle)
+    monkeypatch.setattr(bundles, "import_and_test", lambda each, *unused: project.step("retest", each.cell))
+    axes = f"cuda: [12.9, 13.0]\npython: 3.12\nsm: [80]\nplatform: {build_platform()}\n"
+    Path("matrix.yaml").write_text(f"{axes}bundle: [cuda]\n")
+    return build
+
+
+def unmerged():
+    return list(OUT.glob("unmerged/*.whl"))
+
+
+def test_a_bundle_is_merged_once_its_last_cell_is_built_and_then_kept(project, bundled):
+    assert (bundled("cu129*"), len(unmerged()), wheels()) == (["built"], 1, [])
+    assert (bundled("cu130*"), unmerged(), len(wheels())) == (["built"], [], 1)
+    assert len(project.pythons_at("retest")) == 2
+    assert (bundled(), project.pythons_at("merge"), unmerged()) == (["reused", "reused"], [], [])
+    assert (bundled(use_cache=False), project.pythons_at("merge")) == (["built", "built"], ["3.12"])
+
+
+def test_an_outdated_bundle_goes_with_the_first_cell_that_is_built_again(bundled):
+    bundled()
+    Path("new.py").touch()
+    assert (bundled("cu129*"), len(unmerged()), wheels()) == (["built"], 1, [])
+
+
+def test_a_bundle_that_fails_its_test_leaves_no_wheel(project, bundled):
+    project.failures = {("retest", "3.12"): CheckError("no import")}
+    assert (bundled(), unmerged(), wheels()) == (["failed", "failed"], [], [])
