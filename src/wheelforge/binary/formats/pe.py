@@ -21,7 +21,7 @@ _MACHINES = {0x14C: "i686", 0x8664: "x86_64", 0xAA64: "aarch64"}
 _FATBIN_SECTIONS = (b".nv_fatb", b"__nv_rel")
 
 
-class _Section(NamedTuple):
+class _PeSection(NamedTuple):
     name: bytes
     virtual_size: int
     address: int
@@ -37,7 +37,7 @@ def read_layout(source: ByteRange) -> Layout:
     optional = coff + _COFF.size
     table = source.read(optional + optional_size, count * _SECTION.size)
     sections = []
-    for section in map(_Section._make, _SECTION.iter_unpack(table)):
+    for section in map(_PeSection._make, _SECTION.iter_unpack(table)):
         if section.offset:
             source.require(section.offset, section.size)
             sections.append(section)
@@ -69,7 +69,7 @@ def read_layout(source: ByteRange) -> Layout:
     )
 
 
-def _fatbin_sections(sections: list[_Section]) -> tuple[FatbinSection, ...]:
+def _fatbin_sections(sections: list[_PeSection]) -> tuple[FatbinSection, ...]:
     found = []
     for section in sections:
         if section.name in _FATBIN_SECTIONS:
@@ -78,7 +78,7 @@ def _fatbin_sections(sections: list[_Section]) -> tuple[FatbinSection, ...]:
     return tuple(found)
 
 
-def _imported_libraries(source: ByteRange, sections: list[_Section], address: int) -> dict[str, int]:
+def _imported_libraries(source: ByteRange, sections: list[_PeSection], address: int) -> dict[str, int]:
     """Return each imported DLL with the address of the list of what is taken from it."""
     table = _offset_of(address, sections)
     libraries = {}
@@ -90,7 +90,7 @@ def _imported_libraries(source: ByteRange, sections: list[_Section], address: in
     return libraries
 
 
-def _imported_names(source: ByteRange, sections: list[_Section], address: int) -> list[str]:
+def _imported_names(source: ByteRange, sections: list[_PeSection], address: int) -> list[str]:
     table = _offset_of(address, sections)
     names = []
     for index in range(MAX_NEEDED):
@@ -102,11 +102,11 @@ def _imported_names(source: ByteRange, sections: list[_Section], address: int) -
     return names
 
 
-def _text(source: ByteRange, sections: list[_Section], address: int) -> str:
+def _text(source: ByteRange, sections: list[_PeSection], address: int) -> str:
     return text_at(source.peek(_offset_of(address, sections), 512), 0)
 
 
-def _offset_of(address: int, sections: list[_Section]) -> int:
+def _offset_of(address: int, sections: list[_PeSection]) -> int:
     """Turn a virtual address into an offset in the file."""
     for section in sections[:96]:  # Windows loads no more.
         if 0 <= address - section.address < section.size:

@@ -195,7 +195,7 @@ def _classify(
     return None
 
 
-class _Function(NamedTuple):
+class _PtxFunction(NamedTuple):
     is_kernel: bool
     variables: dict[bytes, int]
     """The variables declared in its body, with their sizes."""
@@ -275,7 +275,7 @@ def _large_kernels(text: bytes, budget: Budget) -> dict[str, int]:
         statements = _DECLARATION.sub(b"", body) if variables else body
         words = _words(statements, common_starts | {name[:2] for name in variables}, budget)
         known = (words & common_names) | (words & variables.keys())
-        functions[header[2]] = _Function(header[1] == b"entry", variables, frozenset(known))
+        functions[header[2]] = _PtxFunction(header[1] == b"entry", variables, frozenset(known))
 
     large = {}
     for name, function in functions.items():
@@ -324,7 +324,7 @@ def _end_of_body(text: bytes, position: int) -> int:
 
 
 def _used_by(
-    kernel: bytes, functions: dict[bytes, _Function], shared_by_all: dict[bytes, int], budget: Budget
+    kernel: bytes, functions: dict[bytes, _PtxFunction], shared_by_all: dict[bytes, int], budget: Budget
 ) -> int:
     """Add up the variables that a kernel names and those of the functions that it calls, as ptxas does."""
     size = 0

@@ -15,7 +15,7 @@ PACKAGE_PREFIX = "_wheelforge_"
 SPLIT_FILE = "split.json"
 BUNDLE_FILE = "bundle.json"
 MAP_VERSION = 1
-# The environment variables that force a bundle's build and a split wheel's group.
+# The environment variables that override the choice of a bundle's build and a split wheel's group.
 BUNDLE_VARIABLE = "WHEELFORGE_BUNDLE"
 GPU_VARIABLE = "WHEELFORGE_SPLIT_GPU"
 # The entry point by which PyInstaller finds a distribution's hooks.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def unknown_name(project: str, builds: Sequence[StoredBuild], name: str) -> str:
-    """Say that the variable which forces a build names none of the bundle's."""
+    """Say that the variable which overrides the choice names none of the bundle's."""
     return _no_build(
         project, builds, f"{BUNDLE_VARIABLE}={name}", "Name one of those, or unset the variable."
     )
