@@ -1,4 +1,4 @@
-"""Everything that a rule may look at."""
+"""Working out what runs on each GPU, together with all else that a rule may look at."""
 
 from collections.abc import Iterator
 from functools import cached_property

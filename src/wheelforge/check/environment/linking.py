@@ -38,6 +38,7 @@ _TORCH_SYMBOL = re.compile(
 )
 _MOST_SHOWN = 3
 _LONGEST_SHOWN = 150
+# For telling a function that is gone from one that is there under libstdc++'s other ABI.
 _ABI_MARKS = re.compile(r"__cxx11::|\[abi:cxx11\]| ")
 _STRING = "std::basic_string<char,std::char_traits<char>,std::allocator<char>>"
 _IDENTIFIER_LENGTH = re.compile(r"[0-9]+")
