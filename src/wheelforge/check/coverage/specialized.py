@@ -93,7 +93,7 @@ def _target_lists(component: Component) -> list[TargetList]:
 
 
 @dataclass(frozen=True)
-class _Library:
+class _LibraryOnGpu:
     """One component on one GPU, with its target lists divided into those that run and those that do not."""
 
     outcome: GpuOutcome
@@ -174,7 +174,7 @@ class Specialization:
             for key in sorted(kernels)
         )
 
-    def _library(self, outcome: GpuOutcome) -> _Library:
+    def _library(self, outcome: GpuOutcome) -> _LibraryOnGpu:
         running = []
         missing = []
         for each in self._lists[outcome.component]:
@@ -182,12 +182,12 @@ class Specialization:
                 running.append(each)
             elif missed := each.kernels & outcome.absent:
                 missing.append(replace(each, kernels=missed))
-        return _Library(outcome, running, missing)
+        return _LibraryOnGpu(outcome, running, missing)
 
     def _picks_by_gpu(self, component: Component) -> bool:
         return len(self._generations[component.vendored]) >= _GENERATIONS_OF_A_DISPATCHER
 
-    def _specialized_kernels(self, library: _Library) -> frozenset[str]:
+    def _specialized_kernels(self, library: _LibraryOnGpu) -> frozenset[str]:
         specialized = []
         left_out = []
         for each in library.missing:
@@ -197,7 +197,7 @@ class Specialization:
                 left_out.append(each)
         return _kernels(specialized) - _kernels(left_out)
 
-    def _is_specialized(self, code: TargetList, library: _Library) -> bool:
+    def _is_specialized(self, code: TargetList, library: _LibraryOnGpu) -> bool:
         """Whether code that cannot run, in a library whose main code does, is meant for other GPUs."""
         component = library.outcome.component
         gpu = library.outcome.gpu
@@ -220,7 +220,7 @@ class Specialization:
         # A list with a gap is excused only by other code that this GPU's generation has to itself.
         return self._picks_by_gpu(component) and gpu.major in own_generations
 
-    def _negligible_jit(self, library: _Library) -> frozenset[str]:
+    def _negligible_jit(self, library: _LibraryOnGpu) -> frozenset[str]:
         """Return the kernels that run through PTX if they are a negligible share.
 
         One probe kernel may be left as PTX among ten thousand with machine code.
@@ -229,7 +229,7 @@ class Specialization:
         is_negligible = len(outcome.jit) <= _NEGLIGIBLE_SHARE * len(outcome.component.kernels)
         return outcome.jit if is_negligible and self._picks_by_gpu(outcome.component) else NOTHING
 
-    def _is_add_on(self, library: _Library) -> bool:
+    def _is_add_on(self, library: _LibraryOnGpu) -> bool:
         """Whether a library whose main code cannot run is meant for other GPUs only."""
         picks_by_gpu = self._picks_by_gpu(library.outcome.component)
         gpu = library.outcome.gpu
@@ -239,7 +239,7 @@ class Specialization:
 class _Siblings:
     """Builds of one library for different architectures, such as `sm90/ops.so` and `sm100/ops.so`."""
 
-    def __init__(self, libraries: Sequence[_Library]) -> None:
+    def __init__(self, libraries: Sequence[_LibraryOnGpu]) -> None:
         self._names: dict[frozenset[int], set[str]] = defaultdict(set)
         self._kernels: dict[frozenset[int], set[str]] = defaultdict(set)
         for library in libraries:
@@ -247,7 +247,7 @@ class _Siblings:
                 self._names[library.architectures].add(_without_architecture(library))
                 self._kernels[library.architectures] |= library.outcome.component.kernels
 
-    def replace(self, library: _Library) -> bool:
+    def replace(self, library: _LibraryOnGpu) -> bool:
         """Whether a sibling that runs has this library's name, or most of its kernels."""
         kernels = library.outcome.component.kernels
         for architectures, names in self._names.items():
@@ -260,7 +260,7 @@ class _Siblings:
         return False
 
 
-def _without_architecture(library: _Library) -> str:
+def _without_architecture(library: _LibraryOnGpu) -> str:
     return _numbers_pattern(library.architectures).sub("*", library.outcome.component.name)
 
 
@@ -270,7 +270,7 @@ def _numbers_pattern(architectures: frozenset[int]) -> re.Pattern[str]:
     return re.compile("|".join(rf"{sm}(?<![0-9]{sm})(?![0-9])[af]?" for sm in architectures))
 
 
-def _project_runs(libraries: Sequence[_Library]) -> bool:
+def _project_runs(libraries: Sequence[_LibraryOnGpu]) -> bool:
     """Whether more of the project runs than a stray library."""
     running = 0
     largest_missing = 0
