@@ -27,7 +27,7 @@ from wheelforge.build.testing.sandbox import Sandbox, find_interpreters
 from wheelforge.cli import main
 from wheelforge.matrix.values import pypi_source
 from wheelforge.platform import build_platform
-from wheelforge.project.sources.fetch import fetch_unpinned
+from wheelforge.project.sources.tree import fetch_unpinned
 from wheelforge.support.errors import UnavailableError, WheelforgeError
 from wheelforge.toolchain import pypi
 

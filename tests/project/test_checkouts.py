@@ -9,7 +9,8 @@ import pytest
 from projects import MATRIX, Project, commit_all, git
 
 from wheelforge.matrix.load import load_plan
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 from wheelforge.support.errors import InputError
 
 pytestmark = pytest.mark.integration

@@ -12,8 +12,8 @@ from servers import serve, sha256
 
 from wheelforge.matrix.load import load_plan
 from wheelforge.matrix.values import pypi_source
-from wheelforge.project.sources.fetch import fetch_unpinned
-from wheelforge.project.sources.tree import copy_source, read_source, source_digest
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import fetch_unpinned, read_source, source_digest
 from wheelforge.support.errors import InputError
 from wheelforge.toolchain.lock import Lock
 

@@ -8,7 +8,8 @@ from projects import MATRIX, Project, commit_all, git
 
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.lfs import require_no_pointer_in
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.toolchain.lock import Lock
 

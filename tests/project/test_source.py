@@ -10,7 +10,8 @@ from projects import MATRIX, commit_all, git, tiny_project
 
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources import sdist
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 from wheelforge.support import file_digests
 from wheelforge.support.errors import InputError
 
@@ -165,4 +166,11 @@ def test_a_damaged_sdist_is_bad_input(project, tmp_path, damage):
     data = archive.read_bytes()
     archive.write_bytes(data[: len(data) // 2] if damage == "truncated" else b"<html>")
     with pytest.raises(InputError, match="sdist"):
+        sdist.unpack(archive)
+
+
+def test_an_archive_without_a_top_folder_is_bad_input(project, tmp_path):
+    project.write("setup.py", "")
+    archive = Path(shutil.make_archive(tmp_path / "p-1", "gztar", project.folder))
+    with pytest.raises(InputError, match="needs one top folder"):
         sdist.unpack(archive)

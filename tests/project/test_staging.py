@@ -14,7 +14,8 @@ from projects import MATRIX, Project, commit_all, git, tiny_project
 import wheelforge
 from wheelforge.build.session import Observer, Options, open_session
 from wheelforge.matrix.load import load_plan
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 
 MAKEFILE = "made.h: value.txt\n\tcp value.txt made.h\n"
 QUIET = Observer(lambda *unused: None, lambda note: None)

@@ -8,7 +8,8 @@ from unittest import mock
 
 from staging.workspace import Workspace
 from wheelforge.matrix.load import load_plan
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 from wheelforge.support.errors import WheelforgeError
 from wheelforge.toolchain.lock import Lock
 

@@ -22,7 +22,8 @@ from wheelforge.plan.cell import Cell, Plan
 from wheelforge.platform import build_platform, can_build_for
 from wheelforge.project.pyproject import read_project
 from wheelforge.project.sources.source_tree import SourceTree
-from wheelforge.project.sources.tree import copy_source, read_source
+from wheelforge.project.sources.staging import copy_source
+from wheelforge.project.sources.tree import read_source
 from wheelforge.support import resources
 from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import UnavailableError

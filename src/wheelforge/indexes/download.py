@@ -1,6 +1,9 @@
 """Choosing and downloading the wheel of a requirement, or the sdist of a release. None of its code runs."""
 
 import contextlib
+import re
+import sys
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.tags import Tag
+from packaging.tags import Tag, compatible_tags, cpython_tags, platform_tags
 from packaging.utils import (
     BuildTag,
     InvalidSdistFilename,
@@ -19,7 +22,7 @@ from packaging.utils import (
 )
 from packaging.version import Version
 
-from wheelforge.indexes import client, machine
+from wheelforge.indexes import client
 from wheelforge.indexes.client import ListedFile
 from wheelforge.indexes.settings import (
     BEST_MATCH,
@@ -29,13 +32,17 @@ from wheelforge.indexes.settings import (
     read_index_settings,
 )
 from wheelforge.indexes.wanted import WantedWheels
+from wheelforge.plan.python import PythonVersion
 from wheelforge.plan.source import PypiSource
 from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
+from wheelforge.wheel.name import linux_platforms
 
 _VERSIONS_SHOWN = 5
+GLIBC_MINOR = 39
+"""That of a platform that is named: Ubuntu 24.04's. A machine with an older one may get an older wheel."""
 
 
 @dataclass(frozen=True)
@@ -85,27 +92,36 @@ def downloaded(file_name: str, sha256: str) -> Path | None:
     return path if sha256.isalnum() and path.is_file() and file_digest(path) == sha256 else None
 
 
-def find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
-    """Find a release's sdist, also a yanked one. If the find-links have it, no index is asked."""
-    version = Version(release.version)
-    if file := _sdists(client.linked_files(settings, release.name), release.name).get(version):
-        return file
-    known: client.Offer | None = None
-    for offer in client.offers(settings, release.name):
-        if file := _sdists(offer.files, release.name).get(version):
-            return file
-        if known is None and (offer.index or offer.files):
-            known = offer
-    if known is None:
-        asked = " or ".join(index.url for index in settings.indexes)
-        asked = asked or "your find-links, and indexes are turned off"
-        raise InputError(redact(f"there is no project {release.name} in {asked}"))
-    versions = sorted(_sdists(known.files, release.name))
-    newest = ", ".join(map(str, versions[-_VERSIONS_SHOWN:]))
-    others = f"The newest that have one: {newest}" if versions else "No release has one"
-    place = known.index.url if known.index else "the package index"
-    advice = _unasked_indexes(settings, known.index)
-    raise InputError(redact(f"{place} has no sdist of {release}. {others}. Or build it from git{advice}"))
+def sdist_hash(release: PypiSource) -> str:
+    """Return the SHA-256 of a release's sdist. It is downloaded only if the index does not give that."""
+    settings = read_index_settings()
+    file = _find_sdist(settings, release)
+    if re.fullmatch("[0-9a-f]{64}", file.hashes.get("sha256", "")):
+        return file.hashes["sha256"]
+    with tempfile.TemporaryDirectory() as folder:
+        client.download(settings, file, Path(folder, file.name))
+        return file_digest(Path(folder, file.name))
+
+
+def download_sdist(release: PypiSource, folder: Path) -> Path:
+    """Download a release's sdist into the folder, and return its path."""
+    settings = read_index_settings()
+    file = _find_sdist(settings, release)
+    client.download(settings, file, folder / file.name)
+    return folder / file.name
+
+
+def wheel_tags(wanted: WantedWheels) -> list[Tag]:
+    """List the tags of the wheels that install on the machine, the best first."""
+    free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    python = wanted.python or PythonVersion(sys.version_info.major, sys.version_info.minor, free_threaded)
+    version = (python.major, python.minor)
+    abi = f"{python.abi_tag}m" if version < (3, 8) else python.abi_tag
+    platforms = _platforms(wanted)
+    return [
+        *cpython_tags(version, [abi], platforms),
+        *compatible_tags(version, python.interpreter_tag, platforms),
+    ]
 
 
 def _downloads() -> Path:
@@ -146,7 +162,7 @@ def _best_wheel(
 
     If no wheel suits this machine, choose among those for any other that `wanted` admits.
     """
-    ranks = {tag: rank for rank, tag in enumerate(reversed(machine.wheel_tags(wanted)))}
+    ranks = {tag: rank for rank, tag in enumerate(reversed(wheel_tags(wanted)))}
 
     def matching(pool: Sequence[_Candidate]) -> list[_Candidate]:
         versions = {each.version for each in pool}
@@ -159,9 +175,24 @@ def _best_wheel(
 
     pool = matching([each for each in candidates if each.tag in ranks])
     if not pool:
-        admitted = {tag for tag in {each.tag for each in candidates} if machine.admits(wanted, tag)}
+        admitted = {tag for tag in {each.tag for each in candidates} if _admits(wanted, tag)}
         pool = matching([each for each in candidates if each.tag in admitted])
     return max(pool, key=merit).file if pool else None
+
+
+def _admits(wanted: WantedWheels, tag: Tag) -> bool:
+    """Whether a wheel is for the CPU and the Python that were named. What was not named may be anything."""
+    if wanted.platform and tag.platform not in ("any", *_platforms(wanted)):
+        return False
+    if wanted.python is None:
+        return True
+    return any((tag.interpreter, tag.abi) == (each.interpreter, each.abi) for each in wheel_tags(wanted))
+
+
+def _platforms(wanted: WantedWheels) -> list[str]:
+    if wanted.platform is None:
+        return list(platform_tags())
+    return linux_platforms((2, GLIBC_MINOR), wanted.platform)
 
 
 def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str, str]:
@@ -174,6 +205,29 @@ def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str, str]:
         tag.interpreter,
         str(tag),
     )
+
+
+def _find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
+    """Find a release's sdist, also a yanked one. If the find-links have it, no index is asked."""
+    version = Version(release.version)
+    if file := _sdists(client.linked_files(settings, release.name), release.name).get(version):
+        return file
+    known: client.Offer | None = None
+    for offer in client.offers(settings, release.name):
+        if file := _sdists(offer.files, release.name).get(version):
+            return file
+        if known is None and (offer.index or offer.files):
+            known = offer
+    if known is None:
+        asked = " or ".join(index.url for index in settings.indexes)
+        asked = asked or "your find-links, and indexes are turned off"
+        raise InputError(redact(f"there is no project {release.name} in {asked}"))
+    versions = sorted(_sdists(known.files, release.name))
+    newest = ", ".join(map(str, versions[-_VERSIONS_SHOWN:]))
+    others = f"The newest that have one: {newest}" if versions else "No release has one"
+    place = known.index.url if known.index else "the package index"
+    advice = _unasked_indexes(settings, known.index)
+    raise InputError(redact(f"{place} has no sdist of {release}. {others}. Or build it from git{advice}"))
 
 
 def _sdists(files: Sequence[ListedFile], project: str) -> dict[Version, ListedFile]:

@@ -1,15 +1,17 @@
 """Downloading the wheels that requirements files or a pylock.toml would install, and verifying them."""
 
 import re
+import sys
 import tempfile
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import cast
 from urllib.parse import parse_qsl, urldefrag
 
-from packaging.markers import Marker
+from packaging.markers import Environment, Marker, default_environment
 from packaging.pylock import (
     Package,
     PackageArchive,
@@ -20,11 +22,12 @@ from packaging.pylock import (
 )
 from packaging.utils import canonicalize_name, is_normalized_name
 
-from wheelforge.indexes import client, download, machine
+from wheelforge.indexes import client, download
 from wheelforge.indexes.requirements_file import RequirementsFiles, read_text
 from wheelforge.indexes.run_uv import describe_failure, found_no_solution, require_no_refusal, run_uv
 from wheelforge.indexes.settings import IndexSettings, local_path, read_index_settings
 from wheelforge.indexes.wanted import WantedWheels
+from wheelforge.platform import Platform
 from wheelforge.support import process, waiting
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.redaction import redact
@@ -50,7 +53,8 @@ class _LockedFile:
 
 def locked_wheels(files: Sequence[Path], wanted: WantedWheels) -> LockedWheels:
     """Download the wheels that requirements files, or one pylock.toml, would install on the machine."""
-    wanted = machine.with_cuda(wanted)
+    if wanted.platform is None and sys.platform == "darwin":
+        wanted = replace(wanted, platform=Platform.X86_64)  # macOS has no CUDA.
     source = listed(files)
     requirements = RequirementsFiles(read_index_settings())
     found = LockedWheels()
@@ -68,8 +72,8 @@ def locked_wheels(files: Sequence[Path], wanted: WantedWheels) -> LockedWheels:
     hashes = _stated_hashes(requirements, lock, wanted, source)
     try:
         packages = [_with_hashes(package, hashes.get(package.name)) for package in lock.packages]
-        environment = machine.marker_environment(wanted)
-        tags = machine.wheel_tags(wanted)
+        environment = _marker_environment(wanted)
+        tags = download.wheel_tags(wanted)
         selected = list(replace(lock, packages=packages).select(environment=environment, tags=tags))
     except PylockSelectError as error:
         raise InputError(f"{source}: {error}. See --platform and --python-version") from None
@@ -115,27 +119,25 @@ def _compile(
     requirements: RequirementsFiles, wanted: WantedWheels, left_out: Collection[str]
 ) -> process.Finished:
     """Resolve with uv, since pip would judge markers by this machine, whatever the platform."""
+    options = ["--format=pylock.toml", "--no-build", "--no-header", f"--python={sys.executable}"]
+    if wanted.platform:
+        options.append(f"--python-platform={wanted.platform}-manylinux_2_{download.GLIBC_MINOR}")
+    if wanted.python:
+        options.append(f"--python-version={wanted.python.number}")
+    if requirements.settings.prereleases:
+        options.append("--prerelease=allow")
     with tempfile.TemporaryDirectory() as folder:
 
-        def written(name: str, lines: Iterable[object]) -> Path:
+        def written(name: str, lines: Iterable[object]) -> str:
             # In files and not on the command line, where others could read a password.
             Path(folder, name).write_text("\n".join(map(str, lines)), encoding="utf-8")
-            return Path(folder, name)
+            return str(Path(folder, name))
 
-        wanted_file = written("requirements.txt", (line.requirement for line in requirements.lines))
+        lines = written("requirements.txt", (line.requirement for line in requirements.lines))
         constraints = written("constraints.txt", (line.requirement for line in requirements.constraints))
         excludes = written("excludes.txt", sorted(left_out))
-        command = [
-            "pip",
-            "compile",
-            str(wanted_file),
-            f"--constraints={constraints}",
-            f"--excludes={excludes}",
-        ]
-        command += ["--format=pylock.toml", "--no-build", "--no-header", *machine.uv_options(wanted)]
-        if requirements.settings.prereleases:
-            command.append("--prerelease=allow")
-        return run_uv(command, requirements.settings, for_build=False)
+        options += [f"--constraints={constraints}", f"--excludes={excludes}"]
+        return run_uv(["pip", "compile", lines, *options], requirements.settings, for_build=False)
 
 
 def _read_lock(path: Path) -> Pylock:
@@ -147,8 +149,21 @@ def _read_lock(path: Path) -> Pylock:
         ) from None
 
 
+def _marker_environment(wanted: WantedWheels) -> Environment:
+    """Return the values by which the machine's environment markers are evaluated."""
+    values = dict(default_environment())
+    if wanted.platform:
+        values |= {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
+        values["platform_machine"] = wanted.platform.value
+    if wanted.python:
+        full = f"{wanted.python.number}.0"
+        values |= {"python_full_version": full, "implementation_version": full}
+        values["python_version"] = wanted.python.number
+    return cast(Environment, values)
+
+
 def _applies(marker: Marker | None, wanted: WantedWheels) -> bool:
-    environment = {name: str(value) for name, value in machine.marker_environment(wanted).items()}
+    environment = {name: str(value) for name, value in _marker_environment(wanted).items()}
     return marker is None or marker.evaluate(environment)
 
 

@@ -8,6 +8,7 @@ import configparser
 import os
 import sys
 import tomllib
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -144,27 +145,27 @@ def read_index_settings() -> IndexSettings:
     pip_conf, other_pip_options = _read_pip_conf()
     pip_variables = _pip_variables()
     pip_conf = {key: value for key, value in pip_conf.items() if key not in pip_variables}
-    places = _Places([_uv_variables(), pip_variables, uv_toml, pip_conf])
+    places = ChainMap(_uv_variables(), pip_variables, uv_toml, pip_conf)
 
     indexes = _indexes(places)
     defaults = [index for index in indexes if index.options.get("default")]
     others = [index for index in indexes if not index.options.get("default")]
-    strategy = places.first("index-strategy") or FIRST_INDEX
+    strategy = places.get("index-strategy") or FIRST_INDEX
     if strategy not in (FIRST_INDEX, FIRST_MATCH, BEST_MATCH):
         choices = f"{FIRST_INDEX}, {FIRST_MATCH} or {BEST_MATCH}"
         raise InputError(f"uv's index strategy is {strategy!r}: write {choices}")
-    keyring = places.first("keyring-provider")
+    keyring = places.get("keyring-provider")
     return IndexSettings(
         default_index=defaults[0] if defaults else PackageIndex(PYPI),
         extra_indexes=tuple(index for index in others if not index.options.get("explicit")),
         explicit_indexes=tuple(index for index in others if index.options.get("explicit")),
         ignored_codes=_ignored_codes(indexes),
-        no_index=_is_true(places.first("no-index")),
-        find_links=tuple(dict.fromkeys(map(location_url, places.all("find-links")))),
+        no_index=_is_true(places.get("no-index")),
+        find_links=tuple(dict.fromkeys(map(location_url, _joined(places, "find-links")))),
         strategy=strategy,
         keyring=keyring if keyring in ("subprocess", "import") else None,
         transport=_transport(places),
-        prereleases=_is_true(places.first("pre")),
+        prereleases=_is_true(places.get("pre")),
         other_uv_options=other_uv_options,
         other_pip_options=other_pip_options,
     )
@@ -209,30 +210,10 @@ def usable_find_links(locations: Iterable[str], folder: Path = Path()) -> list[s
     return urls
 
 
-@dataclass(frozen=True)
-class _Places:
-    """The settings of each place, the one with the highest precedence first."""
-
-    tables: Sequence[Mapping[str, Any]]
-
-    def first(self, *keys: str) -> Any:
-        return next((table[key] for table in self.tables for key in keys if key in table), None)
-
-    def all(self, key: str) -> list[str]:
-        return [word for table in self.tables for word in _words(table.get(key, []))]
-
-    def number(self, key: str, default: float) -> float:
-        text = self.first(key)
-        try:
-            return default if text is None else float(text)
-        except ValueError:
-            raise InputError(f"the setting `{key}` of pip or uv is {text!r}: write a number") from None
-
-
-def _indexes(places: _Places) -> list[PackageIndex]:
+def _indexes(places: ChainMap[str, Any]) -> list[PackageIndex]:
     """List each index that any place names, in the order of precedence."""
     tables: list[dict[str, Any]] = []
-    for place in places.tables:
+    for place in places.maps:
         tables += place.get("index", [])
         tables += [{"url": url} for url in _words(place.get("extra-index-url", []))]
         if "index-url" in place:
@@ -261,19 +242,30 @@ def _ignored_codes(indexes: Sequence[PackageIndex]) -> dict[str, list[int]]:
     return found
 
 
-def _transport(places: _Places) -> Transport:
-    certificate = places.first("cert")
-    client_certificate = places.first("client-cert")
+def _transport(places: ChainMap[str, Any]) -> Transport:
+    certificate = places.get("cert")
+    client_certificate = places.get("client-cert")
     return Transport(
         certificates=(Path(certificate).expanduser().absolute(),) if certificate else (),
         client_certificate=Path(client_certificate).expanduser().absolute() if client_certificate else None,
-        trusted_hosts=tuple(map(host_and_port, places.all("allow-insecure-host"))),
-        http_proxy=places.first("http-proxy", "proxy"),
-        https_proxy=places.first("https-proxy", "proxy"),
-        no_proxy=",".join(places.all("no-proxy")) or None,
-        timeout=places.number("timeout", STANDARD.timeout),
-        retries=int(places.number("retries", STANDARD.retries)),
+        trusted_hosts=tuple(map(host_and_port, _joined(places, "allow-insecure-host"))),
+        http_proxy=places.get("http-proxy"),
+        https_proxy=places.get("https-proxy"),
+        no_proxy=",".join(_joined(places, "no-proxy")) or None,
+        timeout=_number(places, "timeout", STANDARD.timeout),
+        retries=int(_number(places, "retries", STANDARD.retries)),
     )
+
+
+def _joined(places: ChainMap[str, Any], key: str) -> list[str]:
+    return [word for place in places.maps for word in _words(place.get(key, []))]
+
+
+def _number(places: ChainMap[str, Any], key: str, default: float) -> float:
+    try:
+        return float(places.get(key, default))
+    except ValueError:
+        raise InputError(f"the setting `{key}` of pip or uv is {places[key]!r}: write a number") from None
 
 
 def _words(value: str | list[str]) -> list[str]:
@@ -316,8 +308,7 @@ def _read_uv_toml() -> tuple[dict[str, Any], dict[str, Any]]:
             raise InputError(f"{file} has a malformed index setting: `uv pip list` says which") from None
         options = _combined(options, table)
     pip_section = options.get("pip", {})
-    settings = _combined(_take_index_keys(pip_section), _take_index_keys(options))
-    return settings, options
+    return _combined(_take_index_keys(pip_section), _take_index_keys(options)), options
 
 
 def _take_index_keys(section: dict[str, Any]) -> dict[str, Any]:
@@ -396,6 +387,8 @@ def _pip_index_settings(options: Mapping[str, str]) -> dict[str, Any]:
     for key, value in options.items():
         if key in _PIP_KEYS and value.strip():
             table[_PIP_KEYS[key]] = value.strip()
+    if "proxy" in table:
+        table["http-proxy"] = table["https-proxy"] = table["proxy"]
     if "find-links" in table:
         table["find-links"] = usable_find_links(table["find-links"].split())
     return table

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from wheelforge.cuda import Target
 from wheelforge.matrix.load import FILE_NAMES, plan_from
-from wheelforge.project.init.axes import Axes
 from wheelforge.project.init.location import Location
 from wheelforge.project.init.notes import Setting
-from wheelforge.project.init.survey import Survey
+from wheelforge.project.init.survey import Axes, Survey
 from wheelforge.support.errors import InputError
 from wheelforge.support.text import printable
 

@@ -11,8 +11,8 @@ from wheelforge.matrix.values import git_source, pypi_source, subdirectory
 from wheelforge.plan.source import GitSource, PypiSource
 from wheelforge.project.init.files import PACKAGING_FILES, project_folders, read_tree
 from wheelforge.project.sources import sdist
-from wheelforge.project.sources.fetch import fetch_unpinned
 from wheelforge.project.sources.git import find_root
+from wheelforge.project.sources.tree import fetch_unpinned
 from wheelforge.support.errors import InputError
 
 _REMOTE = re.compile(r"git\+|[A-Za-z][\w+.-]*://|[\w.-]+@[\w.-]+:")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelforge.matrix.load import FILE_NAMES
 from wheelforge.project.init.location import Location
-from wheelforge.project.init.notes import ADVICE, Setting
+from wheelforge.project.init.notes import ADVICE, Note, Setting
 from wheelforge.project.init.survey import Survey
 from wheelforge.report.document import Document, plain
 from wheelforge.support.redaction import redact
@@ -22,25 +22,19 @@ def init_document(found: Survey, location: Location, path: Path) -> Document:
 
 
 def init_json(found: Survey, path: Path) -> dict[str, object]:
-    notes = []
-    for note in found.notes:
-        notes.append(
-            {
-                "code": note.code,
-                "path": note.path,
-                "line": note.line,
-                "text": redact(note.text),
-                "message": ADVICE[note.code],
-            }
-        )
     return {
         "matrix": str(path),
         "build_system": found.system,
         "torch": found.axes.torch is not None,
         "settings": [_setting_json(setting) for setting in found.settings],
-        "notes": notes,
+        "notes": [_note_json(note) for note in found.notes],
         "warnings": list(found.warnings),
     }
+
+
+def _note_json(note: Note) -> dict[str, object]:
+    place = {"code": note.code, "path": note.path, "line": note.line}
+    return {**place, "text": redact(note.text), "message": ADVICE[note.code]}
 
 
 def _setting_json(setting: Setting) -> dict[str, object]:

@@ -87,10 +87,7 @@ class Git:
         return self.run(command, "-z", *arguments).split("\0")[:-1]
 
     def list_files(self) -> tuple[list[str], list[str]]:
-        """Return the tracked entries, and the untracked ones that are not ignored.
-
-        A submodule is one entry.
-        """
+        """Return the tracked entries, and the untracked ones that are not ignored. A submodule is one."""
         tracked: dict[str, None] = {}  # A file with a merge conflict is listed several times.
         untracked = []
         for entry in self.entries("ls-files", "-t", "--cached", "--others", "--exclude-standard"):

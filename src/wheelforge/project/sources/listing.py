@@ -19,15 +19,17 @@ _GENERATED_FOLDER_MARKERS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG")
 
 
 class FileListing:
-    """Collects files by their names relative to the project, leaving out the paths in `excluded`."""
+    """Collects files by their names relative to the project, leaving out the paths in `excluded`.
+
+    In a fetched tree, generated files count too, and no link is followed out of it.
+    """
 
     def __init__(
         self,
         project: Path,
         excluded: Collection[Path] = (),
         *,
-        skip_generated: bool = True,
-        follow_links: bool = True,
+        is_fetched: bool = False,
         is_checkout: bool = False,
         subdirectory: str = "",
         top: Path | None = None,
@@ -38,7 +40,7 @@ class FileListing:
         self.followed: dict[str, Path] = {}
         """The other links, and where they end. What lies there is listed under the link's name."""
         self.outside_links: list[str] = []
-        """The others, without `follow_links`: a stranger's project must not reach this machine's files."""
+        """The others, in a fetched tree: a stranger's project must not reach this machine's files."""
         self.empty_folders: list[str] = []
         self.repositories: list[Path] = []
         """The folders that have a `.git`, which is not listed."""
@@ -46,14 +48,10 @@ class FileListing:
         """For each repository's folder, as a prefix of names, what git tracks there."""
         self._project = project
         self._top = top
-        self._skip_generated = skip_generated
-        self._follow_links = follow_links
+        self._is_fetched = is_fetched
         self._is_checkout = is_checkout
         self._build_folder = f"{subdirectory}/"
-        self._excluded: set[str] = set()
-        for path in excluded:
-            if path.is_relative_to(project):
-                self._excluded.add(str(path.relative_to(project)))
+        self._excluded = {str(path.relative_to(project)) for path in excluded if path.is_relative_to(project)}
 
     def git(self, prefix: str) -> Git:
         """Return git for a folder of the project."""
@@ -62,7 +60,7 @@ class FileListing:
     def add_checkout(self) -> None:
         """Add a project that lies in a checkout. An sdist that was merely unpacked there is no part of it."""
         tracked, untracked = self.git("").list_files()
-        if not tracked and _is_sdist(self._project):
+        if not tracked and (self._project / "PKG-INFO").is_file():
             self.add_folder()
         else:
             self._add_listed_by_git("", tracked, untracked)
@@ -70,7 +68,7 @@ class FileListing:
     def add_folder(self, prefix: str = "") -> None:
         """Add a folder for which git cannot say what is source."""
         self._walk(prefix, in_sdist=False)
-        if self._skip_generated:
+        if not self._is_fetched:
             self._drop_compiled_objects(prefix)
 
     def _walk(self, prefix: str, in_sdist: bool) -> None:
@@ -80,21 +78,18 @@ class FileListing:
             self.empty_folders.append(prefix.removesuffix("/"))
         for entry in entries:
             name = prefix + entry
-            if entry == ".git" and (self._is_checkout or self._skip_generated):
+            if entry == ".git" and (self._is_checkout or not self._is_fetched):
                 self.repositories.append((self._project / prefix).resolve())
                 continue
-            if name in self._excluded or (self._skip_generated and self._is_generated(name, in_sdist)):
+            if name in self._excluded or (not self._is_fetched and self._is_generated(name, in_sdist)):
                 continue
             if not self._add_unless_folder(name):
                 continue
-            if not (self._skip_generated and _has_generated_marker(self._project / name)):
+            if self._is_fetched or not _has_generated_marker(self._project / name):
                 self._walk(f"{name}/", in_sdist)
 
     def _drop_compiled_objects(self, prefix: str) -> None:
-        """Drop each object file that is named after another file.
-
-        It is an earlier build's, perhaps for another GPU.
-        """
+        """Drop each object file named after another file: an earlier build's, perhaps for another GPU."""
         objects = [name for name in self.files if name.endswith(".o") and name.startswith(prefix)]
         if not objects:
             return
@@ -149,7 +144,7 @@ class FileListing:
         as_folder = "/" if stat.S_ISDIR(status.st_mode) else ""
         if _OLD_BUILD.match(name.removeprefix(self._build_folder) + as_folder):
             return False
-        if self._skip_generated and _is_built_wheel(path):
+        if not self._is_fetched and _is_built_wheel(path):
             return False
         if stat.S_ISLNK(status.st_mode):
             if not self._add_link(name):
@@ -168,7 +163,7 @@ class FileListing:
         if end.is_relative_to(self._project) and not climbs_out and link.parent == link.parent.resolve():
             self.links[name] = str(target)
             return False
-        if not self._follow_links:
+        if self._is_fetched:
             self.outside_links.append(name)
             return False
         if not (end.is_file() or end.is_dir()):
@@ -186,11 +181,7 @@ def _without_generated(untracked: list[str]) -> list[str]:
         if file_name in _GENERATED_FOLDER_MARKERS:
             generated_folders.append(f"{folder}/")
     prefixes = tuple(generated_folders)
-    kept = []
-    for name in untracked:
-        if not (name.startswith(prefixes) or _looks_generated(name)):
-            kept.append(name)
-    return kept
+    return [name for name in untracked if not (name.startswith(prefixes) or _looks_generated(name))]
 
 
 def _has_generated_marker(folder: Path) -> bool:
@@ -199,10 +190,6 @@ def _has_generated_marker(folder: Path) -> bool:
 
 def _stem(name: str) -> str:
     return name.rpartition("/")[2].partition(".")[0]
-
-
-def _is_sdist(folder: Path) -> bool:
-    return (folder / "PKG-INFO").is_file()
 
 
 def _looks_generated(name: str) -> bool:

@@ -1,12 +1,17 @@
 """Applying patch files, as people save them, with `git apply`."""
 
 import codecs
+import hashlib
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from wheelforge.project.sources.listing import FileListing
+from wheelforge.project.sources.source_tree import SourceTree, cached_tree, copy_files
 from wheelforge.support import process
+from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError
 
 _FILE_HEADER = re.compile(rb'^--- "?([^\t\r\n"]+).*\n\+\+\+ "?([^\t\r\n"]+).*\n@@ ', re.MULTILINE)
@@ -18,6 +23,10 @@ _NO_FILE = "/dev/null"
 class Patch:
     path: Path
     text: bytes
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text).hexdigest()
 
 
 def read_patch(path: Path) -> Patch:
@@ -34,7 +43,36 @@ def read_patch(path: Path) -> Patch:
     return Patch(path, text if text.endswith(b"\n") else text + b"\n")
 
 
-def apply_patch(patch: Patch, root: Path) -> None:
+def patched_tree(tree: SourceTree, patches: Sequence[Patch], use_cache: bool) -> SourceTree:
+    """Return a patched copy in the cache.
+
+    Patches come before staging, since they may change what the build requires.
+    """
+
+    def fill(root: Path) -> None:
+        root.mkdir(parents=True)
+        copy_files(tree, root)
+        for patch in patches:
+            _apply(patch, root)
+            listing = FileListing(root, is_fetched=True)
+            listing.add_folder()
+            if listing.outside_links:
+                link = listing.outside_links[0]
+                raise InputError(f"the patch {patch.path} makes {link} a link that leaves the project's tree")
+
+    key = digest(tree.files, tree.empty_folders, tree.root.name, [patch.sha256 for patch in patches])
+    patched = cached_tree(f"patched-{key[:24]}", tree.root.name or "project", fill, use_cache=use_cache)
+    newest = max(tree.order.values(), default=0) + 1
+    order = {}
+    for name in patched.order:
+        is_unchanged = tree.files.get(name) == patched.files[name]
+        order[name] = tree.order[name] if is_unchanged else newest
+    return replace(
+        patched, repository=tree.repository, order=order, linked_places=tree.linked_places, unpatched=tree
+    )
+
+
+def _apply(patch: Patch, root: Path) -> None:
     """Apply a patch to the tree. Every line of context must match, wherever in the file it has moved to."""
     pairs = [(os.fsdecode(old), os.fsdecode(new)) for old, new in _FILE_HEADER.findall(patch.text)]
     for pair in pairs:

@@ -6,12 +6,15 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from wheelforge.plan.source import GitSource
+from wheelforge.project.sources import lfs
 from wheelforge.project.sources.git import user_environment
+from wheelforge.project.sources.source_tree import SourceTree, cached_tree, describe_fetched
 from wheelforge.support import process, waiting
 from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError, UnavailableError, WheelforgeError
@@ -61,7 +64,55 @@ _TAG_FIELDS = (
 _DESCRIBE_CANDIDATES = 10  # As many as `git describe` considers.
 
 
-class RemoteGit:
+def find_pin(origin: GitSource) -> GitPin:
+    """Pin the commit that the origin means today."""
+    with _open_mirror(origin) as mirror:
+        return mirror.pin()
+
+
+def fetch(origin: GitSource, pin: GitPin, use_cache: bool, note: Callable[[str], None]) -> SourceTree:
+    """Return the pinned commit's tree in the cache. The network is used only for what the cache lacks."""
+
+    def fill(root: Path) -> None:
+        note(f"fetching {origin} ({pin.commit[:12]})")
+        with _open_mirror(origin) as mirror:
+            mirror.check_out(pin, root)
+        _pull_large_files(origin, root)
+
+    name = _repository_name(origin)
+    key = f"git-{digest(pin.content, name)[:24]}"
+    tree = cached_tree(key, name, fill, use_cache=use_cache, is_checkout=True)
+    # git writes a checkout's files in the order of their names, which says nothing of their age.
+    return replace(tree, order=dict.fromkeys(tree.order, 0))
+
+
+def _pull_large_files(origin: GitSource, root: Path) -> None:
+    """Replace the Git LFS pointers, also in submodules."""
+
+    def unfetched() -> dict[Path, list[str]]:
+        tree = describe_fetched(root, is_checkout=True, use_cache=False)
+        return lfs.unfetched(root, tree.lfs_pointers, tree.repository)
+
+    missing = unfetched()
+    if not missing:
+        return
+    if not shutil.which("git-lfs"):
+        raise UnavailableError(f"{origin}: {lfs.describe_unfetched(missing, root)}. Install git-lfs")
+    for folder in missing:
+        _RemoteGit(origin).pull_large_files(folder)
+    if missing := unfetched():
+        raise UnavailableError(
+            f"{origin}: {lfs.describe_unfetched(missing, root)}. Check git's setting lfs.fetchinclude"
+        )
+
+
+def _repository_name(origin: GitSource) -> str:
+    """Return the last component of the URL. It stands for the project's name where only setup.py knows it."""
+    path = origin.address.rstrip("/").removesuffix(".git").rstrip("/")
+    return re.split("[/:]", path)[-1].strip(".") or "project"
+
+
+class _RemoteGit:
     """Runs git against a remote: with the user's logins and proxies, no prompt, and no token on show."""
 
     def __init__(self, source: GitSource) -> None:
@@ -126,13 +177,13 @@ class RemoteGit:
         return settings
 
 
-class GitMirror:
+class _GitMirror:
     """The cache's bare copy of a remote repository, which turns refs into pins and pins into work trees."""
 
     def __init__(self, source: GitSource, folder: Path) -> None:
         self._source = source
         self._folder = folder
-        self._git = RemoteGit(source)
+        self._git = _RemoteGit(source)
 
     def pin(self) -> GitPin:
         """Pin the commit that the ref means on the remote now, with its tags."""
@@ -240,14 +291,14 @@ class GitMirror:
 
 
 @contextlib.contextmanager
-def open_mirror(source: GitSource) -> Iterator[GitMirror]:
+def _open_mirror(source: GitSource) -> Iterator[_GitMirror]:
     """Lock the repository's mirror for this run, and create it if needed."""
     folder = cache_folder() / "environments" / f"git-mirror-{digest(source.address)[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
     with file_lock(folder):
         # Also for one that exists: this completes it after a crash, and marks it as used.
-        RemoteGit(source).run(folder, "init", "--quiet", "--bare", "--template=")
-        yield GitMirror(source, folder)
+        _RemoteGit(source).run(folder, "init", "--quiet", "--bare", "--template=")
+        yield _GitMirror(source, folder)
 
 
 def _numbers(name: str) -> list[int]:

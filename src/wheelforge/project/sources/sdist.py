@@ -1,22 +1,59 @@
-"""Reading an sdist, which is a tar or a zip archive."""
+"""Pinning, fetching and unpacking an sdist, which is a tar or a zip archive."""
 
 import os
 import shutil
 import stat
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from calendar import timegm
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wheelforge.support.digest import file_digest
+from wheelforge.plan.source import PypiSource, SdistSource
+from wheelforge.project.sources.source_tree import SourceTree, cached_tree, describe_fetched
+from wheelforge.support.digest import digest, file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.store import ensure_folder
+from wheelforge.toolchain.lock import SdistPin
 
 MAX_UNPACKED_SIZE = 16 * 2**30
+
+
+def find_pin(origin: PypiSource | SdistSource) -> SdistPin:
+    """Pin the hash that the sdist has today."""
+    if isinstance(origin, SdistSource):
+        return SdistPin(sdist=str(origin), sha256=file_digest(origin.path))
+    from wheelforge.indexes.download import sdist_hash  # It loads `requests`, which a GPU machine can spare.
+
+    return SdistPin(sdist=str(origin), sha256=sdist_hash(origin))
+
+
+def fetch(
+    origin: PypiSource | SdistSource, pin: SdistPin, use_cache: bool, note: Callable[[str], None]
+) -> SourceTree:
+    """Return the pinned sdist's tree in the cache. The network is used only if the cache lacks it."""
+    if isinstance(origin, SdistSource):
+        _require_hash(pin, origin.path)
+        return describe_fetched(unpack(origin.path), use_cache=use_cache)
+
+    def fill(root: Path) -> None:
+        from wheelforge.indexes.download import download_sdist
+
+        note(f"fetching the sdist of {origin}")
+        files = root.parent.with_name("unpacking")
+        with tempfile.TemporaryDirectory() as folder:
+            archive = download_sdist(origin, Path(folder))
+            _require_hash(pin, archive)
+            _extract(archive, files)
+        root.parent.mkdir(exist_ok=True)
+        _top_folder(archive, files).rename(root)
+        shutil.rmtree(files)
+
+    return cached_tree(f"pypi-{digest(pin.sha256, origin.name)[:24]}", origin.name, fill, use_cache=use_cache)
 
 
 def unpack(sdist: Path) -> Path:
@@ -26,13 +63,14 @@ def unpack(sdist: Path) -> Path:
     return _top_folder(sdist, files)
 
 
-def unpack_as(sdist: Path, root: Path) -> None:
-    """Unpack an sdist so that its top folder becomes `root`."""
-    files = root.parent.with_name("unpacking")
-    _extract(sdist, files)
-    root.parent.mkdir(exist_ok=True)
-    _top_folder(sdist, files).rename(root)
-    shutil.rmtree(files)
+def _require_hash(pin: SdistPin, sdist: Path) -> None:
+    """Refuse an sdist whose hash is not the pinned one."""
+    sha256 = file_digest(sdist)
+    if sha256 != pin.sha256:
+        raise InputError(
+            f"the sdist {pin.sdist} has changed: its hash is {sha256}, and the lock pins {pin.sha256}. "
+            "If you trust the new file, run `wheelforge lock`"
+        )
 
 
 def _top_folder(sdist: Path, files: Path) -> Path:
@@ -40,17 +78,12 @@ def _top_folder(sdist: Path, files: Path) -> Path:
     roots = {file.parent for file in build_files}
     if not roots:
         # The archive of a larger tree, whose project is in a subdirectory.
-        roots = {file.parents[-2] for file in _build_files_below(files)}
-        roots = {files / root for root in roots if (files / root).is_dir()}
+        build_files = [*files.rglob("pyproject.toml"), *files.rglob("setup.py")]
+        tops = {files / file.relative_to(files).parts[0] for file in build_files}
+        roots = set(filter(Path.is_dir, tops))
     if len(roots) != 1 or any(root.is_symlink() for root in roots):
         raise InputError(f"{sdist} is not an sdist: it needs one top folder with pyproject.toml or setup.py")
     return roots.pop()
-
-
-def _build_files_below(folder: Path) -> Iterator[Path]:
-    for name in ("pyproject.toml", "setup.py"):
-        for file in folder.rglob(name):
-            yield file.relative_to(folder)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wheelforge.project.sources import file_times, git, lfs
+from wheelforge.project.sources import git, lfs
 from wheelforge.project.sources.listing import FileListing
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
@@ -16,6 +16,9 @@ from wheelforge.support.file_digests import FileDigests
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.locks import file_lock
 from wheelforge.support.store import ensure_folder
+
+EARLIEST_ZIP_TIME = 315532800
+_LONGEST_PAUSE_IN_A_CHECKOUT_NS = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class SourceTree:
             seconds = self.repository.time
         else:
             seconds = 0
-        return max(seconds, file_times.EARLIEST_ZIP_TIME)
+        return max(seconds, EARLIEST_ZIP_TIME)
 
     @property
     def prefix(self) -> Path:
@@ -102,9 +105,16 @@ class SourceTree:
 
 def describe(root: Path, listing: FileListing, use_cache: bool) -> SourceTree:
     """Hash the listed files, and rank them by age."""
+    digests = FileDigests(str(root), trust=use_cache)
+    files = {name: f"link {target}" for name, target in listing.links.items()}
+    for name, status in listing.files.items():
+        kind = "program" if status.st_mode & 0o100 else "file"
+        files[name] = f"{kind} {digests.of(f'{root}/{name}', status)}"
+    if use_cache:
+        digests.save()
     return SourceTree(
         root=root,
-        files=_describe_all(root, listing, use_cache),
+        files=files,
         repository=None,
         order=_order_by_age(listing),
         outside_links=listing.outside_links,
@@ -123,11 +133,12 @@ def cached_tree(
 
     def fill_and_record(folder: Path) -> None:
         fill(folder / "files" / name)
-        (folder / "digest").write_text(describe_fetched(folder / "files" / name, is_checkout, False).digest)
+        filled = describe_fetched(folder / "files" / name, use_cache=False, is_checkout=is_checkout)
+        (folder / "digest").write_text(filled.digest)
 
     for _ in range(2):
         folder = ensure_folder(cache_folder() / "environments" / key, fill_and_record)
-        tree = describe_fetched(folder / "files" / name, is_checkout, use_cache)
+        tree = describe_fetched(folder / "files" / name, use_cache=use_cache, is_checkout=is_checkout)
         lacks_content = lfs.unfetched(tree.root, tree.lfs_pointers, tree.repository)
         if tree.digest == (folder / "digest").read_text() and not lacks_content:
             return tree
@@ -136,9 +147,9 @@ def cached_tree(
     raise UnavailableError(f"the files in {folder} keep changing: find what writes there")
 
 
-def describe_fetched(root: Path, is_checkout: bool, use_cache: bool) -> SourceTree:
-    """Describe a tree in the cache. All its files count, and no link is followed out of it."""
-    listing = FileListing(root, skip_generated=False, follow_links=False, is_checkout=is_checkout)
+def describe_fetched(root: Path, *, use_cache: bool, is_checkout: bool = False) -> SourceTree:
+    """Describe a tree in the cache."""
+    listing = FileListing(root, is_fetched=True, is_checkout=is_checkout)
     listing.add_folder()
     # git would take a file that git-lfs fetched for an edited one, if the user has not enabled git-lfs.
     repository = git.read_repository(root, listing.repositories, is_pristine=True)
@@ -165,61 +176,41 @@ def copy_files(source: SourceTree, root: Path) -> None:
             raise InputError(f"{source.root / name} changed while the build was starting: run it again")
 
 
-def link_places(followed: Mapping[str, Path], root: Path, *, is_checkout: bool) -> dict[str, str]:
-    """Return where the target of each link that leaves the project lies in a copy of `root`.
-
-    Such links stay links in the copy, since build tools treat links in their own ways. So their targets are
-    staged too: those in the checkout at their own place, and the others in a hidden folder, where they keep
-    their places among each other.
-    """
-    hidden = Path(".git/linked" if is_checkout else ".wheelforge-linked")
-    outside = [target.parent for target in followed.values() if not target.is_relative_to(root)]
-    shared_parent = os.path.commonpath(outside) if outside else ""
-    found = {}
-    for name, target in followed.items():
-        if target.is_relative_to(root):
-            found[name] = str(target.relative_to(root))
-        else:
-            found[name] = str(hidden / target.relative_to(shared_parent))
-    return found
-
-
-def create_links(source: SourceTree, copy: Path) -> None:
-    """Make the links that leave the project.
-
-    This runs first, so that files reach their places through them.
-    """
-    copy.mkdir(parents=True, exist_ok=True)
-    for name in sorted(source.linked_places):
-        place = copy.resolve() / source.linked_places[name]
-        is_file = name in source.files
-        if not is_file and name in (source.unpatched or source).files:
-            continue  # A patch has deleted it.
-        (place.parent if is_file else place).mkdir(parents=True, exist_ok=True)
-        link = copy / source.prefix / name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        if not link.is_symlink():  # Two links may lead to the folder that holds this one.
-            link.symlink_to(os.path.relpath(place, link.parent.resolve()))
-
-
-def _describe_all(project: Path, listing: FileListing, use_cache: bool) -> dict[str, str]:
-    """Return the value of `SourceTree.files`."""
-    digests = FileDigests(str(project), trust=use_cache)
-    files = {name: f"link {target}" for name, target in listing.links.items()}
-    for name, status in listing.files.items():
-        kind = "program" if status.st_mode & 0o100 else "file"
-        files[name] = f"{kind} {digests.of(f'{project}/{name}', status)}"
-    if use_cache:
-        digests.save()
-    return files
-
-
 def _order_by_age(listing: FileListing) -> dict[str, int]:
+    """Rank the files by age: 0 for the oldest, 1 for the next, and so on."""
     times = {name: status.st_mtime_ns for name, status in listing.files.items()}
     for prefix, tracked in listing.tracked.items():
         if checkout := git.read_checkout(listing.git(prefix), tracked, prefix):
-            times |= file_times.without_checkout_noise(times, checkout)
-    return file_times.ranks(times)
+            times |= _without_checkout_noise(times, checkout)
+    rank_of = {modified: rank for rank, modified in enumerate(sorted(set(times.values())))}
+    return {name: rank_of[modified] for name, modified in times.items()}
+
+
+def _without_checkout_noise(times: Mapping[str, int], checkout: git.Checkout) -> dict[str, int]:
+    """Return one time for all files that git wrote in one go, so that they count as equally old.
+
+    git writes them in the order of their names, and where the clock ticks in between is chance.
+    """
+    merged: dict[str, int] = {}
+    written = sorted((times[name], os.fsencode(name), name) for name in checkout.files if name in times)
+    if not written:
+        return merged
+    start, _, _ = written[0]
+    previous_time = start
+    previous_name = b""
+    is_first_checkout = True
+    for modified, encoded, name in written:
+        if encoded < previous_name or modified - previous_time > _LONGEST_PAUSE_IN_A_CHECKOUT_NS:
+            start = modified
+            is_first_checkout = False
+        # A clone moves HEAD before it writes the files, and later checkouts afterwards.
+        end_of_checkout = checkout.index_written if is_first_checkout else checkout.head_moved
+        if modified > end_of_checkout:
+            break
+        merged[name] = start
+        previous_time = modified
+        previous_name = encoded
+    return merged
 
 
 def _holds_files(folder: Path) -> bool:

@@ -1,29 +1,25 @@
-"""The files that a plan builds, and the clean copy that cells are built from."""
+"""Reading the sources that a plan builds: a local folder, a git repository or an sdist, with its patches."""
 
 import dataclasses
 import functools
-import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from wheelforge.plan.cell import Plan
-from wheelforge.plan.source import SdistSource
-from wheelforge.project.sources import file_times, git, git_copy, lfs, sdist
+from wheelforge.plan.source import GitSource, PypiSource, SdistSource
+from wheelforge.project.sources import git, lfs, remote_git, sdist
 from wheelforge.project.sources.listing import FileListing
-from wheelforge.project.sources.patches import Patch, apply_patch, read_patch
+from wheelforge.project.sources.patches import Patch, patched_tree, read_patch
 from wheelforge.project.sources.source_tree import (
     SourceTree,
-    cached_tree,
-    copy_files,
-    create_links,
     describe,
-    link_places,
+    describe_fetched,
 )
-from wheelforge.support.digest import digest, file_digest
+from wheelforge.support.digest import digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
-from wheelforge.toolchain.lock import Lock, SdistPin, SourcePin, lock_path
+from wheelforge.toolchain.lock import GitPin, Lock, SdistPin, SourcePin, lock_path
 
 _BUILD_FILES = ("pyproject.toml", "setup.py")
 
@@ -57,42 +53,38 @@ def read_source(
     if origin is None:
         tree = _read_local(plan, output, use_cache, has_patches=bool(patches))
     else:
-        from wheelforge.project.sources import fetch  # It loads `requests`, which a GPU machine can spare.
-
         lock = lock or Lock(lock_path(plan.path), "frozen")
-        pin = lock.source(origin, lambda: fetch.find_pin(origin))
-        if isinstance(origin, SdistSource):
-            assert isinstance(pin, SdistPin)
-            fetch.require_hash(pin, file_digest(origin.path))
-            tree = _read_sdist(origin.path, use_cache)
-        else:
-            tree = fetch.fetch(origin, pin, use_cache=use_cache, note=note)
+        pin = lock.source(origin, lambda: _find_pin(origin))
+        tree = _fetch(origin, pin, use_cache, note)
+        if not isinstance(origin, SdistSource):
             pinned_digest = _pinned_digest(plan, pin, patches)
     subdirectory = _real_subdirectory(plan, tree.root)
     for name in tree.outside_links:
         note(f"{name} is a link that leaves the project's tree, so the build does not get it")
     if patches:
-        tree = _patched(tree, patches, use_cache)
+        tree = patched_tree(tree, patches, use_cache)
     tree = dataclasses.replace(tree, subdirectory=subdirectory, pinned_digest=pinned_digest)
     _require_build_file(plan, tree)
     return tree
 
 
-def copy_source(source: SourceTree, copy: Path) -> file_times.TimeUse:
-    """Stage the sources: exactly the files that were hashed, in their order of age, with git's metadata."""
-    copy = copy.absolute()
-    root = copy / source.prefix
-    create_links(source, copy)
-    copy_files(source, root)
-    if source.repository:
-        git_copy.copy_repository(source.repository, copy)
-    use = file_times.find_time_use(root, source.order)
-    # Where times only end up in the wheel, their order would keep two copies from giving the same bytes.
-    order = dict.fromkeys(source.order, 0) if use.embeds and not use.compares else source.order
-    file_times.set_times(root, order, source.epoch)
-    if source.repository:
-        git_copy.hide_differences(source.repository, copy)
-    return use
+def fetch_unpinned(origin: GitSource | PypiSource) -> Path:
+    """Fetch the project as it is today, and return its root in the cache, which must not be written to."""
+    return _fetch(origin, _find_pin(origin), use_cache=True, note=lambda _: None).root
+
+
+def _find_pin(origin: GitSource | PypiSource | SdistSource) -> SourcePin:
+    return remote_git.find_pin(origin) if isinstance(origin, GitSource) else sdist.find_pin(origin)
+
+
+def _fetch(
+    origin: GitSource | PypiSource | SdistSource, pin: SourcePin, use_cache: bool, note: Callable[[str], None]
+) -> SourceTree:
+    if isinstance(origin, GitSource):
+        assert isinstance(pin, GitPin)
+        return remote_git.fetch(origin, pin, use_cache, note)
+    assert isinstance(pin, SdistPin)
+    return sdist.fetch(origin, pin, use_cache, note)
 
 
 def _pinned_digest(plan: Plan, pin: SourcePin | None, patches: Sequence[Patch]) -> str:
@@ -100,25 +92,14 @@ def _pinned_digest(plan: Plan, pin: SourcePin | None, patches: Sequence[Patch]) 
 
     These decide every staged byte, so another machine can compare sources without fetching them.
     """
-    return digest(pin and pin.content, _hashes(patches), plan.source.subdirectory)
-
-
-def _hashes(patches: Sequence[Patch]) -> list[str]:
-    return [hashlib.sha256(patch.text).hexdigest() for patch in patches]
-
-
-def _read_sdist(archive: Path, use_cache: bool) -> SourceTree:
-    folder = sdist.unpack(archive)
-    listing = FileListing(folder, skip_generated=False, follow_links=False)
-    listing.add_folder()
-    return describe(folder, listing, use_cache)
+    return digest(pin and pin.content, [patch.sha256 for patch in patches], plan.source.subdirectory)
 
 
 def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) -> SourceTree:
     """Describe a project on this machine, without the matrix, the lock, the output folder and the cache."""
     project = plan.project.resolve()
     if project.is_file():
-        return _read_sdist(project, use_cache)
+        return describe_fetched(sdist.unpack(project), use_cache=use_cache)
     folder = project / plan.source.subdirectory
     _real_subdirectory(plan, project)
     # Before the files are hashed: a wrong folder may be huge.
@@ -141,8 +122,27 @@ def _read_local(plan: Plan, output: Path, use_cache: bool, has_patches: bool) ->
     overlooked += _farm_files_in(top or project, plan)
     repository = git.read_repository(top or project, folders, overlooked)
     lfs.require_content(project, tree.lfs_pointers, repository)
-    places = link_places(listing.followed, top or project, is_checkout=top is not None)
+    places = _link_places(listing.followed, top or project, is_checkout=top is not None)
     return dataclasses.replace(tree, repository=repository, linked_places=places)
+
+
+def _link_places(followed: Mapping[str, Path], root: Path, *, is_checkout: bool) -> dict[str, str]:
+    """Return where the target of each link that leaves the project lies in a copy of `root`.
+
+    Such links stay links in the copy, since build tools treat links in their own ways. So their targets are
+    staged too: those in the checkout at their own place, and the others in a hidden folder, where they keep
+    their places among each other.
+    """
+    hidden = Path(".git/linked" if is_checkout else ".wheelforge-linked")
+    outside = [target.parent for target in followed.values() if not target.is_relative_to(root)]
+    shared_parent = os.path.commonpath(outside) if outside else ""
+    found = {}
+    for name, target in followed.items():
+        if target.is_relative_to(root):
+            found[name] = str(target.relative_to(root))
+        else:
+            found[name] = str(hidden / target.relative_to(shared_parent))
+    return found
 
 
 def _farm_files_in(root: Path, plan: Plan) -> list[Path]:
@@ -192,33 +192,4 @@ def _require_build_file(plan: Plan, tree: SourceTree) -> None:
     raise InputError(
         f"{plan.source.origin or plan.project} has no {' or '.join(wanted)}: "
         f"set `subdirectory:` under `project:` in {plan.path}. {hint}"
-    )
-
-
-def _patched(tree: SourceTree, patches: Sequence[Patch], use_cache: bool) -> SourceTree:
-    """Return a patched copy in the cache.
-
-    Patches come before staging, since they may change what the build requires.
-    """
-
-    def fill(root: Path) -> None:
-        root.mkdir(parents=True)
-        copy_files(tree, root)
-        for patch in patches:
-            apply_patch(patch, root)
-            listing = FileListing(root, skip_generated=False, follow_links=False)
-            listing.add_folder()
-            if listing.outside_links:
-                link = listing.outside_links[0]
-                raise InputError(f"the patch {patch.path} makes {link} a link that leaves the project's tree")
-
-    key = digest(tree.files, tree.empty_folders, tree.root.name, _hashes(patches))
-    patched = cached_tree(f"patched-{key[:24]}", tree.root.name or "project", fill, use_cache=use_cache)
-    newest = max(tree.order.values(), default=0) + 1
-    order = {}
-    for name in patched.order:
-        is_unchanged = tree.files.get(name) == patched.files[name]
-        order[name] = tree.order[name] if is_unchanged else newest
-    return dataclasses.replace(
-        patched, repository=tree.repository, order=order, linked_places=tree.linked_places, unpatched=tree
     )

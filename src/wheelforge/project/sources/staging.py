@@ -1,15 +1,20 @@
-"""Giving the staged files their repositories, so that git answers the build as it answers the user.
+"""Staging: making the clean copy of the sources that cells are built from.
 
-The copy has the user's objects, tags and HEAD, but none of the user's settings, which may hold a token.
-`git clone` would not do: it changes the HEAD and the objects, and fails on some partial clones.
+make and Cython compare file times, so their order is the user's own. The times themselves follow from that
+order and the build's epoch, so that builds can be repeated.
 """
 
 import os
+import re
 import shutil
-from collections.abc import Iterable
-from pathlib import Path
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 
 from wheelforge.project.sources.git import Git, Repository, RepositoryState, submodules
+from wheelforge.project.sources.source_tree import EARLIEST_ZIP_TIME, SourceTree, copy_files
+from wheelforge.support import process
 from wheelforge.support.errors import InputError
 
 _NO_SETTINGS = {
@@ -25,16 +30,117 @@ _SHA256_DIGITS = 64
 # Indexes over several packs, and files that git is still writing.
 _NOT_OBJECTS = shutil.ignore_patterns("info", "multi-pack-index*", "tmp_*", ".tmp-*", "*.lock")
 
+_RULE_FILE = re.compile(r"(GNUm|M|m)akefile(\..*)?|.*\.(mk|mak|make|ninja)|SConstruct|[Ss]nakefile|dodo\.py")
+_SCRIPT_SUFFIXES = ("", ".py", ".sh", ".bash", ".pl", ".cmake", ".toml", ".cfg", ".build")
+_COMPARISON = re.compile(
+    rb"mtime|[Nn]ewer[_(]|\bmake_file\b|NEWER_THAN|TIMESTAMP|(?i:add_custom_command)| -(nt|ot|newer) "
+    rb"|\b(cp|rsync) .*(-[a-z]*u|--update)|make[\"', ]+-f|\bstat\("
+)
+_ARCHIVING = re.compile(rb"tarfile|gzip|zipfile|make_archive|\btar ")
+_GENERATED = re.compile(rb"(?i)generated (by|from|file|code|with)|auto\S* ?generated|do not (edit|modify)")
+_GENERATOR_INPUTS = (".pyx", ".i", ".y", ".l", ".proto")
+_HEAD_SIZE = 1024
+_MAX_BYTES_SEARCHED = 4 * 2**20
 
-def copy_repository(repository: Repository, copy: Path) -> None:
-    """Add each repository's `.git` to the staged files."""
+
+@dataclass(frozen=True)
+class TimeUse:
+    """What a project's files show of how its build uses their times."""
+
+    compares: bool
+    """It may hold output that the build makes again only when that is older than its source."""
+    embeds: bool
+    """It may write a file's time into the wheel."""
+
+
+def copy_source(source: SourceTree, copy: Path) -> TimeUse:
+    """Stage the sources: exactly the files that were hashed, in their order of age, with git's metadata."""
+    copy = copy.absolute()
+    root = copy / source.prefix
+    _create_links(source, copy)
+    copy_files(source, root)
+    if source.repository:
+        _copy_repository(source.repository, copy)
+    use = _find_time_use(root, source.order)
+    # Where times only end up in the wheel, their order would keep two copies from giving the same bytes.
+    order = dict.fromkeys(source.order, 0) if use.embeds and not use.compares else source.order
+    _set_times(root, order, source.epoch)
+    if source.repository:
+        _hide_differences(source.repository, copy)
+    return use
+
+
+def _create_links(source: SourceTree, copy: Path) -> None:
+    """Make the links that leave the project. This runs first, so that files reach their places by them."""
+    copy.mkdir(parents=True, exist_ok=True)
+    for name in sorted(source.linked_places):
+        place = copy.resolve() / source.linked_places[name]
+        is_file = name in source.files
+        if not is_file and name in (source.unpatched or source).files:
+            continue  # A patch has deleted it.
+        (place.parent if is_file else place).mkdir(parents=True, exist_ok=True)
+        link = copy / source.prefix / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():  # Two links may lead to the folder that holds this one.
+            link.symlink_to(os.path.relpath(place, link.parent.resolve()))
+
+
+def _find_time_use(project: Path, names: Iterable[str]) -> TimeUse:
+    """Search the project's files for signs that its build uses their times.
+
+    It errs towards `compares`, which costs no more than a build from the compiler cache.
+    """
+    paths = [PurePath(name) for name in names]
+    generator_stems = {path.stem for path in paths if path.suffix in _GENERATOR_INPUTS}
+    embeds = False
+    for path in paths:
+        process.raise_if_stopping()
+        if path.parts[0] in ("doc", "docs"):
+            continue
+        with (project / path).open("rb") as file:
+            text = file.read(_MAX_BYTES_SEARCHED)
+        is_script = path.suffix in _SCRIPT_SUFFIXES or path.name == "CMakeLists.txt"
+        is_output = path.suffix in (".c", ".cpp", ".cc", ".cxx") and path.stem in generator_stems
+        if is_output or _RULE_FILE.fullmatch(path.name) or _GENERATED.search(text, 0, _HEAD_SIZE):
+            return TimeUse(compares=True, embeds=embeds)
+        if is_script and _COMPARISON.search(text.replace(b"__TIMESTAMP__", b"")):
+            return TimeUse(compares=True, embeds=embeds)
+        if b"__TIMESTAMP__" in text or (is_script and _ARCHIVING.search(text)):
+            embeds = True
+    return TimeUse(compares=False, embeds=embeds)
+
+
+def _set_times(project: Path, order: Mapping[str, int], epoch: int) -> None:
+    """Set the times of files and folders by their ranks, the newest at the epoch.
+
+    Ranks are one second apart, since the tar that fills a container keeps only whole seconds.
+    """
+    # All must be in the past, or what the build writes would look older than its source.
+    newest = epoch if epoch <= time.time() else 0
+    oldest = max(newest - max(order.values(), default=0), EARLIEST_ZIP_TIME)
+    with_folders = dict(order)
+    for name, rank in order.items():
+        # A folder is as new as its newest file.
+        folder = name
+        while folder := folder.rpartition("/")[0]:
+            with_folders[folder] = max(with_folders.get(folder, 0), rank)
+    for name, rank in with_folders.items():
+        os.utime(project / name, (oldest + rank, oldest + rank))
+
+
+def _copy_repository(repository: Repository, copy: Path) -> None:
+    """Add each repository's `.git` to the staged files, so that git answers the build as it answers the user.
+
+    The copy has the user's objects, tags and HEAD, but none of the user's settings, which may hold a token.
+    `git clone` would not do: it changes the HEAD and the objects, and fails on some partial clones.
+    """
     top = repository.root if "." in repository.states else None
     git_folders: dict[Path, Path] = {}
     for name in sorted(repository.states, key=Path):
         state = repository.states[name]
         original = Git(repository.root / name, top)
         staged = Git(copy / name, copy, _NO_SETTINGS)
-        _create(staged.folder, state)
+        _create_repository(staged.folder, state)
         _link_objects(original, staged.folder / ".git/objects")
         _write_index(staged, state)
         _keep_submodules(repository, original, staged)
@@ -46,7 +152,7 @@ def copy_repository(repository: Repository, copy: Path) -> None:
         git_folders[staged.folder] = git_folder
 
 
-def hide_differences(repository: Repository, copy: Path) -> None:
+def _hide_differences(repository: Repository, copy: Path) -> None:
     """Have git overlook each file that differs from the index only in the copy, once the times are final.
 
     Such a file is not staged, is patched, or went through a filter of the user's, such as Git LFS.
@@ -59,7 +165,7 @@ def hide_differences(repository: Repository, copy: Path) -> None:
             staged.run("update-index", "-z", "--skip-worktree", "--stdin", stdin=_join_nul(hidden))
 
 
-def _create(folder: Path, state: RepositoryState) -> None:
+def _create_repository(folder: Path, state: RepositoryState) -> None:
     """Make an empty repository with the state's HEAD, tags and shaping files."""
     folder.mkdir(parents=True, exist_ok=True)
     formats = {
