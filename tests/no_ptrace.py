@@ -5,7 +5,7 @@ import os
 import struct
 import sys
 
-from wheelforge.build.recorder.tracer import ptrace
+from wheelforge.build.tracer import ptrace
 
 NUMBER = {"x86_64": 101, "aarch64": 117}[ptrace.MACHINE]
 # Load the call's number; if it is ptrace, fail with EPERM; else allow.

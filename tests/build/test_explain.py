@@ -4,9 +4,9 @@ import sys
 import pytest
 import toolkit
 
-from wheelforge.build.diagnostics import known_failures
-from wheelforge.build.diagnostics.explain import explain
-from wheelforge.build.diagnostics.no_kernels import switch_advice
+from wheelforge.build import known_failures
+from wheelforge.build.explain import explain
+from wheelforge.build.source_advice import switch_advice
 from wheelforge.matrix.load import load_plan
 from wheelforge.project.sources.source_tree import SourceTree
 from wheelforge.support import resources

@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 from projects import ROOT
 
-from wheelforge.build.recorder import tracer
-from wheelforge.build.recorder.inputs import inputs_of
-from wheelforge.build.recorder.tracer.calls import CALLS
-from wheelforge.build.recorder.tracing import read_trace
+from wheelforge.build import tracer
+from wheelforge.build.recorder import inputs_of, read_trace
+from wheelforge.build.tracer.ptrace import CALLS
 from wheelforge.wheelhouse import host_inputs
 
 pytestmark = pytest.mark.integration

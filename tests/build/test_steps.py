@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from wheelforge.build import bundles, cell_build, farm, steps
-from wheelforge.build.recorder.inputs import Inputs
+from wheelforge.build.recorder import Inputs
 from wheelforge.build.session import Observer, Options
 from wheelforge.matrix.load import load_farm
 from wheelforge.plan.select import select

@@ -8,7 +8,7 @@ import venv
 import pytest
 from wheel_trees import make_tree
 
-from wheelforge.build.testing.wheel_test import WheelTest
+from wheelforge.build.wheel_test import WheelTest
 from wheelforge.matrix.load import load_plan
 from wheelforge.toolchain.venv import site_packages
 from wheelforge.wheel.archive import pack, unpack

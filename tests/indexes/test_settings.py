@@ -23,11 +23,11 @@ from environments import kernels
 from servers import serve, sha256, write_wheel
 
 from wheelforge.build import doctor
-from wheelforge.build.testing.sandbox import Sandbox, find_interpreters
 from wheelforge.cli import main
 from wheelforge.matrix.values import pypi_source
 from wheelforge.platform import build_platform
 from wheelforge.project.sources.tree import fetch_unpinned
+from wheelforge.release.gpu_test import Sandbox, find_interpreters
 from wheelforge.support.errors import UnavailableError, WheelforgeError
 from wheelforge.toolchain import pypi
 

@@ -11,7 +11,6 @@ import pytest
 from packaging.version import Version
 from release_wheels import wheel_for
 
-from wheelforge.build.testing import sandbox
 from wheelforge.cli import main
 from wheelforge.cuda import driver
 from wheelforge.cuda.driver import Device, Driver
@@ -111,7 +110,7 @@ def test_a_test_that_outlasts_the_timeout_has_failed(project, capsys):
 
 def test_a_failure_is_recorded_and_shown(project, monkeypatch, capsys):
     # As for a Python with an old pip, or none.
-    monkeypatch.setattr(sandbox, "_PIP_WITH_PYTHON_OPTION", Version("9999"))
+    monkeypatch.setattr(gpu_test, "_PIP_WITH_PYTHON_OPTION", Version("9999"))
     project(probe="raise SystemExit('wrong sums')")
     assert main(["test", str(OUT), "--json"]) == 1
     printed = capsys.readouterr()

@@ -13,12 +13,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wheelforge.build.runs import clear_dead_runs, no_new_runs
 from wheelforge.matrix import values
+from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import UV_CACHE_ELSEWHERE, UV_CACHE_TAG, cache_folder
 from wheelforge.support.store import last_used
+from wheelforge.support.text import format_size
 
 DEFAULT_LIMIT = "50 GiB"
 _SECONDS_BETWEEN_CHECKS = 3600
@@ -52,6 +55,20 @@ def usage() -> dict[str, int]:
     for entry in _entries():
         sizes[entry.section] += entry.size
     return sizes
+
+
+def usage_document(limit: int, freed: int | None) -> Document:
+    """Show the bytes in each folder of the cache. `freed` is None unless it was pruned."""
+    sizes = usage()
+    sizes |= {"total": sum(sizes.values()), "limit": limit}
+    if freed is not None:
+        sizes["freed"] = freed
+    lines = [f"  {name:<14}{format_size(size):>10}" for name, size in sizes.items()]
+    return Document([plain(str(cache_folder()), *lines)])
+
+
+def usage_json(limit: int, freed: int | None) -> dict[str, Any]:
+    return {"folder": str(cache_folder()), "limit": limit, "freed": freed or 0, "parts": usage()}
 
 
 def prune(limit: int) -> int:

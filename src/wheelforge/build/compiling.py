@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelforge.build.cell_build import CellBuild
-from wheelforge.build.diagnostics.no_kernels import made_pure_wheel, switch_advice
 from wheelforge.build.guards import refuse_swallowed_failures
 from wheelforge.build.provision import installed
 from wheelforge.build.session import Session
+from wheelforge.build.source_advice import made_pure_wheel, switch_advice
 from wheelforge.build.workspace import OutOfMemoryError, Workspace
 from wheelforge.compiler.journal import Journal, log_cache_use
 from wheelforge.compiler.profile import History, load_history, showing_time_left

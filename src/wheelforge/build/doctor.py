@@ -3,17 +3,18 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.request import url2pathname
 
 import requests
 
 from wheelforge.cuda import Gpu, driver
 from wheelforge.platform import build_platform
+from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError, UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
@@ -140,3 +141,16 @@ def _index() -> _Answer:
     except InputError as error:
         return "problem", f"the settings of pip or uv cannot be read\n  {error}"
     return "ok", "the package index answers"
+
+
+def doctor_document(observations: Sequence[Observation]) -> Document:
+    lines = []
+    for observation in observations:
+        prefix = f"{observation.status:<9}{observation.topic:<13}"
+        indent = " " * len(prefix)
+        lines.append(prefix + observation.message.replace("\n", f"\n{indent}"))
+    return Document([plain(*lines)])
+
+
+def doctor_json(observations: Sequence[Observation], ok: bool) -> dict[str, Any]:
+    return {"ok": ok, "topics": list(map(asdict, observations))}

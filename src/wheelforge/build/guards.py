@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from wheelforge.binary.inventory import Binary, Inventory
-from wheelforge.build.diagnostics.explain import explain
-from wheelforge.build.diagnostics.no_kernels import switch_advice
+from wheelforge.build.explain import explain
+from wheelforge.build.source_advice import switch_advice
 from wheelforge.build.workspace import Workspace
 from wheelforge.check.names import file_matches
 from wheelforge.check.result import FileResult

@@ -8,9 +8,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelforge.build.diagnostics.explain import explain
-from wheelforge.build.diagnostics.ignored_files import ignored_file_in, ignored_import
-from wheelforge.build.diagnostics.known_failures import (
+from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
+from wheelforge.build.environment import matrix_environment
+from wheelforge.build.explain import explain
+from wheelforge.build.known_failures import (
     AUDIT_CAUSES,
     IMPORT_CAUSES,
     LOADER_CAUSES,
@@ -18,11 +19,9 @@ from wheelforge.build.diagnostics.known_failures import (
     TEST_CAUSES,
     KnownCause,
 )
-from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
-from wheelforge.build.environment import matrix_environment
 from wheelforge.build.provision import Provision, torch_index
-from wheelforge.build.testing.forcing import Forced
-from wheelforge.build.testing.wheel_test import WheelTest
+from wheelforge.build.source_advice import ignored_file_in, ignored_import
+from wheelforge.build.wheel_test import Forced, WheelTest
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.cuda import Gpu, driver
 from wheelforge.plan.cell import Cell

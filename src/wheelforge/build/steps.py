@@ -16,7 +16,7 @@ from wheelforge.build.compiling import compile_wheels
 from wheelforge.build.finish import finish
 from wheelforge.build.guards import refuse_faulty_wheel, refuse_unstaged
 from wheelforge.build.install_test import run_install_test
-from wheelforge.build.recorder.inputs import Inputs, inputs_of
+from wheelforge.build.recorder import Inputs, inputs_of
 from wheelforge.build.scheduler import Followers
 from wheelforge.check.contents import Reader
 from wheelforge.check.judge import check_file

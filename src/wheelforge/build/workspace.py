@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelforge.build.diagnostics.explain import Explanation, explain
+from wheelforge.build.explain import Explanation, explain
 from wheelforge.build.runs import RUN_VARIABLE
 from wheelforge.compiler.journal import Journal, read_journal
 from wheelforge.plan.cell import Cell

@@ -31,7 +31,7 @@ from wheelforge.build.environment import (
     matrix_environment,
     write_overlay,
 )
-from wheelforge.build.recorder.tracing import Access, Trace, read_trace, tracer_command
+from wheelforge.build.recorder import Access, Trace, read_trace, tracer_command
 from wheelforge.build.runs import RUN_LABEL, USED_DOCKER, remove_containers
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler.cache import shared_folders

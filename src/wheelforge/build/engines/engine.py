@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from wheelforge.build.environment import APPENDED_VARIABLES
-from wheelforge.build.recorder.tracing import Trace
+from wheelforge.build.recorder import Trace
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project

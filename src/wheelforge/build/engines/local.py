@@ -13,7 +13,7 @@ from wheelforge.build.environment import (
     matrix_environment,
     write_overlay,
 )
-from wheelforge.build.recorder.tracing import Trace, read_trace, tracer_command
+from wheelforge.build.recorder import Trace, read_trace, tracer_command
 from wheelforge.build.runs import plain_scratch
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell

@@ -12,8 +12,8 @@ from pathlib import Path
 import requests
 
 import docker
-from wheelforge.build.recorder.tracer.log import fingerprint, status_of
-from wheelforge.build.recorder.tracing import Access, Trace
+from wheelforge.build.recorder import Access, Trace
+from wheelforge.build.tracer.log import fingerprint, status_of
 from wheelforge.support.errors import UnavailableError
 from wheelforge.support.folders import cache_folder
 from wheelforge.toolchain.image import LABEL, engine_errors

@@ -1,13 +1,16 @@
 """`wheelforge cache`: show or prune the cache, or carry the compiler cache to another machine."""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
 
-from wheelforge.build import cache, machine_view
+from wheelforge.build import cache
 from wheelforge.build.runs import new_run
 from wheelforge.cli import output
-from wheelforge.compiler.cache import Imported, export_entries, import_entries
+from wheelforge.compiler.cache import export_entries, import_entries
+from wheelforge.report.document import Document, plain
 from wheelforge.support.errors import InputError
+from wheelforge.support.text import format_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,9 +52,9 @@ def _show_or_prune(arguments: argparse.Namespace) -> int:
     limit = 0 if arguments.max_size == "0" else cache.size_limit(arguments.max_size)
     freed = cache.prune(limit) if arguments.action == "prune" else None
     if arguments.json:
-        output.print_json(machine_view.usage_json(cache.usage(), limit, freed))
+        output.print_json(cache.usage_json(limit, freed))
     else:
-        output.print_document(machine_view.usage_document(cache.usage(), limit, freed))
+        output.print_document(cache.usage_document(limit, freed))
     return 0
 
 
@@ -62,11 +65,12 @@ def _export(arguments: argparse.Namespace) -> int:
     with new_run():  # Nothing is pruned during a run.
         exported = export_entries(path, everything=arguments.all)
     if exported.damaged:
-        output.note(f"warning: left out as damaged: {machine_view.entries(exported.damaged)}")
+        output.note(f"warning: left out as damaged: {_entries(exported.damaged)}")
+    size = path.stat().st_size
     if arguments.json:
-        output.print_json(machine_view.export_json(path, exported))
+        output.print_json({"file": str(path), "size": size, **asdict(exported)})
     else:
-        output.print_document(machine_view.export_document(path, exported))
+        output.print_document(Document([plain(f"{path}: {_entries(exported.entries)}, {format_size(size)}")]))
     return 0
 
 
@@ -74,19 +78,26 @@ def _import(arguments: argparse.Namespace) -> int:
     """Import each file. One that is refused does not keep the others out."""
     if not arguments.files:
         raise InputError("name the files to read: wheelforge cache import FILE...")
-    results: list[tuple[Path, Imported | InputError]] = []
+    files = []
+    lines = []
     exit_code = 0
     for path in arguments.files:
         with new_run() as scratch:
             try:
-                results.append((path, import_entries(path, scratch)))
+                imported = import_entries(path, scratch)
+                files.append({"file": str(path), **asdict(imported), "error": None})
+                lines.append(f"{path}: {_entries(imported.entries)}, {imported.added:,} new")
             except InputError as error:
                 exit_code = error.exit_code
-                results.append((path, error))
+                files.append({"file": str(path), "entries": 0, "added": 0, "error": str(error)})
                 output.note(str(error))
                 output.annotate("warning", str(error))
     if arguments.json:
-        output.print_json(machine_view.import_json(results))
+        output.print_json({"files": files})
     else:
-        output.print_document(machine_view.import_document(results))
+        output.print_document(Document([plain(*lines)]))
     return exit_code
+
+
+def _entries(number: int) -> str:
+    return "1 entry" if number == 1 else f"{number:,} entries"

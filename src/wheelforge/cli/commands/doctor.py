@@ -2,7 +2,6 @@
 
 import argparse
 
-from wheelforge.build.machine_view import doctor_document, doctor_json
 from wheelforge.cli import output
 from wheelforge.support.errors import UnavailableError
 
@@ -12,7 +11,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from wheelforge.build.doctor import examine  # Slow to import, and --help does not need it.
+    # Slow to import, and --help does not need it.
+    from wheelforge.build.doctor import doctor_document, doctor_json, examine
 
     observations = examine()
     ok = all(observation.status != "problem" for observation in observations)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from wheelforge.build.diagnostics.known_failures import (
+from wheelforge.build.known_failures import (
     ALLOCATION_REFUSED,
     CAUSES,
     DISK_FULL,

@@ -1,14 +1,19 @@
-"""Files that a wheel needs and lacks because git ignores them: a build sees what a clean checkout has."""
+"""Finding a failure's cause in the project's source: a file that git ignores, or a switch that is off."""
 
 import ast
 import importlib.util
+import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from wheelforge.plan.cell import Cell
+from wheelforge.project.init import switches
+from wheelforge.project.init.files import read_tree
 from wheelforge.project.sources.git import Git
 from wheelforge.project.sources.source_tree import SourceTree
+from wheelforge.support.errors import BuildError
 from wheelforge.wheel.contents import open_wheel, read_text_member
 from wheelforge.wheel.tree import installed_path
 
@@ -17,6 +22,29 @@ _MISSING = re.compile(
     r"|cannot import name '(?P<name>\w+)' from (?:partially initialized module )?'(?P<package>[\w.]+)'"
     r"|No such file or directory: '[^']*/site-packages/(?P<file>[^']+)'"
 )
+
+
+def made_pure_wheel(error: BuildError) -> bool:
+    """Whether the build failed for giving a pure Python wheel. Both engines refuse one in these words."""
+    return "a pure Python wheel" in str(error)
+
+
+def switch_advice(source: SourceTree, cell: Cell) -> str:
+    """Return lines to append to a message, with the project's switches that the matrix does not set."""
+    tree = read_tree(source.root, source.subdirectory)
+    variables = switches.variables_read(tree)
+    settings = [*switches.environment(variables, cell.torch is not None), *switches.cmake_options(tree)]
+    spec = cell.build_specs[0]
+    entries: dict[str, list[str]] = {}
+    for setting in settings:
+        if setting.name not in spec.env and setting.name not in spec.cmake_defines:
+            entries.setdefault(setting.key, []).append(f"{setting.name}: {json.dumps(setting.value)}")
+    lines = [f"{key}: {{{', '.join(values)}}}" for key, values in entries.items()]
+    if not spec.config_settings:
+        lines += [f"{setting.key}: {json.dumps(setting.value)}" for setting in switches.config_settings(tree)]
+    if not lines:
+        return ""
+    return "\n    ".join(["\n  The project has switches that the matrix does not set. Add:", *lines])
 
 
 def ignored_file_in(log: str, source: SourceTree) -> str | None:

@@ -1,1 +1,0 @@
-"""Telling the user why a build or a test failed."""

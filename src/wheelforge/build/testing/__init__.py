@@ -1,1 +1,0 @@
-"""Testing an installed wheel, after a build or on a GPU."""
