@@ -76,7 +76,7 @@ def first_workspace(opened):
 
 
 def run_in_build(opened, workspace, toolchain, line, env):
-    task = Task(lambda _: ["sh", "-c", line], "the task", BuildError, env, toolchain.cuda_home, building=True)
+    task = Task(lambda _: ["sh", "-c", line], "the task", env, toolchain.cuda_home, building=True)
     opened.engine.run(workspace, toolchain, task)
     return workspace.log.read_text().splitlines()[-1]
 

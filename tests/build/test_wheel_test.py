@@ -45,15 +45,14 @@ def installed(folder, files):
 )
 def test_namespace_packages_are_imported_and_stray_scripts_are_not(tmp_path, files, passes):
     test, env = installed(tmp_path, files)
-    codes = []
-    test.run_imports(lambda command, _: codes.append(subprocess.run(command, env=env).returncode))
+    codes = [subprocess.run(command, env=env).returncode for _, command in test.prepare_imports()]
     assert codes == [0 if passes else 1]
 
 
 def test_the_source_tree_does_not_hide_a_package_in_a_namespace(tmp_path):
     test, env = installed(tmp_path, {"acme/kern/__init__.py": "print('wheel')\n"})
     make_tree(tmp_path / "source", {"acme/kern/__init__.py": "print('source')\n"})
-    test.install_test_requirements()
+    test.prepare_tests()
     command = ["python", "-c", "import acme.kern"]
     assert subprocess.check_output(command, env=env, cwd=tmp_path / "source") == b"wheel\n"
 
@@ -63,6 +62,7 @@ def test_the_tests_requirements_are_installed_only_after_the_imports(tmp_path):
     cell = dataclasses.replace(ready.cell, test_requires=("pytest",))
     events = []
     test = WheelTest(cell, ready.wheel, tmp_path / "env", events.append)
-    test.run_imports(lambda command, _: events.append(command[-1]))
-    test.install_test_requirements("[test]", ["numpy"])
+    for _, command in test.prepare_imports():
+        events.append(command[-1])
+    test.prepare_tests("[test]", ["numpy"])
     assert events == [[str(test.wheel)], "my", [f"{test.wheel}[test]", "pytest", "numpy"]]

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelforge.build.workspace import Toolchain, Workspace
@@ -151,6 +151,40 @@ def matrix_environment(spec: BuildSpec) -> dict[str, str]:
         if words:
             env[name] = " ".join([env.get(name, ""), *words]).strip()
     return env
+
+
+def not_appended(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the matrix's variables that replace the project's."""
+    return {name: value for name, value in variables.items() if name not in APPENDED_VARIABLES}
+
+
+def cibuildwheel_variables(workspace: Workspace) -> dict[str, str]:
+    """Return the variables that cibuildwheel itself sets for a project's commands."""
+    return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": workspace.identifier}
+
+
+def environment_lines(
+    assignments: Sequence[str], from_matrix: Mapping[str, str], tools: Sequence[Path] = ()
+) -> list[str]:
+    """Return shell lines that export the project's variables. They see the matrix's, which win over them.
+
+    A `$(command)` in them is looked for first in the `bin` folder of each of `tools`.
+    """
+    if not assignments:
+        return []
+    replaced = [f"{name}={shlex.quote(text)}" for name, text in not_appended(from_matrix).items()]
+    search_first = shlex.quote(":".join(f"{folder}/bin" for folder in tools))
+    lines = list(replaced)
+    for assignment in assignments:
+        name = assignment.partition("=")[0]
+        # Only the build insists on it: its command may need what `before-all` installs there.
+        attempt = f"{assignment} || echo 'warning: the command that sets {name} failed' >&2"
+        if tools and name != "PATH":
+            lines += ["usual_path=$PATH", f"PATH={search_first}:$PATH", attempt, "PATH=$usual_path"]
+        else:
+            lines.append(attempt)
+        lines.append(f"export {name}")
+    return [*lines, *replaced]
 
 
 def write_overlay(folder: Path, python: Path, venv: Path) -> None:

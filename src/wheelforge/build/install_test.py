@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelforge.build.engines.engine import Engine, Task, cibuildwheel_variables, environment_lines
-from wheelforge.build.environment import matrix_environment
+from wheelforge.build.engines.engine import Engine, Task
+from wheelforge.build.environment import cibuildwheel_variables, environment_lines, matrix_environment
 from wheelforge.build.explain import explain
 from wheelforge.build.known_failures import (
     AUDIT_CAUSES,
@@ -21,7 +21,7 @@ from wheelforge.build.known_failures import (
 )
 from wheelforge.build.provision import Provision, torch_index
 from wheelforge.build.source_advice import ignored_file_in, ignored_import
-from wheelforge.build.wheel_test import Forced, WheelTest
+from wheelforge.build.wheel_test import BuildUnderTest, WheelTest
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.cuda import Gpu, driver
 from wheelforge.plan.cell import Cell
@@ -52,7 +52,8 @@ def import_and_test(workspace: Workspace, provision: Provision, engine: Engine, 
     entry = provision.test_entry()
     workspace.phase("importing")
     wheel, venv = _new_test_folder(workspace.folder / "install-test", built, toolchain.python)
-    gpus = _visible_gpus(engine)
+    # A container gets no GPU.
+    gpus = [Gpu(device.sm) for device in driver.query().devices] if engine.name == "local" else []
     # A wheel that links the driver cannot be loaded without one, so NVIDIA's stub stands in.
     stub = {"LD_LIBRARY_PATH": str(toolchain.cuda_home / "driver")} if cell.cuda and not gpus else {}
     runner = _Runner(workspace, toolchain, engine, venv, stub, gpus)
@@ -61,12 +62,13 @@ def import_and_test(workspace: Workspace, provision: Provision, engine: Engine, 
         pypi.install(venv, requires, entry.pins, torch_index(cell, entry))
 
     test = WheelTest(cell, wheel, venv, install)
-    test.run_imports(runner.run_import)
+    for tested, command in test.prepare_imports():
+        runner.run_import(command, tested)
     if cell.imports is None and (fault := ignored_import(wheel, workspace.source)):
         raise CheckError(f"the import test failed: {fault}")
     if cell.test or settings.test_command:
         workspace.phase("testing")
-        test.install_test_requirements(settings.test_extras, settings.test_requires)
+        test.prepare_tests(settings.test_extras, settings.test_requires)
         _run_tests(test, runner, provision)
 
 
@@ -85,23 +87,11 @@ def _run_tests(test: WheelTest, runner: "_Runner", provision: Provision) -> None
     def project_test(project: Path) -> list[str]:
         return _project_test(workspace, project, test.wheel)
 
-    for forced in test.forced.each_group():
+    for tested in test.tested.each_group():
         if test.cell.test:
-            runner.run_test("the test", matrix_test, forced, tools, reads)
+            runner.run_test("the test", matrix_test, tested, tools, reads)
         if settings.test_command:
-            runner.run_test("cibuildwheel's test-command", project_test, forced, tools)
-
-
-def _visible_gpus(engine: Engine) -> list[Gpu]:
-    """List the GPUs that a test sees. A container gets none."""
-    return [Gpu(device.sm) for device in driver.query().devices] if engine.name == "local" else []
-
-
-def _hiding_unserved(forced: Forced, gpus: Sequence[Gpu]) -> list[str]:
-    """Return the words that hide the GPUs from a group with no code for them, so that its GPU tests skip."""
-    if gpus and forced.group and not forced.group.code_for(gpus[0]):
-        return ["env", "CUDA_VISIBLE_DEVICES="]
-    return []
+            runner.run_test("cibuildwheel's test-command", project_test, tested, tools)
 
 
 def _new_test_folder(folder: Path, built: Path, python_prefix: Path) -> tuple[Path, Path]:
@@ -124,38 +114,44 @@ class _Runner:
     """The variable that leads to the stub of the driver library, where one is needed."""
     gpus: Sequence[Gpu] = ()
 
-    def run_import(self, command: Sequence[str], forced: Forced) -> None:
-        task = Task(lambda _: command, "the import test", CheckError, self.stub, self.venv)
-        self.run(task, IMPORT_CAUSES, forced, f"If a module needs a GPU to be imported: {SKIP_IMPORT}")
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables of a command that the user wrote."""
+        return {**self.stub, **cibuildwheel_variables(self.workspace), "VIRTUAL_ENV": str(self.venv)}
+
+    def run_import(self, command: Sequence[str], tested: BuildUnderTest) -> None:
+        task = Task(lambda _: command, "the import test", self.stub, self.venv)
+        self.run(task, IMPORT_CAUSES, tested, f"If a module needs a GPU to be imported: {SKIP_IMPORT}")
 
     def run_test(
         self,
         what: str,
         command: Callable[[Path], Sequence[str]],
-        forced: Forced,
+        tested: BuildUnderTest,
         tools: Sequence[Path],
         reads: Sequence[Path] = (),
     ) -> None:
         """Run a test in the project's `environment`. `tools` have the programs that this may call."""
-        prefix = [*forced.prefix, *_hiding_unserved(forced, self.gpus)]
+        prefix = tested.prefix
+        if self.gpus and tested.group and not tested.group.code_for(self.gpus[0]):
+            prefix = [*prefix, "env", "CUDA_VISIBLE_DEVICES="]  # So that the group's GPU tests skip.
 
         def with_environment(project: Path) -> list[str]:
             script = self._environment_script(project, tools)
             return ["sh", "-c", script, "sh", *prefix, *command(project)]
 
-        env = {**self.stub, **cibuildwheel_variables(self.workspace), "VIRTUAL_ENV": str(self.venv)}
-        task = Task(with_environment, what, CheckError, env, self.venv, reads=[*tools, *reads])
-        self.run(task, TEST_CAUSES, forced)
+        task = Task(with_environment, what, self.variables, self.venv, reads=[*tools, *reads])
+        self.run(task, TEST_CAUSES, tested)
 
     def run(
-        self, task: Task, causes: Sequence[KnownCause], forced: Forced | None = None, otherwise: str = ""
+        self, task: Task, causes: Sequence[KnownCause], tested: BuildUnderTest, otherwise: str = ""
     ) -> None:
         """Run a task. If it fails, name the first of `causes` that its log shows, or else add `otherwise`."""
         start = self.workspace.log.stat().st_size
         try:
             self.engine.run(self.workspace, self.toolchain, task)
         except CheckError:
-            if forced and forced.prefix:
+            if tested.prefix:
                 causes = [*LOADER_CAUSES, *causes]
             # The engine explains a failure as a build's, but the same words have another way out here.
             with self.workspace.log.open(encoding="utf-8") as log:
@@ -163,7 +159,7 @@ class _Runner:
                 explanation = explain(log, 1, causes)
             if ignored := ignored_file_in("\n".join(explanation.excerpt), self.workspace.source):
                 explanation = replace(explanation, cause=ignored)
-            group = f" with the group {forced.group.name}" if forced and forced.group else ""
+            group = f" with the group {tested.group.name}" if tested.group else ""
             message = f"{task.what} failed{group}:\n{explanation}"
             if otherwise and explanation.cause is None:
                 message += f"\n{otherwise}"
@@ -187,7 +183,7 @@ class _Runner:
 
 
 def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Path) -> None:
-    """The project's own cibuildwheel audit, on a copy of the wheel and in an environment of its own."""
+    """Run the project's own cibuildwheel audit, on a copy of the wheel and in an environment of its own."""
     settings = workspace.project.settings
     is_abi3 = "-abi3-" in built.name
     commands = [command for command in settings.audit_commands if is_abi3 or "{abi3_wheel}" not in command]
@@ -207,13 +203,14 @@ def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Pa
         steps = [f"({command}\n)" for command in commands]
         return shell_command(" && ".join(["cd {project}", *steps]), **places)
 
-    env = {**cibuildwheel_variables(workspace), "VIRTUAL_ENV": str(venv)}
-    task = Task(audit, "cibuildwheel's audit-command", CheckError, env, venv)
-    _Runner(workspace, toolchain, engine, venv).run(task, AUDIT_CAUSES)
+    runner = _Runner(workspace, toolchain, engine, venv)
+    runner.run(
+        Task(audit, "cibuildwheel's audit-command", runner.variables, venv), AUDIT_CAUSES, BuildUnderTest()
+    )
 
 
 def _project_test(workspace: Workspace, project: Path, wheel: Path) -> list[str]:
-    """The project's own cibuildwheel test, with what leads up to it."""
+    """Return the command that runs the project's own cibuildwheel test, with what leads up to it."""
     settings = workspace.project.settings
     lines = ["set -e", *environment_lines(settings.test_environment, {})]
     if settings.before_test:

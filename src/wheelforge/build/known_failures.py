@@ -72,12 +72,6 @@ NO_DEVICE_LINK = KnownCause(
     "step: link the output of `nvcc -dlink` too, set CUDA_RESOLVE_DEVICE_SYMBOLS in CMake, or pass "
     "`dlink=True` to torch's CUDAExtension.",
 )
-EMPTY_MOUNTS = KnownCause(
-    (r'exec: "[^"]*/enter": .*no such file or directory',),
-    "The container's mounts are empty: the Docker engine does not see wheelforge's cache folder, as when "
-    "wheelforge itself runs in a container. Set WHEELFORGE_CACHE to a folder that has the same path on the "
-    "engine's host, or use --engine local.",
-)
 NATIVE = KnownCause(
     (
         r'CUDA_ARCHITECTURES is set to "native"',
@@ -130,35 +124,17 @@ def _missing_module(module: str, requirement: str) -> KnownCause:
 
 
 _UPWARDS = r"""(?P<path>(?:[^'"\n]*/)?\.\./[^'"\s]*)"""
-OUTSIDE_THE_PROJECT = KnownCause(
-    (
-        *_missing_header(_UPWARDS),
-        rf"No such file or directory: '{_UPWARDS}'",
-        rf'given source "{_UPWARDS}"',  # CMake's add_subdirectory
-        rf"ninja: error: '{_UPWARDS}', needed by",
-        rf"No rule to make target '{_UPWARDS}'",
-    ),
-    r"The build reaches for \g<path>, but only the project's own folder is copied. If the project is part "
-    "of a larger tree, name that tree: `project: {path: TREE, subdirectory: FOLDER}`.",
-    survivable=True,
-)
-UNKNOWN_LIBRARY = KnownCause(
-    (
-        *_missing_header(r"(?P<name>\S+\.(?:h|hh|hpp|hxx|cuh))"),
-        r"cannot find (?P<name>-l[\w+.-]+)",
-        r'provided by "(?P<name>[\w+.-]+)" with',
-        r'ERROR: Dependency "(?P<name>[\w+.-]+)" not found',
-    ),
-    r"The build cannot find \g<name>. If that belongs to another library, add the conda-forge package that "
-    "has it: `packages: [NAME]`.",
-    survivable=True,
-)
 
 CAUSES = (
     DISK_FULL,
     OUT_OF_MEMORY,
     ALLOCATION_REFUSED,
-    EMPTY_MOUNTS,
+    KnownCause(
+        (r'exec: "[^"]*/enter": .*no such file or directory',),
+        "The container's mounts are empty: the Docker engine does not see wheelforge's cache folder, as when "
+        "wheelforge itself runs in a container. Set WHEELFORGE_CACHE to a folder that has the same path on "
+        "the engine's host, or use --engine local.",
+    ),
     NO_DEVICE_LINK,
     KnownCause(
         (r"relocation truncated to fit", r"relocation R_\w+ out of range", r"PC-relative offset overflow"),
@@ -245,9 +221,30 @@ CAUSES = (
         r"`[build-system] requires`, or to the matrix: `build-requires: [\g<name>]`.",
         survivable=True,
     ),
-    OUTSIDE_THE_PROJECT,
+    KnownCause(
+        (
+            *_missing_header(_UPWARDS),
+            rf"No such file or directory: '{_UPWARDS}'",
+            rf'given source "{_UPWARDS}"',  # CMake's add_subdirectory
+            rf"ninja: error: '{_UPWARDS}', needed by",
+            rf"No rule to make target '{_UPWARDS}'",
+        ),
+        r"The build reaches for \g<path>, but only the project's own folder is copied. If the project is "
+        "part of a larger tree, name that tree: `project: {path: TREE, subdirectory: FOLDER}`.",
+        survivable=True,
+    ),
     *(_missing_package(*row) for row in CONDA_PACKAGES),
-    UNKNOWN_LIBRARY,
+    KnownCause(
+        (
+            *_missing_header(r"(?P<name>\S+\.(?:h|hh|hpp|hxx|cuh))"),
+            r"cannot find (?P<name>-l[\w+.-]+)",
+            r'provided by "(?P<name>[\w+.-]+)" with',
+            r'ERROR: Dependency "(?P<name>[\w+.-]+)" not found',
+        ),
+        r"The build cannot find \g<name>. If that belongs to another library, add the conda-forge package "
+        "that has it: `packages: [NAME]`.",
+        survivable=True,
+    ),
 )
 
 # How torch, CUDA's runtime and driver, Triton and NVML say that there is no GPU.

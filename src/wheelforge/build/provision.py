@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -52,6 +52,7 @@ class Provision:
         self._lock = lock
         self._engine = engine
         self._cell = workspace.cell
+        self.matrix_folder = lock.path.parent.resolve()
         self._environments = environments_of(self._cell)
         self._native_cell = _for_build_platform(self._cell)
         self._native = environments_of(self._native_cell)
@@ -60,10 +61,6 @@ class Provision:
         self._venvs: dict[str, Path] = {}
         self._unmasked: dict[str, str] = {}
         """The backend's requirements, by the form that they have in the lock."""
-
-    @property
-    def matrix_folder(self) -> Path:
-        return self._lock.path.parent.resolve()
 
     def pin(self) -> None:
         """Solve whatever the cell needs and the lock lacks."""
@@ -104,7 +101,11 @@ class Provision:
         project = self._workspace.project
         key = pypi_key(cell, "build")
         static = self._static_requires()
-        _refuse_missing(local_paths(static))
+        for name, path in local_paths(static).items():
+            if not path.exists():
+                raise InputError(
+                    f"the build requirement {name} is given by the path {path}, which does not exist"
+                )
 
         def solve() -> PypiEntry:
             with _naming_conflict(project.build_requires, cell):
@@ -288,7 +289,7 @@ class Provision:
         script = _ASK_BACKEND.read_text()
         command = ["python", "-I", "-c", script, question, str(workspace.answer), settings.test_extras]
         env = matrix_environment(cell.build_specs[0])
-        task = Task(lambda _: command, "asking the build backend", BuildError, env, venv, building=True)
+        task = Task(lambda _: command, "asking the build backend", env, venv, building=True)
         try:
             self._engine.run(workspace, self.toolchain(), task)
         except BuildError:
@@ -361,11 +362,3 @@ def _naming_conflict(from_project: Sequence[str], cell: Cell) -> Iterator[None]:
 def _entry_for(resolution: pypi.Resolution) -> PypiEntry:
     own = list(resolution.index.packages) if resolution.index else []
     return PypiEntry(requires=[], torch_index=bool(own), from_torch_index=own, pins=resolution.pins)
-
-
-def _refuse_missing(paths: Mapping[str, Path]) -> None:
-    for name, path in paths.items():
-        if not path.exists():
-            raise InputError(
-                f"the build requirement {name} is given by the path {path}, which does not exist"
-            )

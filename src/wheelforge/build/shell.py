@@ -12,7 +12,7 @@ from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.farm import Farm, all_cells
 from wheelforge.plan.select import select
 from wheelforge.platform import can_build_for
-from wheelforge.support.errors import BuildError, InputError, UnavailableError
+from wheelforge.support.errors import InputError, UnavailableError
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def open_shell(
         command = ["bash", "--norc", *(["-c", line] if line else [])]
         env = {**matrix_environment(cell.build_specs[0]), "PS1": f"({cell.id}) \\w \\$ "}
         venv = provision.build_venv()
-        task = Task(lambda _: command, "the shell", BuildError, env, venv, building=True, interactive=True)
+        task = Task(lambda _: command, "the shell", env, venv, building=True, interactive=True)
         observer.note(
             "You are in a copy of the project, which is deleted when you exit. Build: python -m build -wn"
         )

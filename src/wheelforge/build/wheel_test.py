@@ -29,8 +29,11 @@ _LIBRARY = re.compile(r"(?![^/]+\.(libs|data)/).+\.so(\.\d+)*")
 
 
 @dataclass(frozen=True)
-class Forced:
-    """What a wheel is made to load. For a plain wheel, all is None."""
+class BuildUnderTest:
+    """The build that a test makes a bundle or split wheel load, whatever suits the machine.
+
+    For a plain wheel, every field is None.
+    """
 
     bundle: BuildMap | None = None
     build: Build | None = None
@@ -76,34 +79,10 @@ class Forced:
             absent |= self.split.placeholders - self.group.placeholders
         return absent
 
-    def each_group(self) -> list["Forced"]:
-        """Force each group of the split in turn. Without a split, there is only this one."""
+    def each_group(self) -> list["BuildUnderTest"]:
+        """Return this build once for each group of its split, or once as it is if it has none."""
         groups = self.split.builds if self.split else ()
         return [replace(self, group=group) for group in groups] or [self]
-
-
-def forced_for(cell: Cell, wheel: Path) -> Forced:
-    """Find the cell's build in the wheel."""
-    build_map = read_build_map(wheel)
-    if build_map is None or not build_map.is_bundle:
-        return Forced(split=build_map)
-    build = build_map.named(cell.build_name)
-    if build is None:
-        raise CheckError(f"{wheel.name} lacks the build {cell.build_name}")
-    return Forced(build_map, build, build.split)
-
-
-def refuse_other_builds(venv: Path, own: Forced) -> None:
-    """Make each Python of this environment fail if it has opened a copy that the loader would not."""
-    copies = own.copies
-    for build in own.bundle.builds if own.bundle else ():
-        copies |= Forced(own.bundle, build, build.split).copies
-    if not copies:
-        return
-    others = {" ".join(each.values): sorted(copies - each.copies) for each in (own, *own.each_group())}
-    site = site_packages(venv)
-    shutil.copyfile(_SCRIPTS / "one_build.py", site / "_one_build.py")
-    (site / "_one_build.pth").write_text(f"import _one_build; _one_build.watch({_VARIABLES!a}, {others!a})\n")
 
 
 class WheelTest:
@@ -115,23 +94,30 @@ class WheelTest:
     def __init__(self, cell: Cell, wheel: Path, venv: Path, install: Callable[[Sequence[str]], None]) -> None:
         self.cell = cell
         self.wheel = wheel
-        self.forced = forced_for(cell, wheel)
+        self.tested = _build_of(cell, wheel)
         self._venv = venv
         self._install = install
 
-    def run_imports(self, run: Callable[[Sequence[str], Forced], None]) -> None:
-        """Install the wheel, and have `run` run the import test, once for each group of a split wheel.
+    def prepare_imports(self) -> list[tuple[BuildUnderTest, list[str]]]:
+        """Install the wheel, and return the import test's command for each group.
 
         Only the wheel's own requirements are installed, so that the test's cannot hide a missing one.
         """
         self._install_wheel()
-        for forced in self.forced.each_group():
-            run(self._import_command(forced), forced)
+        python = ["python", "-IB", "-c", (_SCRIPTS / "import_wheel.py").read_text()]
+        first = ["torch"] if self.cell.torch else []
+        commands = []
+        for tested in self.tested.each_group():
+            names = _default_imports(self.wheel, tested) if self.cell.imports is None else self.cell.imports
+            commands.append((tested, [*tested.prefix, *python, *first, *names]))
+        return commands
 
-    def install_test_requirements(self, extras: str = "", requires: Sequence[str] = ()) -> None:
+    def prepare_tests(self, extras: str = "", requires: Sequence[str] = ()) -> None:
         """Install the wheel with `extras` such as `[test]`, the matrix's `test-requires`, and `requires`."""
         self._install_wheel(extras, [*self.cell.test_requires, *requires])
-        self._prefer_wheel()
+        members = read_wheel(self.wheel).members
+        top_level = {installed_path(member).parts[0].partition(".")[0] for member in members}
+        self._add_hook("prefer_wheel", sorted(top_level - {"test", "tests"}))
 
     def command(self, project: Path, matrix_dir: Path) -> list[str]:
         """Return the command that runs the matrix's `test`, with its placeholders filled in."""
@@ -145,37 +131,46 @@ class WheelTest:
     def _install_wheel(self, extras: str = "", requires: Sequence[str] = ()) -> None:
         """Install the wheel. A bundle also gets the torch and NVIDIA's libraries of the cell's build."""
         own = [f"{self.wheel}{extras}"]
-        if build := self.forced.build:
+        if build := self.tested.build:
             if build.extra in read_wheel(self.wheel).metadata.all("Provides-Extra"):
                 own.append(f"{self.wheel}[{build.extra}]")
             if build.torch:
                 own.append(f"torch=={build.torch}")
         self._install([*own, *requires])
-        refuse_other_builds(self._venv, self.forced)
+        if others := _other_copies(self.tested):
+            self._add_hook("refuse_other_builds", _VARIABLES, others)
 
-    def _prefer_wheel(self) -> None:
-        """Keep the source tree from standing in for the installed wheel."""
-        top_level = set()
-        for member in read_wheel(self.wheel).members:
-            folder_or_file = installed_path(member).parts[0]
-            top_level.add(folder_or_file.partition(".")[0])
-        packages = sorted(top_level - {"test", "tests"})
+    def _add_hook(self, name: str, *arguments: object) -> None:
+        """Have each Python of the environment call this function of `site_hooks.py` at its start."""
         site = site_packages(self._venv)
-        shutil.copyfile(_SCRIPTS / "prefer_wheel.py", site / "_wheelforge.py")
-        (site / "_wheelforge.pth").write_text(f"import _wheelforge; _wheelforge.prefer(*{packages!a})\n")
-
-    def _import_command(self, forced: Forced) -> list[str]:
-        command = [*forced.prefix, "python", "-IB", "-c", (_SCRIPTS / "import_wheel.py").read_text()]
-        if self.cell.torch:
-            command.append("torch")
-        if self.cell.imports is not None:
-            return [*command, *self.cell.imports]
-        return [*command, *_default_imports(self.wheel, forced)]
+        shutil.copyfile(_SCRIPTS / "site_hooks.py", site / "_wheelforge.py")
+        call = f"import _wheelforge; _wheelforge.{name}(*{arguments!a})\n"
+        (site / f"_wheelforge_{name}.pth").write_text(call)
 
 
-def _default_imports(wheel: Path, forced: Forced) -> list[str]:
+def _build_of(cell: Cell, wheel: Path) -> BuildUnderTest:
+    build_map = read_build_map(wheel)
+    if build_map is None or not build_map.is_bundle:
+        return BuildUnderTest(split=build_map)
+    build = build_map.named(cell.build_name)
+    if build is None:
+        raise CheckError(f"{wheel.name} lacks the build {cell.build_name}")
+    return BuildUnderTest(build_map, build, build.split)
+
+
+def _other_copies(own: BuildUnderTest) -> dict[str, list[str]]:
+    """Return the copies that must stay closed, by the values of the loader's variables."""
+    copies = own.copies
+    for build in own.bundle.builds if own.bundle else ():
+        copies |= BuildUnderTest(own.bundle, build, build.split).copies
+    if not copies:
+        return {}
+    return {" ".join(each.values): sorted(copies - each.copies) for each in (own, *own.each_group())}
+
+
+def _default_imports(wheel: Path, tested: BuildUnderTest) -> list[str]:
     """List the wheel's packages and libraries, as arguments of the script `import_wheel.py`."""
-    absent = forced.absent
+    absent = tested.absent
     members = {installed_path(name): name for name in read_wheel(wheel).members if name not in absent}
     libraries = [path for path in members if _LIBRARY.fullmatch(str(path))]
     # The loader's stub package for an extension module is tested as that library.

@@ -285,24 +285,23 @@ def _test_cell(
         paths = ", ".join(str(found.path) for found in wheels)
         raise InputError(f"keep one of the wheels that serve it: {paths}")
     wheel = wheels[0].path
-    if wheels[0].valid_manifest().is_unmerged:
+    manifest = wheels[0].valid_manifest()
+    if manifest.is_unmerged:
         raise InputError(f"{wheel} is not yet part of its bundle: run `wheelforge merge` first")
-    sha256 = wheels[0].valid_manifest().sha256
-    interpreter = machine.interpreters[cell.python]
     failure = _install_and_test(cell, wheel.absolute(), plan, machine, log)
-    if file_digest(wheel) != sha256:
+    if file_digest(wheel) != manifest.sha256:
         raise InputError(f"{wheel} changed while it was being tested")
     record = Record(
         version=1,
         wheel=wheel.name,
-        sha256=sha256,
+        sha256=manifest.sha256,
         cell=cell.id,
         test=str(cell.test),
         passed=failure is None,
         gpu=str(machine.gpu),
         gpu_name=machine.driver.devices[0].name,
         driver=machine.driver.version,
-        python=interpreter.release,
+        python=machine.interpreters[cell.python].release,
         site_packages=machine.site_packages,
         finished=datetime.now(UTC).replace(microsecond=0),
     )
@@ -327,42 +326,36 @@ def _install_and_test(cell: Cell, wheel: Path, plan: Plan, machine: GpuMachine, 
         test = WheelTest(
             cell, installable, sandbox.venv, lambda requires: sandbox.install([*requires, *index])
         )
-        runner = _TimedRunner(sandbox, cell.timeout)
-        try:
-            # The record may stand in for the test of a bundle after its merge, which includes the imports.
-            if test.forced.build:
-                test.run_imports(lambda command, _: runner.run("the import test", command))
-            test.install_test_requirements()
-            # A machine with a GPU often has no network to fetch the project from.
-            project = _project_folder(plan, wheel.parent, scratch) if test.uses("project") else Path()
-            runner.run("the test", [*test.forced.prefix, *test.command(project, plan.path.parent)])
-        except _FailedTestError as failure:
-            return str(failure)
-    return None
+        return _first_failure(sandbox, _commands(test, plan, wheel.parent, scratch), cell.timeout)
 
 
-class _FailedTestError(Exception):
-    """The test ran and failed. Unlike other errors, that leaves a record."""
+def _commands(test: WheelTest, plan: Plan, wheels: Path, scratch: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield the name and the words of each command, once what it needs is installed."""
+    # The record may stand in for the test of a bundle after its merge, which includes the imports.
+    if test.tested.bundle:
+        for _, command in test.prepare_imports():
+            yield "the import test", command
+    test.prepare_tests()
+    # A machine with a GPU often has no network to fetch the project from.
+    project = _project_folder(plan, wheels, scratch) if test.uses("project") else Path()
+    yield "the test", [*test.tested.prefix, *test.command(project, plan.path.parent)]
 
 
-class _TimedRunner:
-    """Runs a test's commands, which together may take the matrix's `timeout`. Installing does not count."""
-
-    def __init__(self, sandbox: Sandbox, timeout: int | None) -> None:
-        self._sandbox = sandbox
-        self._timeout = timeout
-        self._spent = 0.0
-
-    def run(self, what: str, command: Sequence[str]) -> None:
+def _first_failure(
+    sandbox: Sandbox, commands: Iterable[tuple[str, list[str]]], timeout: int | None
+) -> str | None:
+    """Run the commands until one fails, and say how. They share the `timeout`; installing does not count."""
+    spent = 0.0
+    for what, command in commands:
         start = time.monotonic()
-        deadline = start + self._timeout - self._spent if self._timeout else None
         try:
-            code = self._sandbox.run(command, deadline)
+            code = sandbox.run(command, start + timeout - spent if timeout else None)
         except TimeoutError:
-            raise _FailedTestError(f"the test outlasted the matrix's timeout of {self._timeout} s") from None
-        self._spent += time.monotonic() - start
+            return f"the test outlasted the matrix's timeout of {timeout} s"
         if code:
-            raise _FailedTestError(f"{what} exited with {code}")
+            return f"{what} exited with {code}"
+        spent += time.monotonic() - start
+    return None
 
 
 def _project_folder(plan: Plan, wheels: Path, scratch: Path) -> Path:

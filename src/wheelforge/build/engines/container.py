@@ -12,12 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import docker
-from wheelforge.build.engines.engine import (
-    Task,
-    cibuildwheel_variables,
-    environment_lines,
-    log_unused_settings,
-)
+from wheelforge.build.engines.engine import Task, log_unused_settings
 from wheelforge.build.engines.mounts import (
     Mounts,
     lasting_mounts,
@@ -28,7 +23,10 @@ from wheelforge.build.engines.mounts import (
 from wheelforge.build.environment import (
     APPENDED_VARIABLES,
     build_environment,
+    cibuildwheel_variables,
+    environment_lines,
     matrix_environment,
+    not_appended,
     write_overlay,
 )
 from wheelforge.build.recorder import Access, Trace, read_trace, tracer_command
@@ -142,13 +140,8 @@ class DockerEngine:
     def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
         package = _PROJECT / workspace.source.subfolder
         workspace.answer.touch()
-        command = [
-            "docker",
-            "run",
-            "--rm",
-            _mount(workspace.snapshot()),
-            _mount(workspace.answer, writable=True),
-        ]
+        command = ["docker", "run", "--rm"]
+        command += [_mount(workspace.snapshot()), _mount(workspace.answer, writable=True)]
         command += [_mount(path) for path in task.reads if path not in toolchain.folders]
         command += self._arguments(workspace, toolchain, task.venv, {}, task.building)
         if task.interactive:
@@ -347,9 +340,7 @@ def _write_start(workspace: Workspace, task: Task) -> str:
     variables = dict(task.env)
     if task.building:
         variables |= cibuildwheel_variables(workspace)
-    for name, value in variables.items():
-        if name not in APPENDED_VARIABLES:
-            lines.append(_export(name, value))
+    lines += [_export(name, value) for name, value in not_appended(variables).items()]
     if task.building:
         lines += [f"cd {project}", *environment_lines(workspace.project.settings.environment, task.env)]
     for name in APPENDED_VARIABLES:

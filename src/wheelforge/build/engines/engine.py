@@ -1,19 +1,17 @@
 """The interface of an engine, and what the two engines have in common."""
 
 import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from wheelforge.build.environment import APPENDED_VARIABLES
 from wheelforge.build.recorder import Trace
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.plan.cell import BuildSpec, Cell
 from wheelforge.project.pyproject import Project
 from wheelforge.support import process
-from wheelforge.support.errors import WheelforgeError
+from wheelforge.support.errors import BuildError, CheckError, WheelforgeError
 from wheelforge.toolchain.cuda_home import ImageCompilers
 
 
@@ -25,7 +23,6 @@ class Task:
     """Returns the command, given the folder in which that sees a copy of the project."""
     what: str
     """Its name in messages."""
-    failure: type[WheelforgeError]
     env: Mapping[str, str]
     venv: Path
     building: bool = False
@@ -33,6 +30,10 @@ class Task:
     interactive: bool = False
     reads: Sequence[Path] = ()
     """Folders that it needs besides the toolchain, its own environment and the workspace's folder."""
+
+    @property
+    def failure(self) -> type[WheelforgeError]:
+        return BuildError if self.building else CheckError
 
     def hand_over(
         self, workspace: Workspace, command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None
@@ -64,38 +65,6 @@ class Engine(Protocol):
 
     def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
         """Run a task. It can read the workspace's folder, and write to its `answer` file."""
-
-
-def cibuildwheel_variables(workspace: Workspace) -> dict[str, str]:
-    """Return the variables that cibuildwheel itself sets for a project's commands."""
-    return {"CIBUILDWHEEL": "1", "CIBUILDWHEEL_BUILD_IDENTIFIER": workspace.identifier}
-
-
-def environment_lines(
-    assignments: Sequence[str], from_matrix: Mapping[str, str], tools: Sequence[Path] = ()
-) -> list[str]:
-    """Return shell lines that export the project's variables. They see the matrix's, which win over them.
-
-    A `$(command)` in them is looked for first in the `bin` folder of each of `tools`.
-    """
-    if not assignments:
-        return []
-    replaced = []
-    for name, text in from_matrix.items():
-        if name not in APPENDED_VARIABLES:
-            replaced.append(f"{name}={shlex.quote(text)}")
-    search_first = shlex.quote(":".join(f"{folder}/bin" for folder in tools))
-    lines = list(replaced)
-    for assignment in assignments:
-        name = assignment.partition("=")[0]
-        # Only the build insists on it: its command may need what `before-all` installs there.
-        attempt = f"{assignment} || echo 'warning: the command that sets {name} failed' >&2"
-        if tools and name != "PATH":
-            lines += ["usual_path=$PATH", f"PATH={search_first}:$PATH", attempt, "PATH=$usual_path"]
-        else:
-            lines.append(attempt)
-        lines.append(f"export {name}")
-    return [*lines, *replaced]
 
 
 def log_unused_settings(workspace: Workspace) -> None:

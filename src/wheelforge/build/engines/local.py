@@ -1,16 +1,19 @@
 """The local engine: cibuildwheel's steps, with no container."""
 
+import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from wheelforge.build.engines.engine import Task, cibuildwheel_variables, log_unused_settings
+from wheelforge.build.engines.engine import Task, log_unused_settings
 from wheelforge.build.environment import (
     APPENDED_VARIABLES,
     build_environment,
+    cibuildwheel_variables,
     matrix_environment,
+    not_appended,
     write_overlay,
 )
 from wheelforge.build.recorder import Trace, read_trace, tracer_command
@@ -55,9 +58,9 @@ class LocalEngine:
     ) -> None:
         settings = workspace.project.settings
         log_unused_settings(workspace)
-        with _scratch_folder(workspace) as name:
-            scratch = Path(name)
-            root, package = _copy_project(workspace, scratch)
+        with _scratch_folder(workspace) as scratch:
+            root = scratch / "project"
+            package = root / workspace.source.subfolder
             places = {"project": root, "package": package}
             tracer = tracer_command(workspace, toolchain, venv, root.resolve())
             env = _build_variables(workspace, toolchain, venv, scratch, matrix_environment(spec), tracer)
@@ -67,8 +70,7 @@ class LocalEngine:
             arguments = [*settings.build_arguments, *config_arguments(spec)]
             flags = [fill_argument(argument, **places) for argument in arguments]
             build = ["python", "-m", "build", str(package), "--wheel", f"--outdir={scratch / 'built'}"]
-            build += flags
-            workspace.execute([*tracer, *build], env, root, "the build", BuildError)
+            workspace.execute([*tracer, *build, *flags], env, root, "the build", BuildError)
             (wheel,) = (scratch / "built").glob("*.whl")
             if wheel.name.endswith("none-any.whl"):
                 raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
@@ -84,18 +86,14 @@ class LocalEngine:
         return read_trace(workspace.trace)
 
     def run(self, workspace: Workspace, toolchain: Toolchain, task: Task) -> None:
-        with _scratch_folder(workspace) as name:
-            scratch = Path(name)
-            _, package = _copy_project(workspace, scratch)
+        with _scratch_folder(workspace) as scratch:
+            package = scratch / "project" / workspace.source.subfolder
             if task.building:
                 env = _build_variables(workspace, toolchain, task.venv, scratch, task.env)
                 cwd = package
             else:
-                env = {
-                    **_base_variables(workspace, scratch),
-                    "PATH": f"{task.venv}/bin:{_SYSTEM_PATH}",
-                    **task.env,
-                }
+                env = _base_variables(workspace, scratch)
+                env |= {"PATH": f"{task.venv}/bin:{_SYSTEM_PATH}", **task.env}
                 cwd = Path(env["HOME"])
             if task.interactive:
                 task.hand_over(workspace, task.command(package), env, cwd)
@@ -103,19 +101,14 @@ class LocalEngine:
                 workspace.execute(task.command(package), env, cwd, task.what, task.failure)
 
 
-def _scratch_folder(workspace: Workspace) -> tempfile.TemporaryDirectory[str]:
-    """Make a temporary folder whose path needs no quotes."""
+@contextlib.contextmanager
+def _scratch_folder(workspace: Workspace) -> Iterator[Path]:
+    """Yield a temporary folder whose path needs no quotes, with a copy of the source in `project`."""
     parent = workspace.folder if is_plain(workspace.folder.resolve()) else plain_scratch(workspace.run)
-    return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
-
-
-def _copy_project(workspace: Workspace, scratch: Path) -> tuple[Path, Path]:
-    """Copy the source, and return its root and the project's folder in it.
-
-    The files keep their times, by which make and Cython tell what is out of date.
-    """
-    root = shutil.copytree(workspace.snapshot(), scratch / "project", symlinks=True)
-    return root, root / workspace.source.subfolder
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as name:
+        # The files keep their times, by which make and Cython tell what is out of date.
+        shutil.copytree(workspace.snapshot(), Path(name, "project"), symlinks=True)
+        yield Path(name)
 
 
 def _base_variables(workspace: Workspace, scratch: Path) -> dict[str, str]:
@@ -153,10 +146,8 @@ def _build_variables(
             raise BuildError(f"`{command[0]}` in cibuildwheel's `environment` failed: {done.stderr.strip()}")
         return done.stdout
 
-    visible = {name: value for name, value in from_matrix.items() if name not in APPENDED_VARIABLES}
-    env = evaluate_environment(
-        workspace.project.settings.environment, env | visible | workspace.secrets, substitute
-    )
+    env |= not_appended(from_matrix) | workspace.secrets
+    env = evaluate_environment(workspace.project.settings.environment, env, substitute)
     for name, value in from_matrix.items():
         env[name] = f"{env.get(name, '')} {value}" if name in APPENDED_VARIABLES else value
     return env
