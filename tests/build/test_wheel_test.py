@@ -4,11 +4,12 @@ import dataclasses
 import os
 import subprocess
 import venv
+from unittest import mock
 
 import pytest
 from wheel_trees import make_tree
 
-from wheelforge.build.wheel_test import WheelTest
+from wheelforge.build.wheel_test import BuildUnderTest, WheelTest
 from wheelforge.matrix.load import load_plan
 from wheelforge.toolchain.venv import site_packages
 from wheelforge.wheel.archive import pack, unpack
@@ -66,3 +67,18 @@ def test_the_tests_requirements_are_installed_only_after_the_imports(tmp_path):
         events.append(command[-1])
     test.prepare_tests("[test]", ["numpy"])
     assert events == [[str(test.wheel)], "my", [f"{test.wheel}[test]", "pytest", "numpy"]]
+
+
+@pytest.mark.parametrize(("opened", "code"), [("sm80", 0), ("sm90", 1)])
+def test_opening_the_copy_of_another_group_fails_the_test(tmp_path, opened, code):
+    copies = {name: f"my/ops.so.{name}" for name in ("sm80", "sm90")}
+    test, env = installed(tmp_path, dict.fromkeys(copies.values(), "a library"))
+    groups = []
+    for name, copy in copies.items():
+        groups.append(mock.Mock(gpus=[name], files={"my/ops.so": copy}))
+    test.tested = BuildUnderTest(split=mock.Mock(builds=groups))
+    test.prepare_tests()
+    path = str(site_packages(tmp_path / "env") / copies[opened])
+    script = f"import mmap; file = open({path!r}, 'r+'); mapped = mmap.mmap(file.fileno(), 0)"
+    command = [*test.tested.each_group()[0].prefix, "python", "-c", script]
+    assert subprocess.run(command, env=env).returncode == code
