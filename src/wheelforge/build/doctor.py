@@ -30,8 +30,6 @@ _SECONDS = 15
 
 @dataclass(frozen=True)
 class Observation:
-    """What one check found."""
-
     topic: str
     status: Status
     """A problem stops a first build; a note narrows what can be done."""
@@ -41,17 +39,17 @@ class Observation:
 def examine() -> list[Observation]:
     """Run the checks. On a machine that cannot build, only the GPU is looked at."""
     platform = _observe("platform", _platform)
-    probes: dict[str, Callable[[], _Answer]] = {"gpu": _gpu}
-    if platform.status == "ok":
-        probes = {
-            "engine": _engine,
-            "resources": _resources,
-            "cache": _cache,
-            "disk": _disk,
-            "gpu": _gpu,
-            "conda-forge": _channel,
-            "index": _index,
-        }
+    if platform.status != "ok":
+        return [platform, _observe("gpu", _gpu)]
+    probes = {
+        "engine": _engine,
+        "resources": _resources,
+        "cache": _cache,
+        "disk": _disk,
+        "gpu": _gpu,
+        "conda-forge": _channel,
+        "index": _index,
+    }
     with ThreadPoolExecutor() as pool:
         return [platform, *pool.map(_observe, probes, probes.values())]
 

@@ -45,7 +45,7 @@ _COMPILER = 0
 
 @dataclass(frozen=True)
 class Explanation:
-    """What to tell the user of a failed command."""
+    """What to tell the user about a failed command."""
 
     excerpt: tuple[str, ...]
     """The first error with the lines around it; else the log's tail."""

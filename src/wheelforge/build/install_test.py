@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -80,13 +81,8 @@ def _run_tests(test: WheelTest, runner: "_Runner", provision: Provision) -> None
     runs_commands = any("$(" in line or "`" in line for line in settings.environment)
     tools = (provision.build_venv(), runner.toolchain.cuda_home) if runs_commands else ()
     reads = [provision.matrix_folder] if test.uses("matrix_dir") else []
-
-    def matrix_test(project: Path) -> list[str]:
-        return test.command(project, provision.matrix_folder)
-
-    def project_test(project: Path) -> list[str]:
-        return _project_test(workspace, project, test.wheel)
-
+    matrix_test = partial(test.command, matrix_dir=provision.matrix_folder)
+    project_test = partial(_project_test, workspace, test.wheel)
     for tested in test.tested.each_group():
         if test.cell.test:
             runner.run_test("the test", matrix_test, tested, tools, reads)
@@ -209,7 +205,7 @@ def _audit(workspace: Workspace, toolchain: Toolchain, engine: Engine, built: Pa
     )
 
 
-def _project_test(workspace: Workspace, project: Path, wheel: Path) -> list[str]:
+def _project_test(workspace: Workspace, wheel: Path, project: Path) -> list[str]:
     """Return the command that runs the project's own cibuildwheel test, with what leads up to it."""
     settings = workspace.project.settings
     lines = ["set -e", *environment_lines(settings.test_environment, {})]

@@ -10,8 +10,6 @@ from wheelforge.project.init.needs import BUILD_TOOLS, CONDA_PACKAGES
 
 @dataclass(frozen=True)
 class KnownCause:
-    """A known reason for a failure."""
-
     signs: tuple[str, ...]
     """Regular expressions, of which any one shows it. Each starts with plain text, for speed."""
     advice: str

@@ -75,12 +75,12 @@ class LocalEngine:
             if wheel.name.endswith("none-any.whl"):
                 raise BuildError(f"the project built {wheel.name}, a pure Python wheel: it compiled nothing")
             output.mkdir()
-            if workspace.share is not None:  # A wheel of placeholders is not worth repairing.
+            # A part's wheel of placeholders is not worth repairing.
+            if settings.repair_command and workspace.share is None:
+                command = shell_command(settings.repair_command, wheel=wheel, dest_dir=output, **places)
+                workspace.execute([*tracer, *command], env, root, "the repair", BuildError)
+            else:
                 shutil.move(wheel, output)
-                return
-            repair = settings.repair_command or "mv {wheel} {dest_dir}"
-            command = shell_command(repair, wheel=wheel, dest_dir=output, **places)
-            workspace.execute([*tracer, *command], env, root, "the repair", BuildError)
 
     def trace(self, workspace: Workspace) -> Trace:
         return read_trace(workspace.trace)

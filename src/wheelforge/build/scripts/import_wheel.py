@@ -1,6 +1,6 @@
-"""`import_wheel NAME...`: import each module, and load each library, which is named by its path.
+"""The import test: import a wheel's modules, and load its libraries.
 
-A module that is marked with `?` may lack a package of another distribution.
+Each argument is `MODULE`, `./LIBRARY`, or `?MODULE` for one that may lack a package of another distribution.
 
 A wheel may hold alternatives, such as `_ops_cpu.so` and `_ops_cuda.so`, that clash in one process. So each
 library is loaded in a process of its own: before the packages are imported, or failing that, after.
