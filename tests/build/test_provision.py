@@ -352,3 +352,22 @@ def test_installs_side_by_side_keep_one_copy_of_a_wheel(usual_index, tmp_path):
     with ThreadPoolExecutor(len(venvs)) as pool:
         list(pool.map(lambda venv: pypi.install(venv, ["large"], {}, None), venvs))
     assert len(list(tmp_path.glob("cache/wheels/archive-*/*/large"))) == 1
+
+
+@pytest.mark.parametrize("channel_has_it", [True, False])
+def test_the_first_build_pins_sccache_for_a_remote_cache_elsewhere(project, monkeypatch, channel_has_it):
+    solve = conda.solve
+    asked = []
+
+    def solve_or_refuse(specs, runs_on):
+        asked.extend(specs)
+        if "sccache" in specs and not channel_has_it:
+            raise UnavailableError("conda-forge has no sccache")
+        return solve(specs, runs_on)
+
+    monkeypatch.setattr(conda, "solve", solve_or_refuse)
+    cell = project.prepare().cell
+    project.prepare()
+    project.prepare("frozen")
+    assert Lock(project.lock).has_conda(f"{cell.platform}/sccache") == channel_has_it
+    assert asked.count("sccache") == 1

@@ -18,7 +18,7 @@ from wheelforge.plan.cell import Cell
 from wheelforge.platform import build_platform
 from wheelforge.support import waiting
 from wheelforge.support.digest import digest
-from wheelforge.support.errors import BuildError, InputError
+from wheelforge.support.errors import BuildError, InputError, UnavailableError
 from wheelforge.support.redaction import MASK, redact
 from wheelforge.toolchain import conda, pypi, specs, torch
 from wheelforge.toolchain.cuda_home import Compilers, CondaCompilers, CudaPrefixes, ensure_cuda_home
@@ -63,10 +63,17 @@ class Provision:
         """The backend's requirements, by the form that they have in the lock."""
 
     def pin(self) -> None:
-        """Solve whatever the cell needs and the lock lacks."""
+        """Solve whatever the cell needs and the lock lacks.
+
+        A new lock also gets sccache: CI may have a remote cache, and under `--locked` cannot add it.
+        """
+        is_new = not self._lock.has_conda(self._environments.tools.key)
         with time_limit(self._workspace):
             for environment in self._environments:
                 conda_pins(self._lock, environment)
+            if is_new:
+                with contextlib.suppress(UnavailableError):  # A run that needs it will warn.
+                    conda_pins(self._lock, specs.sccache(self._cell.platform))
             self._repair_entry(self._cell)
             self.test_entry()
 

@@ -147,6 +147,7 @@ class Lock:
         return self._entry(lambda contents: contents.conda, key, requires, solve)
 
     def has_conda(self, key: str) -> bool:
+        """Whether the lock has this conda entry, for whatever requirements."""
         return key in self._contents.conda
 
     def pypi(self, key: str, requires: Sequence[str], solve: Callable[[], PypiEntry]) -> PypiEntry:
