@@ -98,15 +98,11 @@ def recording(folder):
 
 
 def torch(folder):
-    """The baseline here is our own first Python, since the question is what a further one adds."""
-    project, (oldest, second, *rest) = prepared(ROOT / "examples" / "torch_extension", folder)
-    first = timed(ours, project, "built", "--only", oldest.cell.id)
-    alone = timed(ours, project, "built", "--only", second.cell.id)
-    yield "torch: a further Python, built alone", first, alone, "at most half", alone <= first / 2
-
-    forget_builds(project, folder)
-    each = (timed(ours, project, "built") - first) / (1 + len(rest))
-    yield "torch: each further Python of a cold matrix", first, each, "at most half", each <= first / 2
+    """The example's CUDA file includes torch/extension.h, so each of its three Pythons compiles it."""
+    project, cells = prepared(ROOT / "examples" / "torch_extension", folder)
+    baseline = timed(plain.build, project.folder, cells)
+    cold = timed(ours, project, "built")
+    yield "torch_extension: cold matrix", baseline, cold, "at most 1.15× the time", cold / baseline <= 1.15
 
 
 def one_and_five(project, cells):
