@@ -1,6 +1,9 @@
 """The README and every page of the manual against the product."""
 
 import ast
+import importlib
+import inspect
+import operator
 import re
 import tomllib
 
@@ -89,6 +92,16 @@ def test_the_files_that_the_architecture_names_exist():
     paths = re.findall(r"`([\w/]+/[\w.]+\.(?:py|md|json))`", page("architecture.md"))
     assert paths
     assert [path for path in paths if not (SOURCE / path).exists() and not (ROOT / path).exists()] == []
+
+
+def test_the_functions_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+)\.py:([\w.]+)`", page("architecture.md"))
+    assert named
+    for path, name in named:
+        module = importlib.import_module(f"wheelforge/{path}".removesuffix("/__init__").replace("/", "."))
+        found = operator.attrgetter(name)(module)
+        if inspect.isfunction(found) or inspect.isclass(found):
+            assert found.__module__ == module.__name__, name
 
 
 def test_the_architecture_lists_the_layers_in_their_order():

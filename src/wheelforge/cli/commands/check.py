@@ -19,7 +19,7 @@ from wheelforge.plan.question import Question
 from wheelforge.support.errors import CheckError, InputError
 
 Accept = Callable[[FileResult], FileResult]
-"""Takes what a baseline has out of a result's errors."""
+"""Marks the errors that a baseline already has as accepted, so that they do not fail the check."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
