@@ -1,4 +1,4 @@
-"""Files as real runs wrote them in format 1. They are never regenerated: users hold the like."""
+"""Files in format 1, as released code wrote or read them. They are never regenerated: users hold the like."""
 
 import json
 import zipfile
@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from wheelforge.compiler.profile import History, load_history, store_history
 from wheelforge.matrix.load import load_plan
+from wheelforge.matrix.policy import load_policy
 from wheelforge.plan.bundle import bundles_of
+from wheelforge.plan.cell import Allowance, Policy
 from wheelforge.plan.digest import settings_digest
 from wheelforge.release.site.state import dump_state, parse_state
 from wheelforge.toolchain.lock import Lock
@@ -78,3 +81,22 @@ def test_a_variants_properties_open(tmp_path):
         wheel.writestr("basic-1.0.dist-info/METADATA", "Name: basic\nVersion: 1.0\n")
         wheel.writestr("basic-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\n")
     assert read_properties(path) == stored("variant.json")["variants"]["cu126"]["nvidia"]
+
+
+def test_a_policy_opens_whole():
+    policy_file = load_policy(V1 / "policy.yaml")
+    own = policy_file.question_for("my-ops")
+    gpus = [(str(each.gpu), each.jit) for each in own.gpus]
+    assert gpus == [("8.0", False), ("9.0", False), ("12.0", True)]
+    allowance = Allowance("fp8_*", "<8.9", "needs FP8 tensor cores")
+    assert own.policy == Policy(require=("int4_*",), allow=(allowance,), min_driver=580)
+    assert [str(each.gpu) for each in policy_file.question_for("legacy-ops").gpus] == ["8.0"]
+
+
+def test_a_profile_opens_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path))
+    plan = load_plan(V1)
+    store_history(plan, plan.cells[0], History())
+    (path,) = tmp_path.glob("profiles/*")
+    path.write_bytes((V1 / "profile.json").read_bytes())
+    assert load_history(plan, plan.cells[0]).model_dump(mode="json") == stored("profile.json")
