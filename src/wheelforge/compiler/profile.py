@@ -162,7 +162,7 @@ class FileCost(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class History(BaseModel, frozen=True):
-    """The stored profile of a cell. docs/formats.md has its format."""
+    """The stored profile of a cell. docs/formats.md lists its version."""
 
     version: Literal[1] = 1
     files: dict[str, FileCost] = {}

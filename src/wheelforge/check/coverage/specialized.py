@@ -1,7 +1,7 @@
 """Telling code that is specialised for other GPUs from code that left this GPU out.
 
 No file shows what the host launches, so this is a heuristic, and it errs towards counting code as common.
-docs/check.md states its rules.
+docs/internals.md states its rules.
 """
 
 import re
