@@ -241,12 +241,58 @@ def shared_library(
 
 def windows_module(code, library, imports, exports):
     """A DLL that takes these symbols from one other."""
-    names = b"\0" + b"".join(name.encode() + b"\0" for name in exports)
-    idata = struct.pack("<I8xII20x", 0x1080, 0x1028, 0x1080) + library.encode().ljust(0x58, b"\0")
-    thunks = b"".join(struct.pack("<Q", 0x1100 + 64 * index) for index in range(len(imports)))
-    idata += thunks.ljust(0x80, b"\0") + b"".join(f"\0\0{name}".encode().ljust(64, b"\0") for name in imports)
-    file = bytearray(dll(code))
-    file[512:1024] = (idata.ljust(0x1C0, b"\0") + names).ljust(512, b"\0")
-    struct.pack_into("<H", file, 86, 0x2000)
-    struct.pack_into("<II", file, 88 + 112, 0x11C0, len(names))
-    return bytes(file)
+    return windows_library(code, imports={library: imports}, exports=exports)
+
+
+def windows_library(code=b"", *, imports=None, exports=(), delayed=(), registered=(), machine=0x8664):
+    """A DLL that Windows can load. An import that is a number is an ordinal; exports count from 1.
+
+    `registered` are the offsets in `code` at which the host code expects a fatbin.
+    """
+    base = 0x180000000
+    data = bytearray(b"\xc3".ljust(8, b"\0"))  # Each export is this `ret`.
+
+    def add(content):
+        address = 0x1000 + len(data)
+        data.extend(content + bytes(-len(content) % 8))
+        return address
+
+    def text(name):
+        return add(name.encode() + b"\0")
+
+    def table(form, values):
+        return add(b"".join(struct.pack(form, value) for value in values))
+
+    descriptors = b""
+    for name, symbols in (imports or {}).items():
+        thunks = [each | 1 << 63 if isinstance(each, int) else text(f"\0\0{each}") for each in symbols]
+        lookups, addresses = table("<Q", [*thunks, 0]), table("<Q", [*thunks, 0])
+        descriptors += struct.pack("<I8xII", lookups, text(name), addresses)
+    directories = {1: (add(descriptors + bytes(20)), len(descriptors) + 20)}
+    if delayed:
+        descriptors = b"".join(struct.pack("<II24x", 1, text(name)) for name in delayed)
+        directories[13] = (add(descriptors + bytes(32)), len(descriptors) + 32)
+    if exports:
+        start, count = add(bytes(40)), len(exports)
+        names = table("<I", [text(name) for name in sorted(exports)])
+        tables = (table("<I", [0x1000] * count), names, table("<H", range(count)))
+        struct.pack_into("<12x7I", data, start - 0x1000, text("a.dll"), 1, count, count, *tables)
+        directories[0] = (start, 0x1000 + len(data) - start)
+
+    code_at = 0x1000 + len(data) + -len(data) % 0x1000
+    wrappers = b"".join(struct.pack("<IIQQ", 0x466243B1, 1, base + code_at + at, 0) for at in registered)
+    sections, body, address = b"", b"", 0x1000
+    for name, content in ((b".rdata", data), (b".nv_fatb", code), (b".nvFatBi", wrappers)):
+        if content:
+            body += bytes(-len(body) % 512)
+            place = (len(content), address, len(content), 512 + len(body))
+            sections += struct.pack("<8sIIII12xI", name, *place, 0xE0000040)
+            body += content
+            address += len(content) + -len(content) % 0x1000
+    optional = bytearray(240)
+    struct.pack_into("<H22xQIIH6xH6xII4xH", optional, 0, 0x20B, base, 0x1000, 512, 6, 6, address, 512, 2)
+    struct.pack_into("<I", optional, 108, 16)
+    for index, directory in directories.items():
+        struct.pack_into("<II", optional, 112 + 8 * index, *directory)
+    coff = struct.pack("<I4sHH12xHH", 64, b"PE", machine, len(sections) // 40, 240, 0x2022)
+    return (b"MZ".ljust(60, b"\0") + coff + optional + sections).ljust(512, b"\0") + body

@@ -64,6 +64,12 @@ class Linking:
     executable_stack: bool = False
     opens: frozenset[str] = frozenset()
     """If it calls dlopen: the names of libraries among its strings, without those that it links."""
+    dll_imports: tuple[tuple[str, frozenset[str]], ...] = ()
+    """Only for PE: each DLL that it imports, with the names and ordinals (`#7`) that it takes from it."""
+    dll_exports: frozenset[str] = frozenset()
+    """Only for PE: all the names and ordinals that it exports."""
+    delay_loaded: tuple[str, ...] = ()
+    """Only for PE: the DLLs that are loaded at the first call, and not with the file."""
 
 
 @dataclass(frozen=True)

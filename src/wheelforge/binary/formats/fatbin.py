@@ -173,9 +173,16 @@ def _read_container(source: ByteRange, start: int, decode: Decode, budget: Budge
     except DamageError as error:
         problem = f"the fatbin at byte {start:,} is damaged: {error}"
         return FoundFatbin(start, position - start, 0, tuple(images), problem)
-    after = source.peek(end, 512)
-    padding = len(after) - len(after.lstrip(b"\0"))
-    return FoundFatbin(start, end - start, padding, _sharing_names(images))
+    return FoundFatbin(start, end - start, _count_zeros(source, end), _sharing_names(images))
+
+
+def _count_zeros(source: ByteRange, start: int) -> int:
+    """Count the zeros from a position on, up to some megabytes, while a stream still holds them."""
+    for size in (512, 2**16, BLOCK, 4 * BLOCK):
+        after = source.peek(start, size)
+        if rest := after.lstrip(b"\0"):
+            break
+    return len(after) - len(rest)
 
 
 def _read_entry(entry: _Entry, stored: ByteRange, decode: Decode, budget: Budget) -> list[Image]:

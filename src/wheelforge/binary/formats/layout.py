@@ -26,6 +26,8 @@ class FatbinSection:
     name: str
     start: int
     size: int
+    registered: frozenset[int] = frozenset()
+    """Where the host code expects a fatbin to start. Empty if that is not known."""
 
     @property
     def relocatable(self) -> bool:

@@ -22,7 +22,7 @@ from wheelforge.binary.limits import (
     refuse_above,
 )
 
-_MAX_PADDING = 4096
+_MAX_PADDING = 4608
 _MAX_PROBLEMS = 20
 
 _ELF_64 = b"\x7fELF\2\1\1"
@@ -198,20 +198,33 @@ def _unexplained(source: ByteRange, section: FatbinSection, found: list[fatbin.F
     end = section.start + section.size
     first = bisect_left(found, position, key=lambda container: container.start)
     last = bisect_left(found, end, key=lambda container: container.start)
-    if first == last and section.size:
+    containers = found[first:last]
+    if not containers and section.size:
         yield position
-    for container in found[first:last]:
+    zeros = 0
+    for container in containers:
         if container.problem:
             return  # Already reported.
-        if not _is_padding(source, position, container.start):
+        if not _is_padding(source, section, range(position, container.start), zeros):
             yield position
-        position = container.start + container.size + container.padding
-    if not _is_padding(source, position, end):
+        position = container.start + container.size
+        zeros = container.padding
+    if not _is_padding(source, section, range(position, end), zeros):
         yield position
+    yield from sorted(section.registered.difference(container.start for container in containers))
 
 
-def _is_padding(source: ByteRange, start: int, end: int) -> bool:
-    return end <= start or (end - start <= _MAX_PADDING and not any(source.read(start, end - start)))
+def _is_padding(source: ByteRange, section: FatbinSection, gap: range, known_zeros: int) -> bool:
+    """Whether a gap between fatbins is only zeros. Its first `known_zeros` bytes are not read again.
+
+    MSVC's incremental linker leaves megabytes. That could also be a fatbin that was wiped, so it passes only
+    where the host code lists them all.
+    """
+    if len(gap) > _MAX_PADDING and not section.registered:
+        return False
+    rest = gap[known_zeros:]
+    pieces = source.slice(rest.start, len(rest)).pieces() if rest else ()
+    return not any(bytes(piece).strip(b"\0") for piece in pieces)
 
 
 @dataclass
