@@ -1,6 +1,7 @@
 """What `inspect` and `check` share: their inputs, readers and output formats."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
@@ -11,7 +12,7 @@ from wheelforge.cuda import Toolkit
 from wheelforge.indexes.wanted import WantedWheels
 from wheelforge.report import markdown
 from wheelforge.report.document import Document
-from wheelforge.support.errors import InputError
+from wheelforge.support.errors import InputError, UnavailableError
 
 
 def add_reading_options(parser: argparse.ArgumentParser, *, needs_files: bool = True) -> None:
@@ -42,8 +43,9 @@ def add_wheel_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that say which wheel a requirement stands for."""
     parser.add_argument(
         "--platform",
-        metavar="CPU",
-        help="a requirement means its Linux wheel for this CPU: x86_64 or aarch64 (default: this machine)",
+        metavar="NAME",
+        help="a requirement means its wheel for Linux on x86_64 or aarch64, or for win_amd64 "
+        "(default: this machine)",
     )
     parser.add_argument(
         "--python-version",
@@ -66,6 +68,8 @@ def chosen_format(arguments: argparse.Namespace) -> str:
 
 
 def find_cuobjdump(cuda: Toolkit | None) -> Path:
+    if sys.platform == "win32":
+        raise UnavailableError("--reader cuobjdump and --reader both need Linux. Leave --reader out")
     from wheelforge.toolchain import cuobjdump  # The default reader does without it.
 
     return cuobjdump.find_cuobjdump(cuda)

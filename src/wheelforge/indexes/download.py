@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.tags import Tag, compatible_tags, cpython_tags, platform_tags
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import (
     BuildTag,
     InvalidSdistFilename,
@@ -38,11 +38,8 @@ from wheelforge.support.digest import file_digest
 from wheelforge.support.errors import InputError
 from wheelforge.support.folders import cache_folder
 from wheelforge.support.redaction import redact
-from wheelforge.wheel.name import linux_platforms
 
 _VERSIONS_SHOWN = 5
-GLIBC_MINOR = 39
-"""That of a platform that is named: Ubuntu 24.04's. A machine with an older one may get an older wheel."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ def wheel_tags(wanted: WantedWheels) -> list[Tag]:
     python = wanted.python or PythonVersion(sys.version_info.major, sys.version_info.minor, free_threaded)
     version = (python.major, python.minor)
     abi = f"{python.abi_tag}m" if version < (3, 8) else python.abi_tag
-    platforms = _platforms(wanted)
+    platforms = wanted.platform_tags
     return [
         *cpython_tags(version, [abi], platforms),
         *compatible_tags(version, python.interpreter_tag, platforms),
@@ -181,18 +178,12 @@ def _best_wheel(
 
 
 def _admits(wanted: WantedWheels, tag: Tag) -> bool:
-    """Whether a wheel is for the CPU and the Python that were named. What was not named may be anything."""
-    if wanted.platform and tag.platform not in ("any", *_platforms(wanted)):
+    """Whether a wheel is for the platform and the Python that were named. Others may be anything."""
+    if wanted.platform and tag.platform not in ("any", *wanted.platform_tags):
         return False
     if wanted.python is None:
         return True
     return any((tag.interpreter, tag.abi) == (each.interpreter, each.abi) for each in wheel_tags(wanted))
-
-
-def _platforms(wanted: WantedWheels) -> list[str]:
-    if wanted.platform is None:
-        return list(platform_tags())
-    return linux_platforms((2, GLIBC_MINOR), wanted.platform)
 
 
 def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str, str]:

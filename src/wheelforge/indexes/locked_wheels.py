@@ -106,7 +106,7 @@ def _resolve(
         without_wheel = [name for name in _NEEDS_A_BUILD.findall(done.stderr) if name not in left_out]
         if not without_wheel:
             kind = InputError if found_no_solution(done) else UnavailableError
-            raise kind(describe_failure(f"{source}: cannot be resolved", done))
+            raise kind(describe_failure(f"{source}: cannot be resolved", done) + _platform_advice(done))
         left_out.update(without_wheel)
         unbuilt |= dict.fromkeys(without_wheel, f"it has no wheel for {str(wanted) or 'this machine'}")
     lock = Pylock.from_dict(tomllib.loads(done.stdout))
@@ -115,13 +115,20 @@ def _resolve(
     return replace(lock, requires_python=None), unbuilt
 
 
+def _platform_advice(done: process.Finished) -> str:
+    """Return a further line for an error, if a package has wheels only for other platforms."""
+    if "matching platform tag" not in done.stderr:
+        return ""
+    return "\n  If the file is for another machine, name that with --platform, as in --platform win_amd64"
+
+
 def _compile(
     requirements: RequirementsFiles, wanted: WantedWheels, left_out: Collection[str]
 ) -> process.Finished:
     """Resolve with uv, since pip would judge markers by this machine, whatever the platform."""
     options = ["--format=pylock.toml", "--no-build", "--no-header", f"--python={sys.executable}"]
     if wanted.platform:
-        options.append(f"--python-platform={wanted.platform}-manylinux_2_{download.GLIBC_MINOR}")
+        options.append(f"--python-platform={wanted.uv_platform}")
     if wanted.python:
         options.append(f"--python-version={wanted.python.number}")
     if requirements.settings.prereleases:
@@ -151,10 +158,7 @@ def _read_lock(path: Path) -> Pylock:
 
 def _marker_environment(wanted: WantedWheels) -> Environment:
     """Return the values by which the machine's environment markers are evaluated."""
-    values = dict(default_environment())
-    if wanted.platform:
-        values |= {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
-        values["platform_machine"] = wanted.platform.value
+    values = dict(default_environment()) | wanted.platform_markers
     if wanted.python:
         full = f"{wanted.python.number}.0"
         values |= {"python_full_version": full, "implementation_version": full}
