@@ -9,7 +9,6 @@ import errno
 import gc
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -21,6 +20,7 @@ from wheelforge.support.text import printable
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _SWITCH_SECONDS = 0.0005
 _REUSED_BYTES = 2**24
+_SIGPIPE = 13  # On Windows, the signal module does not have it.
 
 _COMMANDS = {
     "init": "Write a matrix.yaml for a project",
@@ -39,6 +39,7 @@ _COMMANDS = {
     "cache": "Show, prune, export or import the cache",
     "doctor": "Check whether this machine can build and test",
 }
+_WINDOWS_COMMANDS = ("inspect", "check", "diff")
 
 
 class _Version(argparse.Action):
@@ -64,6 +65,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary + ".", allow_abbrev=False)
         if name == chosen:
+            _require_system(name)
             module = importlib.import_module(f"{__name__}.commands.{name}")
             add_common_options(command)
             command.set_defaults(run=module.run)
@@ -75,6 +77,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         defaults.verbose = getattr(parser.parse_args(argv[: position + 1]), "verbose", False)
         return commands.choices[chosen].parse_intermixed_args(argv[position + 1 :], defaults)
     return parser.parse_args(argv, defaults)
+
+
+def _require_system(command: str) -> None:
+    """Refuse a command that does not run on this system, before its imports can fail."""
+    if sys.platform == "win32" and command not in _WINDOWS_COMMANDS:
+        raise UnavailableError(
+            f"`wheelforge {command}` needs Linux, such as WSL 2. "
+            f"These commands run on Windows: {', '.join(_WINDOWS_COMMANDS)}"
+        )
 
 
 @contextlib.contextmanager
@@ -136,7 +147,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:
             # Python flushes standard output as it exits, which would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 128 + signal.SIGPIPE
+            return 128 + _SIGPIPE
         except OSError as error:
             output.note(f"{error.filename or 'error'}: {error.strerror or error}")
             if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -97,7 +97,7 @@ def _write_authorities(named: list[Path], target: Path) -> Path:
     """Write the named authorities, the system's and Mozilla's into one file, since programs take only one."""
     usual = [ssl.get_default_verify_paths().openssl_cafile, "/etc/ssl/certs", DEFAULT_CA_BUNDLE_PATH]
     certificates: dict[bytes, None] = {}
-    for path in dict.fromkeys([*named, *map(Path, usual)]):
+    for path in dict.fromkeys([*named, *map(Path, filter(None, usual))]):
         for file in sorted(path.iterdir()) if path.is_dir() else [path]:
             with contextlib.suppress(OSError):
                 certificates |= dict.fromkeys(_CERTIFICATE.findall(file.read_bytes()))

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -186,6 +187,10 @@ def _seconds_until(deadline: float) -> float:
 
 def _terminate(children: list["subprocess.Popen[str]"]) -> None:
     """Send SIGTERM to each process group, and SIGKILL after a grace period."""
+    if sys.platform == "win32":
+        for child in children:
+            _kill_tree(child)
+        return
     for child in children:
         _signal_group(child, signal.SIGTERM)
     deadline = time.monotonic() + _GRACE_SECONDS
@@ -193,6 +198,19 @@ def _terminate(children: list["subprocess.Popen[str]"]) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(_seconds_until(deadline))
         _signal_group(child, signal.SIGKILL)
+
+
+def _kill_tree(child: "subprocess.Popen[str]") -> None:
+    """End a process and its descendants on Windows, which has no signals to send to a group."""
+    if child.poll() is not None:
+        return
+    import psutil  # Slow to import.
+
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(child.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+    child.kill()
 
 
 def _signal_group(child: "subprocess.Popen[str]", number: int) -> None:

@@ -27,7 +27,7 @@ def available(
     cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> Resources:
     """Find what this process may use, by its CPU affinity, the free memory and its control groups."""
-    cores = [len(os.sched_getaffinity(0))]
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     memory = [psutil.virtual_memory().available]
     for folder in _groups(cgroups, membership):
         quota = _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
