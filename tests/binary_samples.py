@@ -247,6 +247,7 @@ def windows_module(code, library, imports, exports):
 def windows_library(code=b"", *, imports=None, exports=(), delayed=(), registered=(), machine=0x8664):
     """A DLL that Windows can load. An import that is a number is an ordinal; exports count from 1.
 
+    An export `f=other.g` is forwarded to that function of another DLL.
     `registered` are the offsets in `code` at which the host code expects a fatbin.
     """
     base = 0x180000000
@@ -274,8 +275,10 @@ def windows_library(code=b"", *, imports=None, exports=(), delayed=(), registere
         directories[13] = (add(descriptors + bytes(32)), len(descriptors) + 32)
     if exports:
         start, count = add(bytes(40)), len(exports)
-        names = table("<I", [text(name) for name in sorted(exports)])
-        tables = (table("<I", [0x1000] * count), names, table("<H", range(count)))
+        parts = sorted(export.partition("=") for export in exports)
+        names = table("<I", [text(name) for name, _, _ in parts])
+        functions = table("<I", [text(forward) if forward else 0x1000 for _, _, forward in parts])
+        tables = (functions, names, table("<H", range(count)))
         struct.pack_into("<12x7I", data, start - 0x1000, text("a.dll"), 1, count, count, *tables)
         directories[0] = (start, 0x1000 + len(data) - start)
 

@@ -36,7 +36,7 @@ def test_imports_and_exports_by_name_and_ordinal():
     ("code", "registered", "is_damaged"),
     [
         (ONE + GAP + ONE, [0, len(ONE + GAP)], False),
-        (ONE + GAP * 40 + ONE + GAP, [0, len(ONE + GAP * 40)], False),
+        (ONE + GAP * 1100 + ONE + GAP, [0, len(ONE + GAP * 1100)], False),
         (ONE + GAP + ONE, [0, len(ONE), len(ONE + GAP)], True),
         (ONE + bytes(len(ONE)) + ONE, [0, len(ONE), 2 * len(ONE)], True),
         (ONE + GAP + b"\1" * 8 + ONE, [0, len(ONE + GAP) + 8], True),

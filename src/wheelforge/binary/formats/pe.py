@@ -140,7 +140,7 @@ def read_layout(source: ByteRange) -> Layout:
 
 def _fatbin_sections(image: _PeImage) -> tuple[FatbinSection, ...]:
     addresses = _registered_fatbins(image)
-    found = []
+    found: list[FatbinSection] = []
     for section in image.sections:
         if section.name in _FATBIN_SECTIONS:
             size = min(section.size, section.virtual_size)
