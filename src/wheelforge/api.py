@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelforge.check.costs import Cost, tally
 from wheelforge.check.judge import judge
 from wheelforge.check.options import Defaults, parse_question
-from wheelforge.check.read import read_contents, read_inventory
+from wheelforge.check.read import read_contents_cached, read_inventory
 from wheelforge.check.result import FileResult
 from wheelforge.check.views.verdicts import file_document
 from wheelforge.report import terminal
@@ -58,7 +58,7 @@ def check_file(
         strict=strict,
         require=_words(require),
     )
-    contents = read_contents(Path(path))
+    contents = read_contents_cached(Path(path))
     result = judge(contents, asked.with_defaults(defaults.question_for(contents)))
     if baseline is None:
         return result

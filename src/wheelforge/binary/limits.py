@@ -28,8 +28,9 @@ class Budget:
     """The bytes that one input may still unpack to, over all its layers and threads."""
 
     def __init__(self, input_size: int) -> None:
+        self.input_size = input_size
         self._allowance = BASE_ALLOWANCE + ALLOWANCE_PER_BYTE * input_size
-        self._spent = 0
+        self.spent = 0
         self._lock = threading.Lock()
         self._cancelled = False
 
@@ -38,8 +39,8 @@ class Budget:
         if self._cancelled:
             raise Cancelled
         with self._lock:
-            self._spent += size
-        if self._spent > self._allowance:
+            self.spent += size
+        if self.spent > self._allowance:
             raise LimitError(
                 f"it unpacks to more than {format_size(self._allowance)}, the limit for a file of its size"
             )

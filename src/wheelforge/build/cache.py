@@ -162,6 +162,7 @@ SECTIONS: dict[str, Callable[[], list[Path]]] = {
     "compiler": _compiler_cache,
     "finished": lambda: _named("finished", r"[0-9a-f]{32}"),
     "hashes": lambda: _named("hashes", r"[0-9a-f]{32}\.json"),
+    "inventories": lambda: _named("inventories", r"[0-9a-f]{32}|\.[0-9a-f]{16}\.part"),
     "profiles": lambda: _named("profiles", r"[0-9a-f]{32}\.json"),
     "logs": lambda: _named("logs", r"[0-9]{8}-[0-9]{6}-[0-9a-f]{12}(-[0-9]+)?"),
     "downloads": lambda: _named("downloads", r"[0-9a-f]{16}|wheelforge-part-\w+"),

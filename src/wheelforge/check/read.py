@@ -17,6 +17,7 @@ from wheelforge.check.contents import FileContents, Reader, Use, dist_info_of, h
 from wheelforge.check.host_code import libraries_of, unimportable
 from wheelforge.cuda import Toolkit
 from wheelforge.support.errors import InputError
+from wheelforge.support.meter import SILENT, Meter
 from wheelforge.wheel.build_map import build_map_of
 from wheelforge.wheel.contents import (
     Headers,
@@ -47,7 +48,24 @@ def read_contents(
 ) -> FileContents:
     """Read a file's device code and, if it is a wheel, all else that a rule looks at."""
     inventory, disagreements = read_inventory(path, reader, find_cuobjdump)
-    contents = FileContents(inventory, reader=reader, disagreements=disagreements)
+    return with_metadata(path, FileContents(inventory, reader=reader, disagreements=disagreements))
+
+
+def read_contents_cached(path: Path, meter: Meter = SILENT) -> FileContents:
+    """Like `read_contents`, but a large file that is unchanged is not read again. No gate uses it."""
+    if native.size_of(path) < native.LARGE_FILE:
+        return read_contents(path)
+    from wheelforge.binary.readers import wheels  # A small file does without it.
+
+    inventory = wheels.read_all([path], meter)[path]
+    if isinstance(inventory, InputError):
+        raise inventory
+    return with_metadata(path, FileContents(inventory))
+
+
+def with_metadata(path: Path, contents: FileContents) -> FileContents:
+    """Add to a wheel's inventory all else that a rule looks at."""
+    inventory = contents.inventory
     if not is_wheel(inventory):
         return contents
     with open_wheel(path) as archive:

@@ -102,6 +102,23 @@ Decode = Callable[[Image, Callable[[], Payload], Budget], Image]
 """Completes what an entry's header says, given the means to unpack its payload."""
 
 
+@dataclass(slots=True)
+class PackedEntry:
+    """An entry as it is stored, header and all. Calling it unpacks the payload."""
+
+    header: _Entry
+    stored: ByteRange
+    budget: Budget
+
+    @property
+    def cost(self) -> int:
+        """What unpacking charges to the budget."""
+        return self.header.unpacked_size if self.header.compression else 0
+
+    def __call__(self) -> Payload:
+        return _unpack(self.header, self.stored, self.budget)
+
+
 def find_all(
     source: ByteRange, decode: Decode, budget: Budget, between: Callable[[int, int], None]
 ) -> Iterator[FoundFatbin]:
@@ -150,6 +167,12 @@ def decode_image(image: Image, unpack: Callable[[], Payload], budget: Budget) ->
     )
 
 
+def decode_entry(stored: ByteRange, budget: Budget) -> Image:
+    """Decode the bytes of a `PackedEntry` that another process found."""
+    (image,) = _read_entry(_Entry._make(stored.unpack(_ENTRY, 0)), stored, decode_image, budget)
+    return image
+
+
 def read_loose(format: Literal["cubin", "ptx"], source: ByteRange, budget: Budget) -> Image:
     """Read a cubin or PTX file, which the driver takes as it would a fatbin with one entry."""
     refuse_above(MAX_IMAGE, source.size, f"a {format} file")
@@ -187,10 +210,7 @@ def _count_zeros(source: ByteRange, start: int) -> int:
 
 def _read_entry(entry: _Entry, stored: ByteRange, decode: Decode, budget: Budget) -> list[Image]:
     """Read one entry. It gives one image, or several if nvcc concatenated them."""
-
-    def unpack() -> Payload:
-        return _unpack(entry, stored, budget)
-
+    unpack = PackedEntry(entry, stored, budget)
     if entry.kind != _CONCATENATED:
         image = _labelled(entry, stored.size, entry.compression, entry.header_size + entry.unpacked_size)
         return [_read_image(entry, image, unpack, decode, budget)]

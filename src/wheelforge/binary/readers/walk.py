@@ -23,6 +23,7 @@ from wheelforge.binary.formats.zipped import UnpackError, Zip, observed, prefetc
 from wheelforge.binary.inventory import Binary, BinaryFormat, Inventory, Linking
 from wheelforge.binary.limits import MAX_NESTING, Budget, LimitError
 from wheelforge.support.errors import InputError
+from wheelforge.support.meter import SILENT, Meter
 
 ReadBinary = Callable[[str, BinaryFormat, ByteRange, Budget], Binary]
 
@@ -33,11 +34,11 @@ _SMALL_MEMBER = 2**20
 _FILE_BUFFER = 2**20
 
 
-def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
+def read_input(path: Path, read_binary: ReadBinary, meter: Meter = SILENT) -> Inventory:
     """Read a wheel or a binary, and pass each binary to `read_binary`."""
-    with _open(path) as file:
+    with open_file(path) as file:
         source = ByteRange.of_file(file)
-        walk = _Walk(read_binary, Budget(source.size))
+        walk = _Walk(read_binary, Budget(source.size), meter)
         try:
             if container_format(source) == "zip":
                 return walk.wheel(path, Zip(file, walk.budget), source.size)
@@ -47,19 +48,17 @@ def read_input(path: Path, read_binary: ReadBinary) -> Inventory:
             raise InputError(f"{path}: {error}") from None
 
 
-def read_installed(name: str, path: Path, read_binary: ReadBinary) -> list[Binary]:
+def binaries_in(name: str, source: ByteRange, read_binary: ReadBinary, budget: Budget) -> list[Binary]:
     """Read any file of an installed distribution. One that holds no binary gives none."""
-    with _open(path) as file:
-        source = ByteRange.of_file(file)
-        return _Walk(read_binary, Budget(source.size)).binaries(name, source)
+    return _Walk(read_binary, budget).binaries(name, source)
 
 
 def is_binary(path: Path) -> bool:
-    with _open(path) as file:
+    with open_file(path) as file:
         return binary_format(ByteRange.of_file(file)) is not None
 
 
-def _open(path: Path) -> IO[bytes]:
+def open_file(path: Path) -> IO[bytes]:
     try:
         if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
             raise InputError(f"{path}: not a regular file")
@@ -92,10 +91,12 @@ class _Walk:
 
     read_binary: ReadBinary
     budget: Budget
+    meter: Meter = SILENT
     depth: int = 0
 
     def wheel(self, path: Path, wheel: Zip, size: int) -> Inventory:
         """Read and hash every member of a wheel."""
+        self.meter.expect(sum(member.file_size for member in wheel.members))
         read = self._members_in_parallel(wheel)
         binaries = []
         digests = {}
@@ -121,7 +122,7 @@ class _Walk:
             raise LimitError(f"{name} is packed more than {MAX_NESTING} levels deep, which is the limit")
         with spooled(source.pieces()) as file:
             try:
-                return replace(self, depth=self.depth + 1)._contents(name, container, file)
+                return replace(self, meter=SILENT, depth=self.depth + 1)._contents(name, container, file)
             except UnpackError as error:
                 return [_unreadable(name, error)]
 
@@ -148,12 +149,17 @@ class _Walk:
     def _member(self, archive: Zip, member: zipfile.ZipInfo, name: str) -> _Member:
         """Read a member of a zip file, and hash it in the same pass."""
         digest = hashlib.sha256()
+
+        def note(block: bytes) -> None:
+            digest.update(block)
+            self.meter.advance(len(block))
+
         if member.file_size < _PIPELINED_SIZE:
-            stream = observed(archive.blocks(member), digest.update)
+            stream = observed(archive.blocks(member), note)
         else:
             # Inflating, hashing and parsing each get a thread.
             inflated = prefetched(archive.blocks(member))
-            stream = prefetched(observed(inflated, digest.update))
+            stream = prefetched(observed(inflated, note))
         blocks = StreamBlocks(stream, again=lambda: archive.blocks(member))
         with contextlib.closing(stream), contextlib.closing(blocks):
             try:

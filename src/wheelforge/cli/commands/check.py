@@ -8,12 +8,14 @@ from pathlib import Path
 
 from wheelforge.api import load_defaults
 from wheelforge.binary.inventory import Inventory
+from wheelforge.check.contents import FileContents, Reader
 from wheelforge.check.judge import judge
 from wheelforge.check.options import Defaults, parse_question
-from wheelforge.check.read import read_contents
+from wheelforge.check.read import read_contents, read_contents_cached
 from wheelforge.check.result import FileResult, Finding
 from wheelforge.check.views.verdicts import check_document
 from wheelforge.cli import output, reading
+from wheelforge.cli.meter import reading_meter
 from wheelforge.indexes.fetch import resolve_inputs
 from wheelforge.plan.question import Question
 from wheelforge.support.errors import CheckError, InputError
@@ -143,7 +145,7 @@ def _check_files(
     unreadable = []
     for path in resolve_inputs(arguments.files, reading.wanted_wheels(arguments)):
         try:
-            contents = read_contents(path, arguments.reader, reading.find_cuobjdump)
+            contents = _read_file(path, arguments.reader)
             result = judge(contents, asked.with_defaults(defaults.question_for(contents)))
             results.append(accept(result))
         except InputError as error:
@@ -163,6 +165,13 @@ def _check_files(
     if unreadable:
         return InputError.exit_code
     return 0 if all(result.ok for result in results) else CheckError.exit_code
+
+
+def _read_file(path: Path, reader: Reader) -> FileContents:
+    if reader != "native":
+        return read_contents(path, reader, reading.find_cuobjdump)
+    with reading_meter() as meter:
+        return read_contents_cached(path, meter)
 
 
 def _unreadable_result(path: Path, error: InputError) -> FileResult:
