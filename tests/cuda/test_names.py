@@ -20,6 +20,8 @@ NAMES = {
     "A100 RTX 4090 9.0": "8.0 8.9 9.0",
     "NVIDIA A100-SXM4-40GB MIG 1g.5gb": "8.0",
     "GPU 0: NVIDIA A100 80GB PCIe (UUID: GPU-5d5ba0d6-d33d-2b2c-524d-9e3d8d2b8a77)": "8.0",
+    "GPU 0: NVIDIA H100 NVL (UUID: GPU-5d5b)\n  MIG 1g.12gb+me  Device  0: (UUID: MIG-c6d4)": "9.0",
+    "GPU 0: A30 (UUID: GPU-5d5b) MIG 1c.2g.12gb Device 0: (UUID: MIG-GPU-5d5b/1/0) GPU 1: L4": "8.0 8.9",
     "name\nNVIDIA L4\nNVIDIA L40S\nTesla T4": "7.5 8.9",
     "NVIDIA A100-SXM...": "8.0",
     "NVIDIA_H100_80GB_HBM3": "9.0",

@@ -18,6 +18,10 @@ _ERRORS = {
     34: "only a stub of the driver is installed",
     _NO_DEVICE: "the driver sees no GPU",
     803: "the driver's library and its kernel module differ in version",
+    804: (
+        "a forward compatibility library (cuda-compat) is loaded in place of the driver's own, and this GPU "
+        "does not support that. Take its `compat` folder off the library path, or upgrade the driver"
+    ),
 }
 
 

@@ -13,7 +13,10 @@ _RENAMED = {101: 110, 110: 101}
 RENAMING = "10.1 and 11.0 are one GPU, Thor, which CUDA 13 renamed."
 _NUMBER = re.compile(r"(?:sm_?)?([3-9]|1[0-9])\.?([0-9])")
 # What `nvidia-smi -L` and `nvidia-smi --query-gpu=name --format=csv` print around the names.
-_NVIDIA_SMI_DECORATION = re.compile(r"\bGPU [0-9]+:|\(UUID: [\w/-]+\)|\Aname\r?\n")
+_NVIDIA_SMI_DECORATION = re.compile(
+    r"\bGPU [0-9]+:|\(UUID: [\w/-]+\)|\Aname\r?\n"
+    r"|\bMIG \S+\s+Device\s+[0-9]+:"  # A slice of the GPU above it.
+)
 _MAX_WORDS_IN_NAME = 10
 
 
