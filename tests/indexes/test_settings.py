@@ -362,6 +362,7 @@ def test_a_403_is_an_error_until_the_user_says_that_it_means_no_such_name(machin
     with pytest.raises(UnavailableError, match=r"ignore-error-codes = \[403\]") as raised:
         COMMANDS[command](machine)
     machine.said.append(str(raised.value))
+    assert command != "check" or "it has no such project, or it refuses the login" in str(raised.value)
     assert not isinstance(raised.value, pypi.NoSolutionError)  # That would send a lock to the torch index.
     assert not machine.origins() | machine.origins("env")
 

@@ -167,10 +167,22 @@ def _read(
     except (OSError, ValueError, UnsupportedRepoVersionError) as error:
         cause = _cause(error)
         if ignored_codes is not None and (refusal := re.match("HTTP (401|403)", cause)):
-            cause += "\n  " + REFUSAL_ADVICE.format(status=refusal[1])
+            raise _refusal(url, project, refusal[1]) from None
         raise UnavailableError(f"cannot read the package index {redact(url)}: {cause}") from None
     # A server must not make wheelforge read this machine's files.
     return [_listed(package) for package in page.packages if not local_path(package.url)]
+
+
+def _refusal(url: str, project: str, status: str) -> UnavailableError:
+    """Make the error for an index that answers 401 or 403. Only its owner knows what a 403 means."""
+    meaning = "it refuses the login"
+    if status == "403":
+        meaning = f"it has no such project, or {meaning}"
+    return UnavailableError(
+        f"the package index {redact(url)} answers HTTP {status} for {project}: {meaning}. "
+        "No other index stands in, as a namesake there may be a stranger's\n"
+        f"  {REFUSAL_ADVICE.format(status=status)}"
+    )
 
 
 def _read_local(path: Path, project: str) -> list[ListedFile] | None:
