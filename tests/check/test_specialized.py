@@ -46,6 +46,10 @@ def gemms():
     return library(source(ALL, 15), *own)
 
 
+def own_path_for_90(*own):
+    return library(source("70", 10), source("75", 10), source("80 86 89 100 120", 30), *own)
+
+
 def with_static_cublas(*own):
     common = source(ALL, [f"cublasGemv{number}" for number in range(60)])
     paths = [source(sm, [f"xmma_{sm}_{number}" for number in range(20)]) for sm in ("75", "80", "90a")]
@@ -56,6 +60,7 @@ SPECIALIZED = {
     "a little own code beside a static cuBLAS": (75, [with_static_cublas(source("75 80 90", 2))]),
     "one generation has most kernels": (89, [library(source(ALL, 4), source("90a", 20))]),
     **{f"a path for each generation, on {sm}": (sm, [gemms()]) for sm in (75, 80, 89, 90, 100, 120)},
+    "its own path in place of the shared one": (90, [own_path_for_90(source("90a", 10))]),
     "two fast paths": (120, [library(source(ALL, 4), source("80", 6), source("90a", 6))]),
     "needs a much newer GPU": (75, [library(source(ALL, 4), source("90 100 120", 2))]),
     "a few need a newer GPU": (75, [library(source(ALL, 40), source("80 90 100 120", 2))]),
@@ -72,6 +77,8 @@ LEFT_OUT = {
     "a small part has it": (90, [library(source("70 75 80", 8), source("70 75 80 90", 2))]),
     "a small part has the old GPU": (75, [library(source("90 100", 8), source(ALL, 2))]),
     "only a fast path has it": (90, [library(source("75 80", 8), source("90a", 80))]),
+    "its own path is a mere helper": (90, [own_path_for_90(source("90a"))]),
+    "a library with paths has none for it": (90, [own_path_for_90(source(ALL), source("100f", 10))]),
     "only a helper has it": (80, [library(source("90a", 50), source(ALL))]),
     "a file forgot the newest": (120, [library(source(ALL, 50), source("75 80 90 100"))]),
     "a file forgot one between": (90, [library(source(ALL, 50), source("75 80 100 120"))]),

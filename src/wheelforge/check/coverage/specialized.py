@@ -27,6 +27,7 @@ _GENERATIONS_OF_A_DISPATCHER = 3
 # A library is set aside whole only if it has less than this many times the kernels that do run.
 _LARGEST_LIBRARY = 3
 _SMALL_SHARE = 1 / 8
+_TURING = 75
 _NEGLIGIBLE_SHARE = 1 / 1000
 
 
@@ -107,10 +108,22 @@ class _LibraryOnGpu:
 
         A static cuBLAS runs nearly everywhere, so the project's own code is also weighed alone.
         """
+        if self.has_own_path:
+            return True
         own_missing = _own(self.missing)
         if own_missing and not _outweighs(_own(self.running), own_missing):
             return False
         return _outweighs(self.running, self.missing)
+
+    @cached_property
+    def has_own_path(self) -> bool:
+        """Whether the library has separate code for several architectures, and a real share for this GPU."""
+        separate = [each for each in _own(self.running + self.missing) if each.only_generation]
+        paths = {_path_of(min(target.sm for target in each.targets)) for each in separate}
+        here = [each for each in _own(self.running) if each.only_generation]
+        largest_missing = max((len(each.kernels) for each in self.missing), default=0)
+        is_real_share = bool(here) and len(_kernels(here)) >= _SMALL_SHARE * largest_missing
+        return len(paths) >= _GENERATIONS_OF_A_DISPATCHER and is_real_share
 
     @property
     def main_targets(self) -> frozenset[Target]:
@@ -206,19 +219,19 @@ class Specialization:
             return True
         if any(each.is_linked_in for each in library.running):
             # Not all of such a library can be told by name, so what runs may be NVIDIA's alone.
-            has_own_path = any(each.only_generation for each in library.running)
-            return code.is_linked_in and (code.starts_after(gpu) or has_own_path)
+            has_own_code = any(each.only_generation for each in library.running)
+            return code.is_linked_in and (code.starts_after(gpu) or has_own_code)
         if code.starts_after(gpu):
             # It may need what only newer GPUs have. Much code that lacks just one target forgot it.
             skipped = {target.sm for target in library.main_targets if code.starts_after(target.gpu)}
             is_small = len(code.kernels) <= _SMALL_SHARE * len(component.kernels)
-            return len(skipped) > 1 or is_small or self._picks_by_gpu(component)
+            return len(skipped) > 1 or is_small or library.has_own_path or self._picks_by_gpu(component)
         own_generations = _generations_with_own_code(self._lists[component])
         if code.only_generation:
             # Alone, it is a file with a fixed, old target. Beside its like, it is one path of several.
             return bool(own_generations - {code.only_generation}) or self._picks_by_gpu(component)
         # A list with a gap is excused only by other code that this GPU's generation has to itself.
-        return self._picks_by_gpu(component) and gpu.major in own_generations
+        return library.has_own_path or (self._picks_by_gpu(component) and gpu.major in own_generations)
 
     def _negligible_jit(self, library: _LibraryOnGpu) -> frozenset[str]:
         """Return the kernels that run through PTX if they are a negligible share.
@@ -300,6 +313,11 @@ def _weight(code: TargetList) -> float:
     if code.has_portable_ptx:
         breadth += 1
     return len(code.kernels) * min(breadth, _MOST_GENERATIONS)
+
+
+def _path_of(sm: int) -> int:
+    """Return the generation that an SM number stands for. Volta and Turing share only a major version."""
+    return sm if sm == _TURING else sm // 10 * 10
 
 
 def _generations_with_own_code(lists: Iterable[TargetList]) -> set[int]:
