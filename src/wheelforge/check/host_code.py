@@ -27,6 +27,7 @@ _COMPILER_FILE = re.compile(
     r"|\w*libdevice[\w.]*\.bc"  # The math library that every compiler for NVIDIA's GPUs links.
     r"|_?(?:nvrtc|nvvm)\.py"  # A binding, which finds the library by itself.
 )
+_HIP_RUNTIME = re.compile(r"(?:lib)?amdhip64")
 _COMPILER_LIBRARY = re.compile(r"(?:lib)?(?:nvrtc|nvvm)(?:64_|[-.])", re.IGNORECASE)
 
 
@@ -149,6 +150,11 @@ def unlinked_objects(binary: Binary, inventory: Inventory) -> list[str]:
     if not any(name.startswith(_DEVICE_LINK_PREFIX) for name in binary.linking.imports):
         return []
     return sorted(name for name in outside_imports(binary, inventory) if name.startswith(_DEVICE_LINK_PREFIX))
+
+
+def built_for_amd(inventory: Inventory) -> list[str]:
+    """List the binaries that are built with HIP, for AMD's GPUs."""
+    return [binary.path for binary in inventory.binaries if any(map(_HIP_RUNTIME.match, binary.needed))]
 
 
 def run_time_compilers(inventory: Inventory) -> tuple[str, ...]:

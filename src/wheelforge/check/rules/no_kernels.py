@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from wheelforge.check.context import CheckContext
+from wheelforge.check.host_code import built_for_amd
 from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 
@@ -34,6 +35,9 @@ def _no_kernels(context: CheckContext) -> Finding:
             "it seems to compile its kernels at run time, so nothing can be proved",
             f"It has no kernel of its own. The signs: {listed(context.run_time_compilers, 2)}",
         ]
+    elif for_amd := built_for_amd(context.inventory):
+        advice = "For an NVIDIA GPU, get the project's CUDA build."
+        lines = [f"it is for AMD GPUs, and has no CUDA kernel\nIt holds HIP code: {listed(for_amd, 2)}"]
     vendored = [component.binary.path for component in context.components if component.vendored]
     if vendored:
         lines.append(f"NVIDIA's libraries do not stand in for them: {listed(vendored, 3)}")

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wheelforge.check.contents import Use
 from wheelforge.check.context import CheckContext
@@ -12,6 +12,7 @@ from wheelforge.check.result import Finding
 from wheelforge.support.text import listed
 
 _BEFORE_ABI3T = re.compile(r"cp3(.|1[0-4])t?")
+_WITH_FREE_THREADING = re.compile(r"cp3(1[3-9]|[2-9][0-9])")
 
 
 def findings(context: CheckContext) -> Iterator[Finding]:
@@ -27,6 +28,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             # A wheel may carry one module for several Pythons: one that fits is enough.
             if not any(_loads(python, abi, built_for) for built_for in builds):
                 unserved.append(f"{python}-{abi}")
+            elif abi == "none" and _fails_without_gil(python, builds):
+                unserved.append(f"{python}-none, which free-threaded Python installs too")
         if not unserved:
             continue
         path = next(iter(builds.values()))
@@ -39,6 +42,13 @@ def findings(context: CheckContext) -> Iterator[Finding]:
             cure = "Build in a clean folder with the Python that the tag names, or correct the tag."
             facts = (*(f"built {abi}" for abi in builds), *(f"tag {tag}" for tag in unserved))
             yield Finding("python-tag", f"{headline}\n{cure}", binary=path, facts=facts)
+
+
+def _fails_without_gil(python: str, builds: Iterable[str]) -> bool:
+    """Whether this Python has a free-threaded build, and that imports none of a module's builds."""
+    if not _WITH_FREE_THREADING.fullmatch(python):
+        return False
+    return not any(_loads(python, f"{python}t", built_for) for built_for in builds)
 
 
 def _is_free_of_python(context: CheckContext, path: str) -> bool:

@@ -5,11 +5,12 @@ from typing import Any
 from wheelforge.check.environment.check import EnvironmentResult
 from wheelforge.check.result import FileResult, Finding
 from wheelforge.check.views.as_json import check_json
-from wheelforge.check.views.verdicts import CAVEAT, file_document
+from wheelforge.check.views.verdicts import CAVEAT, file_document, jit_remark
 from wheelforge.report.document import Block, Conclusion, Document, Panel, Table
 from wheelforge.support.text import count, listed
 
 _NO_KERNELS = "-"
+_COMMANDS = ("pip ", "uv pip ")
 _UNREAD = {"unreadable", "undecoded"}
 
 
@@ -23,20 +24,32 @@ def environment_document(
 ) -> Document:
     """Sum up the environment, and report on each distribution that failed. Either option reports on all."""
     facts = [count(result.distributions, "distribution")]
+    blocks: list[Block] = []
+    reasons = []
     if driver := max((file.driver or 0 for file in result.files), default=0):
         facts.append(f"driver {driver} or later")
-    blocks: list[Block] = []
+        needing = [_what_needs(file, driver) for file in result.files if file.driver == driver]
+        reasons.append(f"Driver {driver} is needed by {listed(needing, 3)}.")
     gpus = [str(gpu) for gpu in sorted({each.gpu for file in result.files for each in file.gpus.values()})]
     if gpus and all(file.question.gpus for file in result.files):
         blocks.append(Panel(notes=tuple(f"{gpu:<5} {_answer(result, gpu)}" for gpu in gpus)))
     if result.files:
         blocks.append(Panel(table=_table(result, gpus)))
-    if notes := (*_warnings(result), *result.notes):
+    if notes := (*reasons, *_warnings(result), *result.notes):
         blocks.append(Panel(notes=notes))
     for file in result.files:
         if everything or interactive or not file.ok:
             blocks.append(file_document(file, everything=everything, interactive=interactive))
     return Document(blocks, result.source, facts, _conclusion(result))
+
+
+def _what_needs(file: FileResult, driver: int) -> str:
+    """Name a distribution that needs this driver, with the GPUs on which it does."""
+    needing = [each for each in file.gpus.values() if each.driver == driver]
+    if not needing:
+        return str(file.name)
+    by_jit = all(any(coverage.jit for coverage in each.coverage) for each in needing)
+    return f"{file.name} ({'PTX ' if by_jit else ''}on {listed((each.gpu for each in needing), 4)})"
 
 
 def _answer(result: EnvironmentResult, gpu: str) -> str:
@@ -117,6 +130,8 @@ def _warnings(result: EnvironmentResult) -> list[str]:
         for code, (first, *others) in by_code.items():
             place = ": ".join(filter(None, (file.name, first.binary, first.message.partition("\n")[0])))
             lines.append(f"warning[{code}] {place}" + (f" (and {len(others):,} more)" if others else ""))
+            if (cure := first.message.rpartition("\n")[2]).startswith(_COMMANDS):
+                lines.append(f"  {cure}")
     return lines
 
 
@@ -125,5 +140,5 @@ def _conclusion(result: EnvironmentResult) -> Conclusion:
         nothing = "No distribution holds GPU code or links a CUDA library: nothing here runs on a GPU."
         return Conclusion(result.ok, nothing)
     if failed := [file.name for file in result.files if not file.ok]:
-        return Conclusion(False, f"failed: {listed(failed)}")
+        return Conclusion(False, f"failed: {listed(failed)}{jit_remark(result.files)}")
     return Conclusion(True, "passed", CAVEAT)

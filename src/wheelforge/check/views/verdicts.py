@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.costs import tally, target_names
+from wheelforge.check.host_code import built_for_amd
 from wheelforge.check.result import Coverage, FileResult, Finding, GpuResult, Verdict
 from wheelforge.check.views import causes
 from wheelforge.report import terminal
@@ -31,8 +32,16 @@ def check_document(
     if len(results) < 2:
         return Document(files)
     passed = sum(result.ok for result in results)
-    total = Conclusion(passed == len(results), f"{passed:,} of {len(results):,} files passed")
-    return Document(files, conclusion=total)
+    text = f"{passed:,} of {len(results):,} files passed{jit_remark(results)}"
+    return Document(files, conclusion=Conclusion(passed == len(results), text))
+
+
+def jit_remark(results: Sequence[FileResult]) -> str:
+    """Return what to add to a conclusion if the only errors are kernels that run through PTX."""
+    codes = {each.code for result in results for each in result.findings if each.severity == "error"}
+    if codes != {"jit-only"}:
+        return ""
+    return ". The code runs, once the driver has compiled its PTX: pass --allow-jit to accept that"
 
 
 def file_document(result: FileResult, *, everything: bool = False, interactive: bool = False) -> Document:
@@ -97,7 +106,7 @@ def _conclusion(result: FileResult) -> Conclusion:
     text = "passed" if result.ok else "failed"
     if severities := Counter(finding.severity for finding in result.findings):
         text += f": {listed(count(number, severity) for severity, number in severities.items())}"
-    return Conclusion(result.ok, text, CAVEAT)
+    return Conclusion(result.ok, text + jit_remark([result]), CAVEAT)
 
 
 def _panels(result: FileResult, *, everything: bool) -> list[Panel]:
@@ -222,9 +231,13 @@ def _obstacle(
         return "will fail: get the build for aarch64"
     if "gpu-driver" in codes:
         return f"will fail: there is no driver {result.question.policy.min_driver} for this GPU"
+    if "unreadable" in codes and verdict == "unknown" and not result.inventory.binaries:
+        return "not read: see error[unreadable]"
     if "no-kernels" in codes or (verdict == "none" and not _has_own_kernels(result)):
         if result.run_time_compilers:
             return "cannot tell: it seems to compile its kernels at run time"
+        if built_for_amd(result.inventory):
+            return "will fail: it is for AMD GPUs"
         return "has no kernels of its own"
     if "driver-too-old" in codes and "kernel-missing" not in codes:
         return f"needs driver {_driver_needed(result, gpu)} or later"
