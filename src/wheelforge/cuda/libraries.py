@@ -205,6 +205,12 @@ _FILE_NAME = re.compile(
     rf"|(?:{_STEMS})64_[0-9_]+(?:-[0-9a-f]{{6,}})?\.dll"
     rf"|lib(?:cudadevrt|(?:{_STEMS})_static)\.a"
 )
+_GPU_WORD = re.compile(r"(?<![a-z])(?:nvidia|gpu|cuda|cu(?=[0-9]{2}))(?![a-z])")
+
+
+def is_named_for_gpus(name: str) -> bool:
+    """Whether a project's name or version says that it is for NVIDIA's GPUs, as `x-gpu` and `1+cu129` do."""
+    return _GPU_WORD.search(name.lower()) is not None
 
 
 def matches(soname: str, patterns: tuple[str, ...]) -> bool:

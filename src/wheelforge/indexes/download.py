@@ -201,11 +201,11 @@ def _preference(tag: Tag) -> tuple[bool, bool, bool, int, str, str]:
 def _find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
     """Find a release's sdist, also a yanked one. If the find-links have it, no index is asked."""
     version = Version(release.version)
-    if file := _sdists(client.linked_files(settings, release.name), release.name).get(version):
+    if file := sdists_among(client.linked_files(settings, release.name), release.name).get(version):
         return file
     known: client.Offer | None = None
     for offer in client.offers(settings, release.name):
-        if file := _sdists(offer.files, release.name).get(version):
+        if file := sdists_among(offer.files, release.name).get(version):
             return file
         if known is None and (offer.index or offer.files):
             known = offer
@@ -213,7 +213,7 @@ def _find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
         asked = " or ".join(index.url for index in settings.indexes)
         asked = asked or "your find-links, and indexes are turned off"
         raise InputError(redact(f"there is no project {release.name} in {asked}"))
-    versions = sorted(_sdists(known.files, release.name))
+    versions = sorted(sdists_among(known.files, release.name))
     newest = ", ".join(map(str, versions[-_VERSIONS_SHOWN:]))
     others = f"The newest that have one: {newest}" if versions else "No release has one"
     place = known.index.url if known.index else "the package index"
@@ -221,7 +221,7 @@ def _find_sdist(settings: IndexSettings, release: PypiSource) -> ListedFile:
     raise InputError(redact(f"{place} has no sdist of {release}. {others}. Or build it from git{advice}"))
 
 
-def _sdists(files: Sequence[ListedFile], project: str) -> dict[Version, ListedFile]:
+def sdists_among(files: Sequence[ListedFile], project: str) -> dict[Version, ListedFile]:
     """Return the project's sdists by version. Of a release's .tar.gz and .zip, the former counts."""
     found: dict[Version, ListedFile] = {}
     for file in sorted(files, key=lambda file: file.name.endswith(".zip")):

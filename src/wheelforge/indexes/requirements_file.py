@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from wheelforge.indexes.settings import (
     BEST_MATCH,
@@ -70,6 +71,12 @@ class RequirementsFiles:
     constraints: list[RequirementLine] = field(default_factory=list)
     sources: list[SourceRequirement] = field(default_factory=list)
     require_hashes: bool = False
+    no_require_hashes: bool = False
+    """Whether a hash on one line leaves the other lines free to have none."""
+    only_final: bool = False
+    """Whether pre-releases are forbidden, but for those that `prereleases` allows."""
+    prereleases: dict[str, bool] = field(default_factory=dict)
+    """The projects that are named with `--all-releases` (True) or `--only-final` (False)."""
 
     def read(self, path: Path, *, as_constraints: bool = False, within: tuple[Path, ...] = ()) -> None:
         """Add a file and those that it includes. `within` are the files that include it."""
@@ -98,13 +105,34 @@ class RequirementsFiles:
                     RequirementLine(found, tuple(options.hash))
                 )
         self.require_hashes |= options.require_hashes
+        self.no_require_hashes |= options.no_require_hashes
+        if self.require_hashes and self.no_require_hashes:
+            raise InputError("--require-hashes and --no-require-hashes exclude each other")
         self.settings = _with_options(self.settings, options, folder)
-        includes = [(name, as_constraints) for name in options.requirement]
+        for projects in options.all_releases:
+            self._control_releases(projects, allow=True)
+        for projects in options.only_final:
+            self._control_releases(projects, allow=False)
+        includes = [(name, False) for name in options.requirement]  # As in pip, also among constraints.
         includes += [(name, True) for name in options.constraint]
         for name, _ in includes:
             if _URL.match(name):
                 raise InputError(f"{name} is a URL. Download it, and name the file")
         return includes
+
+    def _control_releases(self, projects: str, *, allow: bool) -> None:
+        """Allow or forbid the pre-releases of some projects. `:none:` takes back what the option said."""
+        for name in projects.split(","):
+            if name == ":all:":
+                self.prereleases.clear()
+                self.settings = replace(self.settings, prereleases=allow)
+                self.only_final = not allow
+            elif name == ":none:":
+                self.prereleases = {key: value for key, value in self.prereleases.items() if value != allow}
+                self.settings = replace(self.settings, prereleases=self.settings.prereleases and not allow)
+                self.only_final &= allow
+            elif name:
+                self.prereleases[canonicalize_name(name)] = allow
 
 
 def _with_options(settings: IndexSettings, options: argparse.Namespace, folder: Path) -> IndexSettings:
@@ -174,9 +202,9 @@ def _option_parser() -> _Parser:
     parser.add_argument("-i", "--index-url", "--pypi-url")
     for names in ("-r --requirement", "-c --constraint", "-f --find-links"):
         parser.add_argument(*names.split(), action="append", default=[])
-    for name in ("--extra-index-url", "--trusted-host", "--hash"):
+    for name in ("--extra-index-url", "--trusted-host", "--hash", "--all-releases", "--only-final"):
         parser.add_argument(name, action="append", default=[])
-    for name in ("--no-index", "--pre", "--require-hashes", "--prefer-binary"):
+    for name in ("--no-index", "--pre", "--require-hashes", "--no-require-hashes", "--prefer-binary"):
         parser.add_argument(name, action="store_true")
     parser.add_argument(*_IGNORED_OPTIONS, dest="ignored")
     return parser

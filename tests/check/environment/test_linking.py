@@ -130,7 +130,7 @@ def test_a_cuda_extension_beside_a_torch_without_cuda(env, capsys):
     env.install("ops", {"ops/_C.so": library(calls=(CHECK_INT,), links=(c10(), c10_cuda), code=CODE)})
     env.install("torch", {"torch/lib/libc10.so": c10()}, "2.11.0+cpu")
     found = check(capsys, env)
-    assert faults(found) == [("ops", "error", "library-missing")]
+    assert faults(found) == [("ops", "error", "library-missing"), ("torch", "error", "cpu-framework")]
     assert "torch 2.11.0+cpu has no CUDA" in messages(found)
 
 

@@ -1,6 +1,8 @@
 """`check -r`. The real uv resolves, and the wheels come from a folder or an index of the test."""
 
+import io
 import os
+import tarfile
 
 import pytest
 from environments import faults, kernels, library, messages, report, run, write
@@ -121,3 +123,112 @@ def test_a_pylock(wheels, tmp_path, capsys):
     assert faults(found) == [("ops", "error", "kernel-missing")]
     write_wheel(wheels, "ops", "1.0", files={"k.fatbin": kernels(90)})
     assert run(capsys, "-r", "locks/pylock.toml", "--platform", "x86_64")[0] == 2
+
+
+def test_a_file_that_constraints_include_with_r_holds_requirements(tmp_path):
+    write(tmp_path, {"r.txt": "-c c.txt", "c.txt": "six<2\n-r more.txt", "more.txt": "ops"})
+    found = RequirementsFiles(IndexSettings())
+    found.read(tmp_path / "r.txt")
+    assert [[str(line.requirement) for line in each] for each in (found.lines, found.constraints)] == [
+        ["ops"],
+        ["six<2"],
+    ]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("options", "version"),
+    [
+        ("--all-releases ops", "2.0rc1"),
+        ("--all-releases :all:", "2.0rc1"),
+        ("--all-releases :all:\n--only-final Ops", "1.0"),
+        ("--all-releases ops\n--only-final :all:", "1.0"),
+    ],
+)
+def test_pips_options_for_prereleases(wheels, tmp_path, capsys, options, version):
+    for each in ("1.0", "2.0rc1"):
+        write_wheel(wheels, "ops", each, files={"k.fatbin": kernels(90)})
+    write(tmp_path, {"r.txt": f"--no-index\n-f wheels\n{options}\nops"})
+    assert names(report(capsys, "-r", "r.txt")) == [("ops", version, True)]
+
+
+@pytest.mark.integration
+def test_no_require_hashes_frees_only_the_lines_without_one(wheels, tmp_path, capsys):
+    wheel = write_wheel(wheels, "ops", "1.0", ["six"], {"k.fatbin": kernels(90)})
+    write_wheel(wheels, "six", "1.0")
+    for digest, code in ((sha256(wheel), 0), ("0" * 64, 2)):
+        write(
+            tmp_path,
+            {"r.txt": f"--no-index\n-f wheels\n--no-require-hashes\nops==1.0 --hash=sha256:{digest}"},
+        )
+        assert run(capsys, "-r", "r.txt")[0] == code
+
+
+def write_sdist(folder, version, files):
+    members = {"PKG-INFO": f"Name: old\nVersion: {version}\n", "setup.py": "open('ran', 'w')", **files}
+    path = folder / f"old-{version}.tar.gz"
+    with tarfile.open(path, "w:gz") as archive:
+        for name, text in members.items():
+            info = tarfile.TarInfo(f"old-{version}/{name}")
+            info.size = len(text)
+            archive.addfile(info, io.BytesIO(text.encode()))
+    return path
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"old.py": ""}, []),
+        (
+            {"old.py": "", "old.egg-info/requires.txt": "ops\n[docs]\nabsent\n"},
+            [("ops", "error", "kernel-missing")],
+        ),
+        ({"old.py": "", "src/k.cu": ""}, [("old", "error", "unreadable")]),
+        ({"pyproject.toml": "# The backend fetches a wheel."}, [("old", "error", "unreadable")]),
+    ],
+)
+def test_a_dependency_that_has_only_an_sdist(wheels, tmp_path, capsys, files, expected):
+    write_wheel(wheels, "app", "1.0", ["old<2"])
+    write_wheel(wheels, "ops", "1.0", files={"k.fatbin": kernels(80)})
+    write_sdist(wheels, "1.0", files)
+    write_sdist(wheels, "2.0", {"old.c": ""})
+    write(tmp_path, {"r.txt": "--no-index\n-f wheels\napp"})
+    assert faults(report(capsys, "-r", "r.txt", "--gpu", "H100")) == expected
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.integration
+def test_a_pure_sdist_in_a_pylock(wheels, tmp_path, capsys):
+    sdist = write_sdist(tmp_path, "1.0", {"old.py": ""})
+    lock = f"""
+        lock-version = "1.0"
+        created-by = "a test"
+        [[packages]]
+        name = "old"
+        version = "1.0"
+        sdist = {{path = "{sdist.name}", hashes = {{sha256 = "{sha256(sdist)}"}}}}
+    """
+    write(tmp_path, {"pylock.toml": lock})
+    found = report(capsys, "-r", "pylock.toml", "--gpu", "H100")
+    assert (found["ok"], "old 1.0" in found["environment"]["notes"][0]) == (True, True)
+
+
+@pytest.mark.integration
+def test_source_code_is_said_to_be_not_read(wheels, tmp_path, capsys):
+    write(tmp_path, {"r.txt": "--no-index\n-e ."})
+    (file,) = report(capsys, "-r", "r.txt", "--gpu", "H100")["files"]
+    gpu = file["gpus"]["9.0"]
+    assert (file["ok"], gpu["verdict"], gpu["advice"].startswith("not read")) == (False, "unknown", True)
+
+
+@pytest.mark.integration
+def test_a_cpu_wheel_and_a_gpu_wheel_with_one_path(wheels, tmp_path, capsys):
+    write_wheel(wheels, "rt", "1.0", files={"rt/core.so": library()})
+    write_wheel(
+        wheels, "rt-fast", "1.0", files={"rt_fast-1.0.data/platlib/rt/core.so": library(code=kernels(90))}
+    )
+    write(tmp_path, {"r.txt": "--no-index\n-f wheels\nrt\nrt-fast"})
+    found = report(capsys, "-r", "r.txt", "--gpu", "H100")
+    assert faults(found) == [("rt-fast", "error", "file-conflict")]
+    assert "rt-fast 1.0 and rt 1.0 both own" in messages(found)

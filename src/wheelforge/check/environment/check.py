@@ -8,6 +8,7 @@ from wheelforge.binary.inventory import Binary
 from wheelforge.check.contents import FileContents
 from wheelforge.check.coverage.loading import union
 from wheelforge.check.environment.distribution import Environment, read_distribution
+from wheelforge.check.environment.judge import judge_together
 from wheelforge.check.environment.linking import judge_links
 from wheelforge.check.environment.loader import Loader, is_cuda_library
 from wheelforge.check.judge import judge
@@ -49,6 +50,9 @@ def check_distributions(
     reads = [read_distribution(distribution, listed_files) for distribution in distributions]
     loader = Loader(reads)
 
+    questions = {each: _question_for(each.name, asked, policy_file) for each in distributions}
+    together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
+
     torch = next((each.version for each in distributions if escape(each.name) == "torch"), None)
     results = []
     notes = list(environment.notes)
@@ -59,23 +63,38 @@ def check_distributions(
             contents = contents.without(unused)
             notes.append(f"{distribution}: not judged, as another build of it fits: {listed(unused, 3)}.")
         contents, of_bundle = loadable(contents, unused, torch)
-        findings += [*of_bundle, *distribution.unread]
+        findings += [*of_bundle, *distribution.unread, *together[distribution]]
         if absent:
             files = f"{count(len(absent), 'file')} of {distribution}"
             notes.append(f"Gone or a broken link, and not named as a binary: {files}, {listed(absent, 2)}.")
 
         binaries = contents.inventory.binaries
-        question = asked.with_defaults(policy_file.question_for(distribution.name)) if policy_file else asked
+        question = questions[distribution]
         if findings or any(map(_concerns_gpus, binaries)) or question.policy.require:
             result = replace(judge(contents, question), name=distribution.name, version=distribution.version)
             # A distribution may well link CUDA and have no kernels.
             findings += [finding for finding in result.findings if finding.code != "no-kernels"]
+            if distribution.unread:
+                result = _with_unread_files(result)
             results.append(replace(result, findings=worst_first(findings)))
         elif packed := [binary.path for binary in binaries if binary.problems]:
             # Test data is often damaged on purpose.
             notes.append(f"{distribution} has archives that could not be unpacked: {listed(packed, 2)}.")
     with_metadata = sum(bool(distribution.version) for distribution in distributions)
     return EnvironmentResult(environment.source, tuple(results), with_metadata, tuple(notes))
+
+
+def _question_for(name: str, asked: Question, policy_file: PolicyFile | None) -> Question:
+    return asked.with_defaults(policy_file.question_for(name)) if policy_file else asked
+
+
+def _with_unread_files(result: FileResult) -> FileResult:
+    """Where no kernel was found, make the verdict `unknown`: they may be in the files that were not read."""
+    gpus = dict(result.gpus)
+    for name, gpu in result.gpus.items():
+        if not gpu.kernels:
+            gpus[name] = replace(gpu, verdict="unknown", common="unknown")
+    return replace(result, gpus=gpus)
 
 
 def _concerns_gpus(binary: Binary) -> bool:

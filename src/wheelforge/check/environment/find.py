@@ -24,7 +24,7 @@ _METADATA = (".dist-info", ".egg-info")
 
 
 def find_required(files: Sequence[Path], wanted: WantedWheels) -> Environment:
-    """Resolve the requirements and download their wheels. A project without one counts as unread."""
+    """Resolve the requirements and download their wheels. A project without one may count as unread."""
     from wheelforge.indexes.locked_wheels import locked_wheels  # Slow to import.
 
     found = locked_wheels(files, wanted)
@@ -35,7 +35,11 @@ def find_required(files: Sequence[Path], wanted: WantedWheels) -> Environment:
     for project, reason in found.unbuilt.items():
         unread = f"neither it nor what it requires was read: {reason}, and the check builds nothing"
         distributions.append(Distribution(project, "", files[0], unread=[unread_files("no-wheel", unread)]))
-    return Environment(listed(files), distributions)
+    notes = []
+    if found.pure:
+        names = listed((f"{sdist.name} {sdist.version}" for sdist in found.pure), 20)
+        notes.append(f"Taken for pure Python, as each has only an sdist with no native source: {names}.")
+    return Environment(listed(files), distributions, notes)
 
 
 def find_installed(argument: str) -> Environment:
