@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from wheelforge.cuda import Target, Toolkit
 from wheelforge.platform import Platform
+
+if TYPE_CHECKING:
+    from wheelforge.binary.formats.symbols import SymbolTables
 
 BinaryFormat = Literal["elf", "pe", "archive", "cubin", "fatbin", "ptx", "macho", "other"]
 
@@ -62,6 +65,17 @@ class Linking:
     versions: frozenset[tuple[str, str]] = frozenset()
     """The symbol versions that it needs, each after its library: `libc.so.6`, `GLIBC_2.34`."""
     executable_stack: bool = False
+    is_shared_object: bool = False
+    """Whether the loader would map it. A few libraries, such as libc, are programs too."""
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] | None = None
+    """None without DT_RUNPATH. Even an empty one switches RPATH off."""
+    searches_system: bool = True
+    """False if it was linked with `-z nodefaultlib`."""
+    alignment: int = 0
+    """Of its segments: the largest page size with which it loads. 0 if it does not say."""
+    tables: "SymbolTables | None" = field(default=None, repr=False, compare=False)
+    """All its dynamic symbols, if they are few."""
     opens: frozenset[str] = frozenset()
     """If it calls dlopen: the names of libraries among its strings, without those that it links."""
     dll_imports: tuple[tuple[str, frozenset[str]], ...] = ()

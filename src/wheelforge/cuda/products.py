@@ -101,6 +101,11 @@ def capabilities_named(name: str) -> tuple[int, ...]:
     return ()
 
 
+def has_large_pages(name: str) -> bool:
+    """Whether this product is an Arm server, for which NVIDIA recommends a kernel with pages of 64 KiB."""
+    return has_arm_cpu(name) and not re.search("gb10|spark", _normalize(name))
+
+
 def has_arm_cpu(name: str) -> bool:
     """Whether this product shares its board with an Arm CPU, though others of its capability may not."""
     return _WITH_ARM_CPU.fullmatch(_normalize(name).replace("blackwell", "")) is not None

@@ -1,12 +1,13 @@
 """`library-missing` and `symbol-missing`."""
 
+import struct
 import subprocess
 import sys
 
 import pytest
 from environments import Env, faults, kernels, library, messages, report, write
 
-from wheelforge.check.environment import loader
+from wheelforge.check.loader import system
 
 pytestmark = pytest.mark.integration  # gcc links the libraries.
 
@@ -19,10 +20,11 @@ CODE = kernels(90)
 
 @pytest.fixture
 def env(tmp_path, monkeypatch):
-    """On a machine without CUDA, whatever this one has."""
+    """On a machine with nothing but a C library, whatever this one has."""
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    monkeypatch.setattr(loader, "LOADER_CACHE", tmp_path / "ld.so.cache")
-    monkeypatch.setattr(loader, "DEFAULT_FOLDERS", ())
+    write(tmp_path, {"usr/libc.so.6": library("libc.so.6")})
+    monkeypatch.setattr(system, "LOADER_CACHE", tmp_path / "ld.so.cache")
+    monkeypatch.setattr(system, "DEFAULT_FOLDERS", (str(tmp_path / "usr"),))
     return Env(tmp_path / "env")
 
 
@@ -66,7 +68,8 @@ def test_a_library_that_only_this_machine_has(env, tmp_path, capsys, monkeypatch
     write(folder, {"libcudart.so.12": runtime(12)})
     env.install("ops", {"ops/_C.so": extension(rpath=str(folder) if way == "rpath" else None)})
     if way == "cache":
-        loader.LOADER_CACHE.write_bytes(b"glibc-ld.so.cache1.1\0" + bytes(folder / "libcudart.so.12") + b"\0")
+        header = struct.pack("<20sI24x", b"glibc-ld.so.cache1.1", 1) + struct.pack("<4xII12x", 72, 88)
+        system.LOADER_CACHE.write_bytes(header + b"libcudart.so.12\0%b/libcudart.so.12\0" % bytes(folder))
     elif way != "rpath":
         monkeypatch.setenv("LD_LIBRARY_PATH", f"/nowhere:{folder}")
     severity = "error" if way == "stub" else "warning"
@@ -161,7 +164,7 @@ def test_torch_symbols_as_the_real_loader_finds_them(env, capsys, built_for, ins
 
 def test_symbols_that_are_weak_or_come_from_elsewhere(env, capsys):
     helper = library("libhelper.so", defines=("_ZN2at6helperEv",))
-    calls = ("PyErr_Clear", "cuLaunchKernel", "_ZN2at6helperEv", "_ZN5torch6pythonEv", "_ZN3foo3barEN3c101XE")
+    calls = ("PyErr_Clear", "cuLaunchKernel", "_ZN2at6helperEv", "_ZN5torch6pythonEv")
     module = library(
         calls=calls, weak=(CHECK_INT,), links=(c10(), helper, library("libcuda.so.1")), code=CODE
     )

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from wheelforge.binary.byte_range import ByteRange, DamageError, text_at
-from wheelforge.binary.formats.elf import HEADER, SECTION, SEGMENT, SHN_XINDEX, SYMBOL, Header, Section
+from wheelforge.binary.formats.elf import HEADER, SECTION, SEGMENT, SHN_XINDEX, Header, Section
+from wheelforge.binary.formats.symbols import SYMBOL
 from wheelforge.binary.inventory import Image
 from wheelforge.binary.limits import STEP_COST, Budget
 from wheelforge.cuda import Target, Toolkit

@@ -1,8 +1,6 @@
 """Reading the headers, dynamic symbols and symbol versions of an ELF library, program or object."""
 
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
@@ -15,6 +13,7 @@ from wheelforge.binary.formats.layout import (
     Layout,
     name_at,
 )
+from wheelforge.binary.formats.symbols import STB_LOCAL, STB_WEAK, SYMBOL, SymbolTables, needed_versions, rows
 from wheelforge.binary.inventory import Linking
 from wheelforge.binary.limits import LimitError, refuse_above
 
@@ -22,6 +21,9 @@ HEADER = struct.Struct("<4xBB2xB9xHI8xQQI4xH2xHH")
 SECTION = struct.Struct("<II16xQQI20x")
 SEGMENT = struct.Struct("<IIQQ8xQ16x")
 _DYNAMIC = struct.Struct("<QQ")
+_TYPE = struct.Struct("<16xH")
+_ALIGNMENT = struct.Struct("<I44xQ")
+_RELOCATION_SIZE = 24
 
 _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
 _FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
@@ -38,34 +40,30 @@ _SHT_DYNAMIC = 6
 _SHT_NOBITS = 8
 _SHT_DYNSYM = 11
 _DT_NEEDED = 1
+_DT_PLTRELSZ = 2
 _DT_STRTAB = 5
 _DT_SYMTAB = 6
+_DT_RELA = 7
+_DT_RELASZ = 8
 _DT_STRSZ = 10
 _DT_SONAME = 14
 _DT_RPATH = 15
+_DT_JMPREL = 23
 _DT_RUNPATH = 29
 _DT_VERSYM = 0x6FFFFFF0
+_DT_RELACOUNT = 0x6FFFFFF9
 _DT_FLAGS_1 = 0x6FFFFFFB
 _DT_VERDEF = 0x6FFFFFFC
 _DT_VERNEED = 0x6FFFFFFE
 # HASH, STRTAB, RELA, JMPREL, GNU_HASH, VERSYM, VERDEF and VERNEED.
 _DT_TABLES = (4, 5, 7, 23, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE)
+_DF_1_NODEFLIB = 0x800
 _DF_1_PIE = 0x8000000
 _MAX_VERSION_TABLE = 2**16
 _MAX_TEXT_RANGES = 16
+_MAX_KEPT_TABLES = 2**19
+"""Larger symbol tables are read again by whoever needs them."""
 SHN_XINDEX = 0xFFFF
-
-SYMBOL = struct.Struct("<IBBHQQ")
-_NEEDED_FILE = struct.Struct("<2xHIII")
-_NEEDED_VERSION = struct.Struct("<4xHHII")
-_DEFINED_VERSION = struct.Struct("<2xH8xII")
-_NAME = struct.Struct("<I")
-_STB_LOCAL = 0
-_STB_WEAK = 2
-_VER_FLG_BASE = 1
-"""Marks the entry that only names the file."""
-_VER_FLG_WEAK = 2
-_INDEX_MASK = 0x7FFF
 
 _JUDGED_PREFIXES = (b"cu", b"Py", b"_Py", b"dlopen", b"dlmopen", b"__cudaRegisterLinkedBinary", b"nvrtc")
 """How the symbols start that the check judges. A large library has a hundred thousand others."""
@@ -108,76 +106,6 @@ class _Segment(NamedTuple):
     offset: int
     address: int
     size: int
-
-
-class _NeededVersion(NamedTuple):
-    """A symbol version that a file needs from a library, such as `GLIBC_2.34` from `libc.so.6`."""
-
-    library: str
-    version: str
-    number: int
-    """What the table of the symbols' versions calls it."""
-    is_weak: bool
-
-
-class Import(NamedTuple):
-    """A symbol without which a library does not load, or stops at the first call."""
-
-    name: str
-    library: str | None = None
-    """The library that is to define its version, if it has one."""
-    version: str | None = None
-
-
-@dataclass(frozen=True)
-class DynamicTables:
-    """All that the dynamic linker reads of a file.
-
-    The tables are kept as stored, which takes a tenth of the memory of their names as strings.
-    """
-
-    strings: bytes
-    symbols: bytes
-    version_indices: bytes
-    needed_versions: bytes
-    defined_versions: bytes
-    search_path: tuple[str, ...]
-    """The entries of RUNPATH, or else of RPATH."""
-
-    def imports(self) -> list[Import]:
-        """List the undefined symbols. Weak ones are left out, since the file works without them."""
-        versions = {}
-        for needed in _needed_versions(self.needed_versions, self.strings):
-            versions[needed.number] = (needed.library, needed.version)
-        found = []
-        for number, (name, info, _, section, _, _) in enumerate(_rows(self.symbols)):
-            if not section and info >> 4 not in (_STB_LOCAL, _STB_WEAK):
-                index = int.from_bytes(self.version_indices[2 * number : 2 * number + 2], "little")
-                library, version = versions.get(index & _INDEX_MASK, (None, None))
-                found.append(Import(text_at(self.strings, name), library, version))
-        return found
-
-    def exports(self) -> frozenset[str]:
-        """Return the names of the symbols that the file defines for others."""
-        names = set()
-        for name, info, _, section, _, _ in _rows(self.symbols):
-            if section and info >> 4 != _STB_LOCAL:
-                names.add(text_at(self.strings, name))
-        return frozenset(names)
-
-    def versions(self) -> frozenset[str]:
-        """Return the versions that the file defines. The loader lets a library without any pass."""
-        names = set()
-        position = 0
-        for _ in range(MAX_NEEDED if self.defined_versions else 0):
-            flags, to_name, to_next = _unpack(_DEFINED_VERSION, self.defined_versions, position)
-            (name,) = _unpack(_NAME, self.defined_versions, position + to_name)
-            if not flags & _VER_FLG_BASE:
-                names.add(text_at(self.strings, name))
-            if not to_next:
-                break
-            position += to_next
-        return frozenset(names)
 
 
 class DynamicSection(NamedTuple):
@@ -239,16 +167,26 @@ def read_layout(source: ByteRange) -> Layout:
     if _DT_STRTAB not in tags:
         return Layout(fatbins, machine)
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
-    imports, exports = _judged_symbols(_dynamic_symbols(source, sections, segments, tags), strings)
-    versions = _needed_versions(_tagged_table(source, segments, tags, _DT_VERNEED), strings)
+    symbols = _dynamic_symbols(source, sections, segments, tags)
+    imports, exports = _judged_symbols(symbols, strings)
+    versions = needed_versions(_tagged_table(source, segments, tags, _DT_VERNEED), strings)
     needed = [name_at(strings, value) for tag, value in entries if tag == _DT_NEEDED]
     has_interpreter = any(segment.type == _PT_INTERP for segment in segments)
+    flags = tags.get(_DT_FLAGS_1, 0)
+    size_of_tables = len(strings) + len(symbols) + tags.get(_DT_RELASZ, 0) + tags.get(_DT_PLTRELSZ, 0)
+    is_small = size_of_tables <= _MAX_KEPT_TABLES
     linking = Linking(
-        is_library=not has_interpreter and not tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE,
+        is_library=not has_interpreter and not flags & _DF_1_PIE,
         imports=imports,
         exports=exports,
         versions=frozenset((each.library, each.version) for each in versions if not each.is_weak),
         executable_stack=_has_executable_stack(segments, machine),
+        is_shared_object=source.unpack(_TYPE, 0) == (_ET_DYN,) and not flags & _DF_1_PIE,
+        rpath=_search_path(strings, tags, _DT_RPATH) or (),
+        runpath=_search_path(strings, tags, _DT_RUNPATH),
+        searches_system=not flags & _DF_1_NODEFLIB,
+        alignment=_alignment(source, header),
+        tables=_symbol_tables(source, segments, tags, strings, symbols) if is_small else None,
     )
     return Layout(
         fatbins,
@@ -260,8 +198,8 @@ def read_layout(source: ByteRange) -> Layout:
     )
 
 
-def read_dynamic_tables(source: ByteRange) -> DynamicTables | None:
-    """Read all that the dynamic linker links by. None for a file that a 64-bit system would not link."""
+def read_symbol_tables(source: ByteRange) -> SymbolTables | None:
+    """Read the symbols that the loader links by. None for a file that a 64-bit system would not link."""
     keep_tables(source)
     header = Header(*source.unpack(HEADER, 0))
     if not header.is_64_bit_little_endian:
@@ -272,15 +210,7 @@ def read_dynamic_tables(source: ByteRange) -> DynamicTables | None:
         return None
     strings = _table(source, _offset_of(tags[_DT_STRTAB], segments), tags.get(_DT_STRSZ, 0))
     symbols = _dynamic_symbols(source, _sections(source, header), segments, tags)
-    search_path = tags.get(_DT_RUNPATH, tags.get(_DT_RPATH))
-    return DynamicTables(
-        strings=strings,
-        symbols=symbols,
-        version_indices=_tagged_table(source, segments, tags, _DT_VERSYM, 2 * (len(symbols) // SYMBOL.size)),
-        needed_versions=_tagged_table(source, segments, tags, _DT_VERNEED),
-        defined_versions=_tagged_table(source, segments, tags, _DT_VERDEF),
-        search_path=() if search_path is None else tuple(text_at(strings, search_path).split(":")),
-    )
+    return _symbol_tables(source, segments, tags, strings, symbols)
 
 
 def read_dynamic_section(source: ByteRange) -> DynamicSection | None:
@@ -421,6 +351,54 @@ def _tagged_table(
     return source.peek(_offset_of(tags[tag], segments), size) if tag in tags else b""
 
 
+def _symbol_tables(
+    source: ByteRange, segments: list[_Segment], tags: dict[int, int], strings: bytes, symbols: bytes
+) -> SymbolTables:
+    return SymbolTables(
+        strings=strings,
+        symbols=symbols,
+        version_indices=_tagged_table(source, segments, tags, _DT_VERSYM, 2 * (len(symbols) // SYMBOL.size)),
+        needed_versions=_version_table(source, segments, tags, _DT_VERNEED),
+        defined_versions=_version_table(source, segments, tags, _DT_VERDEF),
+        relocated=_relocated_symbols(source, segments, tags),
+    )
+
+
+def _version_table(source: ByteRange, segments: list[_Segment], tags: dict[int, int], tag: int) -> bytes:
+    """Read a table of versions. Its size is not stated, so it reaches to the next table."""
+    if tag not in tags:
+        return b""
+    distances = [tags[other] - tags[tag] for other in _DT_TABLES if tags.get(other, 0) > tags[tag]]
+    return _tagged_table(source, segments, tags, tag, min([*distances, _MAX_VERSION_TABLE]))
+
+
+def _relocated_symbols(
+    source: ByteRange, segments: list[_Segment], tags: dict[int, int]
+) -> frozenset[int] | None:
+    """Return the numbers of the symbols that relocations name."""
+    if _DT_RELA not in tags and _DT_JMPREL not in tags:
+        return None
+    # The relative relocations, which name no symbol, come first and are most of them.
+    relative = tags.get(_DT_RELACOUNT, 0) * _RELOCATION_SIZE
+    numbers: set[int] = set()
+    for tag, size_tag, skipped in ((_DT_RELA, _DT_RELASZ, relative), (_DT_JMPREL, _DT_PLTRELSZ, 0)):
+        size = tags.get(size_tag, 0) - skipped
+        if tag in tags and size > 0:
+            table = _table(source, _offset_of(tags[tag], segments) + skipped, size - size % _RELOCATION_SIZE)
+            numbers.update(memoryview(table).cast("I")[3::6])
+    return frozenset(numbers)
+
+
+def _search_path(strings: bytes, tags: dict[int, int], tag: int) -> tuple[str, ...] | None:
+    return tuple(text_at(strings, tags[tag]).split(":")[:MAX_NEEDED]) if tag in tags else None
+
+
+def _alignment(source: ByteRange, header: Header) -> int:
+    """Return the smallest alignment among the loaded segments."""
+    table = _table(source, header.segments_at, header.segment_count * SEGMENT.size)
+    return min((align for kind, align in _ALIGNMENT.iter_unpack(table) if kind == _PT_LOAD), default=0)
+
+
 def _has_executable_stack(segments: list[_Segment], machine: str | None) -> bool:
     for segment in segments:
         if segment.type == _PT_GNU_STACK:
@@ -432,44 +410,14 @@ def _judged_symbols(table: bytes, strings: bytes) -> tuple[frozenset[str], froze
     """Return the imports and the exports among the symbols of CUDA and Python. Weak imports are left out."""
     imports: set[str] = set()
     exports: set[str] = set()
-    for name, info, _, section, _, _ in _rows(table):
+    for name, info, _, section, _, _ in rows(table):
         if not strings.startswith(_JUDGED_PREFIXES, name):
             continue
         binding = info >> 4
-        if section and binding != _STB_LOCAL:
+        if section and binding != STB_LOCAL:
             exports.add(name_at(strings, name))
-        elif not section and binding != _STB_WEAK:
+        elif not section and binding != STB_WEAK:
             imports.add(name_at(strings, name))
         if len(imports) + len(exports) > _MAX_JUDGED:
             raise LimitError(f"a library has more symbols of CUDA or Python than the limit, {_MAX_JUDGED:,}")
     return frozenset(imports), frozenset(exports)
-
-
-def _needed_versions(table: bytes, strings: bytes) -> list[_NeededVersion]:
-    """Parse the table that DT_VERNEED points to: a list of libraries, each with a list of versions."""
-    found: list[_NeededVersion] = []
-    position = 0
-    while table:
-        count, library, first, to_next_file = _unpack(_NEEDED_FILE, table, position)
-        entry = position + first
-        for _ in range(count):
-            flags, number, version, to_next_version = _unpack(_NEEDED_VERSION, table, entry)
-            if len(found) == MAX_NEEDED:
-                raise DamageError("its list of symbol versions does not end")
-            names = name_at(strings, library), name_at(strings, version)
-            found.append(_NeededVersion(*names, number, bool(flags & _VER_FLG_WEAK)))
-            entry += to_next_version
-        if not to_next_file:
-            break
-        position += to_next_file
-    return found
-
-
-def _rows(symbols: bytes) -> Iterator[tuple[int, ...]]:
-    return SYMBOL.iter_unpack(symbols[: len(symbols) - len(symbols) % SYMBOL.size])
-
-
-def _unpack(layout: struct.Struct, table: bytes, position: int) -> tuple[int, ...]:
-    if position + layout.size > len(table):
-        raise DamageError("its list of symbol versions is cut short")
-    return layout.unpack_from(table, position)

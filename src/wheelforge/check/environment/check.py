@@ -6,15 +6,18 @@ from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.contents import FileContents
-from wheelforge.check.coverage.loading import union
-from wheelforge.check.environment.distribution import Environment, read_distribution
+from wheelforge.check.environment.distribution import Environment
 from wheelforge.check.environment.judge import judge_together
-from wheelforge.check.environment.linking import judge_links
-from wheelforge.check.environment.loader import Loader, is_cuda_library
+from wheelforge.check.environment.read import read_distributions
 from wheelforge.check.judge import judge
+from wheelforge.check.loader.findings import judge_links
+from wheelforge.check.loader.preloads import Loader
+from wheelforge.check.loader.suppliers import is_cuda_library
+from wheelforge.check.loader.system import this_machine
 from wheelforge.check.result import FileResult, Finding, worst_first
 from wheelforge.cuda.libraries import DRIVER_SONAMES, matches
 from wheelforge.plan.question import PolicyFile, Question
+from wheelforge.support.meter import SILENT, Meter
 from wheelforge.support.text import count, listed
 from wheelforge.wheel.name import escape
 from wheelforge.wheel.runtime.formats import PACKAGE_PREFIX
@@ -39,16 +42,15 @@ class EnvironmentResult:
 
 
 def check_distributions(
-    environment: Environment, asked: Question, policy_file: PolicyFile | None
+    environment: Environment, asked: Question, policy_file: PolicyFile | None, meter: Meter = SILENT
 ) -> EnvironmentResult:
     """Read each distribution, resolve its libraries against the others, and judge those with GPU code."""
     # An environment is asked whether it runs. Only --strict holds it to what a release must meet.
     if not asked.policy.strict:
         asked = replace(asked, allow_jit=True, allow_specialized=True)
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
-    listed_files = union(distribution.files.values() for distribution in distributions)
-    reads = [read_distribution(distribution, listed_files) for distribution in distributions]
-    loader = Loader(reads)
+    reads = read_distributions(distributions, meter)
+    loader = Loader(reads, this_machine(environment))
 
     questions = {each: _question_for(each.name, asked, policy_file) for each in distributions}
     together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
@@ -57,7 +59,7 @@ def check_distributions(
     results = []
     notes = list(environment.notes)
     for distribution, contents, _, absent in reads:
-        findings, unused = judge_links(distribution, contents, loader, environment.library_folders)
+        findings, unused = judge_links(distribution, loader)
         # The map of a split wheel or a bundle says which of its files are loaded.
         if unused and not any(name.startswith(PACKAGE_PREFIX) for name in contents.inventory.sizes):
             contents = contents.without(unused)

@@ -1,4 +1,4 @@
-"""A Linux library must load on each system that the wheel's tag admits."""
+"""A Linux library must load on each system that the wheel's tag or the named GPU admits."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import SYSTEM_LIBRARY, HostLibrary
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_name
+from wheelforge.cuda.products import has_large_pages
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import glibc_of
 
@@ -15,6 +16,7 @@ Version = tuple[int, ...]
 # Many healthy wheels bear an older tag than they earn, and systems older than this are rare.
 _COMMON_GLIBC = (2, 28)
 _STRICT_STACK_GLIBC = (2, 41)
+_LARGE_PAGE = 2**16
 _NUMBERED_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4})*)")
 # These have no number in their names, but came with one release.
 _NAMED_VERSIONS = {
@@ -53,6 +55,7 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     for library in libraries:
         if library.binary.linking.executable_stack:
             yield _executable_stack(library, oldest_glibc)
+    yield from _small_pages(context, libraries)
 
 
 def _is_for(library: HostLibrary, platforms: Sequence[str]) -> bool:
@@ -128,6 +131,23 @@ def _executable_stack(library: HostLibrary, glibc: Version | None) -> Finding:
     )
     severity: Severity = "error" if glibc and glibc >= _STRICT_STACK_GLIBC else "warning"
     return Finding("executable-stack", message, severity, library.binary.path)
+
+
+def _small_pages(context: CheckContext, libraries: Sequence[HostLibrary]) -> Iterator[Finding]:
+    """Report each Arm library that cannot load on a Grace server, whose kernel has pages of 64 KiB."""
+    servers = [named for named in context.question.named_gpus if has_large_pages(named.name)]
+    for library in libraries if servers else ():
+        alignment = library.binary.linking.alignment
+        if library.binary.machine == "aarch64" and 0 < alignment < _LARGE_PAGE:
+            message = (
+                f"it is aligned to {alignment // 1024} KiB, and {listed(each.name for each in servers)} "
+                "usually runs a kernel with pages of 64 KiB\n"
+                'There it fails with "ELF load command alignment not page-aligned".\n'
+                "Link with -Wl,-z,max-page-size=65536, and give patchelf --page-size 65536."
+            )
+            severity: Severity = "error" if library in context.in_use else "warning"
+            gpus = tuple(sorted({each.gpu for each in servers}))
+            yield Finding("gpu-cpu", message, severity, library.binary.path, gpus=gpus, facts=("page size",))
 
 
 def parse_version(name: str) -> tuple[str, Version] | None:

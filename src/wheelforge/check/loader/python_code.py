@@ -1,0 +1,250 @@
+"""What the distributions' Python code imports and opens, as far as its text shows."""
+
+import ast
+import contextlib
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import stringzilla  # Its search is many times as fast as `in`.
+
+from wheelforge.check.environment.distribution import Distribution, Read
+from wheelforge.check.host_code import installed_path
+from wheelforge.check.loader.files import Files, SharedLibrary
+from wheelforge.support.errors import InputError
+from wheelforge.wheel.contents import open_wheel
+
+_MAX_SOURCE = 2**21
+# Only statements that are not indented: they run whenever their file does.
+_IMPORT = re.compile(rb"\n(?:from +(\.*)([\w.]*) +import *(\([^)]*|.*)|import +(.*))")
+_IMPORTED_NAME = re.compile(rb"(?:^|[,(])\s*([\w.]+)")
+_COMMENT = re.compile(rb"#.*")
+_OPENERS = (
+    b"CDLL",
+    b"PyDLL",
+    b"LoadLibrary",
+    b"load_library",
+    b"load_op_library",
+    b"dlopen",
+    b"_dynamic_lib",
+)
+_LIBRARY_GLOB = re.compile(rb"""\*[\w.*]*\.so|["']lib\*|\b(?:listdir|iterdir|scandir)\b""")
+
+
+@dataclass(eq=False)
+class Sources:
+    """One distribution's Python files. Each is read when first needed."""
+
+    read: Read
+    _texts: dict[str, bytes] = field(default_factory=dict)
+    _archive: zipfile.ZipFile | None = None
+    _cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    @cached_property
+    def paths(self) -> dict[str, str | Path]:
+        """Map each file's path below site-packages to its member of the wheel, or to its place on disk."""
+        distribution = self.read.distribution
+        if distribution.is_wheel:
+            members = [name for name in self.read.contents.inventory.sizes if name.endswith(".py")]
+            return {str(installed_path(name)) if ".data/" in name else name: name for name in members}
+        paths: dict[str, str | Path] = {}
+        for name, path in distribution.files.items():
+            if name.endswith(".py") and not name.startswith(("..", "__editable__")):
+                paths[name] = path
+        return paths or self._unlisted_paths()
+
+    def text(self, path: str) -> bytes:
+        """Return a file's text. Empty if it cannot be read."""
+        if path not in self._texts:
+            try:
+                self._texts[path] = self._read(self.paths[path])
+            except (OSError, InputError, zipfile.BadZipFile, ValueError, EOFError):
+                self._texts[path] = b""
+        return self._texts[path]
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return not any(self.text(path).strip() for path in self.paths)
+
+    @cached_property
+    def openers(self) -> list[bytes]:
+        """The texts of the files that open libraries by path."""
+        return list(filter(_opens_libraries, map(self.text, self.paths)))
+
+    @cached_property
+    def opens_globally(self) -> bool:
+        return any(b"RTLD_GLOBAL" in text for text in self.openers)
+
+    @cached_property
+    def opens_whole_folders(self) -> bool:
+        return any(map(_LIBRARY_GLOB.search, self.openers))
+
+    def names(self, library: SharedLibrary) -> bool:
+        """Whether a string in any file names the library, as `"libcublas.so.12"` and `"cublas"` do."""
+        word = library.stem.removeprefix("lib").encode()
+        pattern = re.compile(rb"""["'/](?:lib)?%b(?:["'*{]|\.so|\.[*{%%"'])""" % re.escape(word))
+        return any(word in text and pattern.search(text) for text in map(self.text, self.paths))
+
+    def may_import(self, name: str) -> bool:
+        """Whether any import statement has this word in it."""
+        word = name.encode()
+        pattern = re.compile(rb"\b(?:from|import)\b.*\b%b\b" % re.escape(word))
+        return any(word in text and pattern.search(text) for text in map(self.text, self.paths))
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self._archive = None
+
+    def _read(self, place: str | Path) -> bytes:
+        if isinstance(place, Path):
+            if not place.is_file():
+                return b""
+            with place.open("rb") as file:
+                return file.read(_MAX_SOURCE)
+        if self._archive is None:
+            self._archive = self._cleanup.enter_context(open_wheel(self.read.distribution.path))
+        if place not in self.read.contents.inventory.digests:
+            return b""  # It could not be unpacked, which has its own finding.
+        with self._archive.open(place) as member:
+            return member.read(_MAX_SOURCE)
+
+    def _unlisted_paths(self) -> dict[str, str | Path]:
+        """Find the sources beside the binaries. Those of an editable install are not listed."""
+        packages = {}
+        for binary in self.read.contents.inventory.binaries:
+            top, *below = binary.path.split("/")
+            if below and binary.path in self.read.distribution.files:
+                packages[top] = self.read.distribution.files[binary.path].parents[len(below) - 1]
+        paths: dict[str, str | Path] = {}
+        for top, folder in packages.items():
+            if not folder.is_relative_to(self.read.distribution.path.parent.parent):
+                for path in folder.rglob("*.py"):
+                    paths[f"{top}/{path.relative_to(folder).as_posix()}"] = path
+        return paths
+
+
+@dataclass
+class Startup:
+    """What is sure to happen when a distribution's packages are imported."""
+
+    modules: list[SharedLibrary] = field(default_factory=list)
+    """The extension modules that are imported, its own and others', in order."""
+    files: list[tuple[Sources, str]] = field(default_factory=list)
+    """The Python files that run."""
+
+    def opens(self, library: SharedLibrary) -> bool:
+        """Whether one of the files opens the library by path, under no condition."""
+        word = library.stem.encode()
+        pattern = re.compile(rb"""["'/]%b\.so""" % re.escape(word))
+        for text in self._openers:
+            if word in text and pattern.search(text):
+                words = _unconditional_words(text)
+                if _opens_libraries(words) and pattern.search(words):
+                    return True
+        return False
+
+    @cached_property
+    def _openers(self) -> list[bytes]:
+        return list(filter(_opens_libraries, (sources.text(path) for sources, path in self.files)))
+
+
+class PythonCode:
+    """The Python files and extension modules of all distributions, by the names that import them."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.sources = {distribution: Sources(read) for distribution, read in files.reads.items()}
+        self._imports: dict[str, list[str]] = {}
+
+    def packages_of(self, distribution: Distribution) -> list[str]:
+        """List the packages that hold a distribution's libraries. A namespace package is passed through."""
+        paths = self.sources[distribution].paths
+        packages = []
+        for library in self._files.libraries[distribution]:
+            parts = installed_path(library.binary.path).parts[:-1]
+            folders = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+            if package := next((each for each in folders if f"{each}/__init__.py" in paths), None):
+                packages.append(package.replace("/", "."))
+            elif library.module and not parts:
+                packages.append(library.module)
+        return list(dict.fromkeys(packages))
+
+    def startup(self, distribution: Distribution, libraries: Iterable[SharedLibrary]) -> Startup:
+        """Follow the imports from a distribution's packages. Of the extension modules, only these count."""
+        modules = {library.module: library for library in libraries if library.module}
+        startup = Startup()
+        seen = set()
+        waiting = self.packages_of(distribution)[::-1]
+        while waiting:
+            name = waiting.pop()
+            if name in seen:
+                continue
+            seen.add(name)
+            stem = name.replace(".", "/")
+            if name in modules:
+                startup.modules.append(modules[name])
+            elif path := next(filter(self._owners.__contains__, (f"{stem}/__init__.py", f"{stem}.py")), None):
+                startup.files.append((self._owners[path], path))
+                waiting += reversed(self._imports_of(path))
+        return startup
+
+    def close(self) -> None:
+        for sources in self.sources.values():
+            sources.close()
+
+    @cached_property
+    def _owners(self) -> dict[str, Sources]:
+        owners: dict[str, Sources] = {}
+        for sources in self.sources.values():
+            owners |= dict.fromkeys(sources.paths, sources)
+        return owners
+
+    def _imports_of(self, path: str) -> list[str]:
+        if path not in self._imports:
+            self._imports[path] = list(dict.fromkeys(_imported(path, self._owners[path].text(path))))
+        return self._imports[path]
+
+
+def _opens_libraries(text: bytes) -> bool:
+    return any(stringzilla.contains(text, opener) for opener in _OPENERS)
+
+
+def _imported(path: str, text: bytes) -> Iterator[str]:
+    """Yield what a file may mean by its import statements, each package before what is in it."""
+    package = path.split("/")[:-1]
+    for dots, module, names, plain in _IMPORT.findall(b"\n" + text):
+        start = package[: len(package) - len(dots) + 1] if dots else []
+        for name in _IMPORTED_NAME.findall(_COMMENT.sub(b"", names or plain)):
+            words = [*start, *filter(None, (module + b"." + name).decode().split("."))]
+            for length in range(1, len(words) + 1):
+                yield ".".join(words[:length])
+
+
+@lru_cache(maxsize=16)
+def _unconditional_words(text: bytes) -> bytes:
+    """Return the names and quoted strings of the code that runs on import, outside any `if` or `except`."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Another project's syntax warnings are not ours to print.
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return b""  # It may be for a newer Python than this one.
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    words = []
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            words.append(f'"{node.value}"')
+        elif isinstance(node, ast.Attribute):
+            words.append(node.attr)
+        elif isinstance(node, ast.Name):
+            words.append(node.id)
+            waiting += functions.pop(node.id).body if node.id in functions else ()
+        if not isinstance(node, ast.If | ast.ExceptHandler | ast.FunctionDef | ast.ClassDef | ast.Lambda):
+            waiting += ast.iter_child_nodes(node)
+    return " ".join(words).encode(errors="replace")

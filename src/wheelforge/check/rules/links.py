@@ -1,0 +1,25 @@
+"""A wheel's libraries must load, given any system and all that its requirements could supply."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelforge.check.context import CheckContext
+from wheelforge.check.environment.distribution import Distribution, Read
+from wheelforge.check.loader.findings import judge_links
+from wheelforge.check.loader.preloads import Loader
+from wheelforge.check.loader.system import System
+from wheelforge.check.result import Finding
+
+
+def findings(context: CheckContext) -> Iterator[Finding]:
+    # In an environment, the distributions are linked together.
+    if context.wheel is None or not any("linux" in tag for tag in context.wheel.name.platforms):
+        return
+    name = context.wheel.name
+    path = Path(context.inventory.path)
+    wheel = Distribution(
+        name.distribution, str(name.version), path, is_wheel=True, requires=context.contents.requires
+    )
+    loader = Loader([Read(wheel, context.contents, {}, [])], System(), is_complete=False)
+    found, _ = judge_links(wheel, loader)
+    yield from found
