@@ -82,6 +82,8 @@ def _missing_on_any_system(mapped: Mapped, name: str, loader: Loader) -> Iterato
     if distribution is None or name.startswith("libpython"):
         return
     is_here = any(each.distribution is distribution for each in loader.files.by_name.get(name, ()))
+    if is_here and not loader.code.sources[distribution].paths:
+        return  # The program that uses it is not at hand, and may have that folder on its search path.
     unread = [] if loader.is_complete else required_projects(distribution)
     inside, outside = _search_folders(mapped, loader)
     if not is_here and (any(_is_named_for(name, project) for project in unread) or (outside and unread)):

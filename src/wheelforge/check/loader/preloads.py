@@ -35,6 +35,7 @@ class Loader:
         self.is_complete = is_complete
         """False for a single wheel, whose requirements are not at hand."""
         self._processes: dict[str | None, Process] = {}
+        self._startups: dict[Distribution, Startup] = {}
         self._by_project = {escape(read.distribution.name): read.distribution for read in reads}
 
     def new_process(self, machine: str | None) -> Process:
@@ -42,6 +43,11 @@ class Loader:
             process = Process.start(self.files, self.system, machine, reads_large_tables=self.is_complete)
             self._processes[machine] = process
         return self._processes[machine]
+
+    def startup(self, distribution: Distribution) -> Startup:
+        if distribution not in self._startups:
+            self._startups[distribution] = self.code.startup(distribution, self.usable_libraries)
+        return self._startups[distribution]
 
     def on_this_machine(self, name: str, machine: str | None) -> str | None:
         """Return the path at which this machine has a library, for a program without a search path."""
@@ -85,6 +91,7 @@ class Package:
         self.libraries = list(filter(loader.is_usable, loader.files.libraries[distribution]))
         self._sources = loader.code.sources
         self._imported: dict[str | None, Process] = {}
+        self._in_vain: set[tuple[object, ...]] = set()
         self._may_open: dict[SharedLibrary, bool] = {}
         self._surely_opens: dict[SharedLibrary, bool] = {}
 
@@ -101,9 +108,9 @@ class Package:
         sources = self._sources[self.distribution]
         return not sources.paths or (not any(each.module for each in self.libraries) and sources.is_empty)
 
-    @cached_property
+    @property
     def _startup(self) -> Startup:
-        return self.loader.code.startup(self.distribution, self.loader.usable_libraries)
+        return self.loader.startup(self.distribution)
 
     def _after_import(self, machine: str | None) -> Process:
         if machine not in self._imported:
@@ -144,11 +151,18 @@ class Package:
                 after = self._load(copy, process, pending).process
                 if name in after.by_name:
                     return after
-        for library in () if is_found else self._may_bring(name):
-            attempt = process.dlopen(library)
-            supplier = attempt.scope[0].links.get(name)
-            if supplier and supplier.library.distribution and self._may_be_loaded(library):
-                return self._load(library, process, pending).process
+        if is_found:
+            return None
+        for libraries in self._may_be_loaded(name):
+            if (name, *libraries) in self._in_vain:
+                continue
+            after = process
+            for library in libraries:
+                after = self._load(library, after, pending).process
+            supplier = after.by_name.get(name)
+            if supplier and supplier.library.distribution:
+                return after
+            self._in_vain.add((name, *libraries))
         return None
 
     def _copies(self, name: str, library: SharedLibrary) -> list[SharedLibrary]:
@@ -166,20 +180,21 @@ class Package:
             self._used.index(library.distribution) if library.distribution in self._used else len(self._used)
         )
 
-    def _may_bring(self, name: str) -> Iterator[SharedLibrary]:
-        for library in sorted(self.loader.usable_libraries, key=self._distance):
-            if name in library.binary.needed:
-                yield library
-
-    def _may_be_loaded(self, library: SharedLibrary) -> bool:
-        """Whether the package may have loaded this library, which links a missing name, by then."""
-        owner = library.distribution
-        assert owner is not None
+    def _may_be_loaded(self, name: str) -> Iterator[list[SharedLibrary]]:
+        """Yield what may have been loaded by then and may link this name: another package, or one library."""
         sources = self._sources[self.distribution]
-        if owner is self.distribution:
-            is_imported = bool(library.module) and sources.may_import(library.stem)
-            return is_imported or self._may_be_opened(library)
-        return owner in self._used or any(map(sources.may_import, self.loader.code.packages_of(owner)))
+        linkers = [each for each in self.loader.usable_libraries if name in each.binary.needed]
+        linkers.sort(key=self._distance)
+        for owner in dict.fromkeys(filter(None, (each.distribution for each in linkers))):
+            packages = self.loader.code.packages_of(owner)
+            if owner is not self.distribution and (
+                owner in self._used or any(map(sources.may_import, packages))
+            ):
+                yield self.loader.startup(owner).modules
+        for library in linkers:
+            is_own_module = library.distribution is self.distribution and bool(library.module)
+            if (is_own_module and sources.may_import(library.stem)) or self._may_be_opened(library):
+                yield [library]
 
     def _is_surely_opened(self, library: SharedLibrary) -> bool:
         if library not in self._surely_opens:
@@ -189,8 +204,7 @@ class Package:
     def _may_be_opened(self, library: SharedLibrary) -> bool:
         if library not in self._may_open:
             is_own = library.distribution is self.distribution
-            # Whoever uses a wheel without code is not at hand, and may open any of its files.
-            is_anyones = self.has_no_code and not (is_own and self.loader.is_complete)
+            is_anyones = self.has_no_code and not is_own
             is_mapped = self._has_build_map and is_own
             self._may_open[library] = (
                 is_anyones or is_mapped or any(self._opens(each, library) for each in self._used)
