@@ -23,7 +23,9 @@ _NATIVE = re.compile(
     r"|(?:^|/)(?:cmakelists\.txt|meson\.build|cargo\.toml|\.gitmodules)$"
 )
 _BINARY_STARTS = (b"\x7fELF", b"MZ\x90\0", b"!<arch>\n", b"\x50\xed\x55\xba")
-_EXTENSION_CALL = re.compile(rb"\b(?:ext_modules|cffi_modules|rust_extensions|build_ext|bdist_wheel)\b")
+_EXTENSION_CALL = re.compile(
+    rb"\b(?:ext_modules|cffi_modules|rust_extensions|build_ext)\b|bdist_wheel['\"] *[:\]]"
+)
 _MAX_TEXT = 2**22
 _MAX_UNPACKED = 2**29
 

@@ -43,12 +43,19 @@ def ops(*requires, needed=("libcudart.so.12",)):
     return package("ops", "1.0", lib("ops/_C.so", KERNELS, needed), requires=requires)
 
 
-@pytest.mark.parametrize(("gpu", "index"), [("H100", "cu128"), ("V100", "cu128"), ("B300", "cu129")])
+@pytest.mark.parametrize(("gpu", "index"), [("H100", "cu128"), ("V100", "cu126"), ("B300", "cu129")])
 def test_a_torch_without_gpu_code_beside_a_gpu_package(gpu, index):
     torch = package("torch", "2.9.0", lib("torch/lib/libtorch_cpu.so"))
     cure = f"pip install torch==2.9.0 --force-reinstall --index-url https://download.pytorch.org/whl/{index}"
     assert summary(judged(torch, ops(), gpu=gpu)) == [("torch", "error", "cpu-framework", cure)]
     assert judged(torch) == []
+
+
+def test_an_older_torch_is_offered_where_this_one_has_no_build_for_the_gpu():
+    torch = package("torch", "2.16.0", lib("torch/lib/libtorch_cuda.so", KERNELS, opens=["libnvrtc.so.13"]))
+    ((*_, cure),) = summary(judged(torch, nvrtc("13.2"), gpu="GTX 1080"))
+    assert cure.startswith('pip install "torch==2.14.*"')
+    assert cure.endswith("/cu126")
 
 
 def test_a_torch_whose_gpu_code_is_another_conda_package():
@@ -103,7 +110,10 @@ def test_the_cure_does_not_break_another_requirement():
 def nvrtc(release):
     major = release.partition(".")[0]
     files = (f"nvidia/{major}/libnvrtc.so.{major}", f"nvidia/{major}/libnvrtc-builtins.so.{release}")
-    return package(f"nvidia-cuda-nvrtc-cu{major}", f"{release}.1", *map(lib, files))
+    other_build = lib(
+        f"nvidia/{major}/libnvrtc.alt.so.{major}", exports=["nvrtcCompileProgram"], opens=files[1:]
+    )
+    return package(f"nvidia-cuda-nvrtc-cu{major}", f"{release}.1", *map(lib, files), other_build)
 
 
 @pytest.mark.parametrize(

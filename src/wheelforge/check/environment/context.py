@@ -10,7 +10,7 @@ from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.environment.distribution import Distribution
 from wheelforge.check.environment.requirements import Dependency, dependencies_of
 from wheelforge.check.result import Finding
-from wheelforge.check.vendor import is_nvidia_name
+from wheelforge.check.vendor import is_nvidia_name, runtime_major
 from wheelforge.cuda import Gpu
 from wheelforge.cuda.libraries import DRIVER_SONAMES, is_nvidia_file_name, matches
 
@@ -36,6 +36,12 @@ class EnvironmentContext:
     def gpu_packages(self) -> list[Distribution]:
         """The distributions that hold device code, or hold or link a library of NVIDIA's."""
         return [each for each, found in self.inventories.items() if any(map(uses_cuda, found.binaries))]
+
+    @cached_property
+    def runtime_majors(self) -> set[int]:
+        """The major versions of CUDA whose runtime some distribution links."""
+        binaries = (binary for inventory in self.inventories.values() for binary in inventory.binaries)
+        return set(filter(None, map(runtime_major, binaries)))
 
     def install_command(self, requirement: str, *options: str) -> str:
         """Write the command that installs a requirement."""

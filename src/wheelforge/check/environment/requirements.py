@@ -70,6 +70,11 @@ def dependencies_of(inventories: Mapping[Distribution, Inventory]) -> list[Depen
     return _with_requested_extras(found)
 
 
+def is_condas(distribution: Distribution) -> bool:
+    """Whether conda installed it."""
+    return distribution.path.parent.name == "conda-meta"
+
+
 def _with_requested_extras(dependencies: list[Dependency]) -> list[Dependency]:
     """Make the requirements of each extra that a distribution asks for unconditional."""
     while True:
@@ -95,7 +100,7 @@ def _projects(
     candidates = []
     for distribution in inventories:
         candidates.append((distribution.name, distribution, _version(distribution.version)))
-        if distribution.path.parent.name == "conda-meta":
+        if is_condas(distribution):
             for found in filter(None, map(_METADATA_FILE.fullmatch, distribution.files)):
                 candidates.append((found[1], distribution, _version(found[2])))
     candidates.sort(key=lambda candidate: candidate[2] or Version("0"))

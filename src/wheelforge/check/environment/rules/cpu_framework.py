@@ -1,14 +1,12 @@
 """A framework beside GPU packages must have GPU code itself. Its CPU build imports, and sees no GPU."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from wheelforge.check.environment.context import Blame, EnvironmentContext
 from wheelforge.check.environment.distribution import Distribution
+from wheelforge.check.environment.torch_cure import torch_command
 from wheelforge.check.result import Finding, Severity
-from wheelforge.check.vendor import runtime_major
-from wheelforge.cuda import Target, Toolkit
-from wheelforge.cuda.torch import PUBLISHED, published
 from wheelforge.support.text import listed
 from wheelforge.wheel.name import escape
 
@@ -16,7 +14,6 @@ from wheelforge.wheel.name import escape
 _TORCH_LIBRARY = re.compile(
     r"(?:torch/lib|lib|Library/bin)/(?:lib)?(?:torch|c10)_(cpu|cuda|hip)\w*\.(?:so|dll)"
 )
-_TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 def findings(context: EnvironmentContext) -> Iterator[Blame]:
@@ -37,7 +34,7 @@ def _torch(context: EnvironmentContext) -> Iterator[Blame]:
         return
     build = "for AMD GPUs" if "hip" in backends else "for the CPU alone"
     headline = f"this torch is built {build}, so torch.cuda.is_available() is False on an NVIDIA GPU"
-    yield torch, _finding(context, headline, _torch_command(context, torch), "error")
+    yield torch, _finding(context, headline, torch_command(context, torch), "error")
 
 
 def _jax(context: EnvironmentContext) -> Iterator[Blame]:
@@ -53,7 +50,7 @@ def _jax(context: EnvironmentContext) -> Iterator[Blame]:
         each.dependent for each in context.dependencies if each.supplier in (jax, jaxlib) and not each.extra
     }
     severity: Severity = "warning" if dependents.isdisjoint(context.gpu_packages) else "error"
-    extra = f"cuda{max(_runtime_majors(context), default=12)}"
+    extra = f"cuda{max(context.runtime_majors, default=12)}"
     command = context.install_command(f"jax[{extra}]=={jax.version}")
     yield jaxlib, _finding(context, "JAX has no CUDA plug-in here, so it runs on the CPU", command, severity)
 
@@ -65,30 +62,3 @@ def _finding(context: EnvironmentContext, headline: str, command: str, severity:
 
 def _named(context: EnvironmentContext, name: str) -> Distribution | None:
     return next((each for each in context.inventories if escape(each.name) == name and each.version), None)
-
-
-def _runtime_majors(context: EnvironmentContext) -> set[int]:
-    """Return the major versions of CUDA whose runtime some distribution links."""
-    binaries = (binary for inventory in context.inventories.values() for binary in inventory.binaries)
-    return {major for binary in binaries if (major := runtime_major(binary))}
-
-
-def _torch_command(context: EnvironmentContext, torch: Distribution) -> str:
-    """Write the command that installs a CUDA build of this release of torch, or else of the newest."""
-    if torch.path.parent.name == "conda-meta":
-        return f'conda install -c conda-forge "pytorch={torch.version}=cuda*"'
-    version = torch.version.partition("+")[0]
-    builds = published(version)
-    requirement = f"torch=={version}" if builds else "torch"
-    builds = builds or list(PUBLISHED.values())[-1]
-    toolkits = [Toolkit.parse(each) for each in (builds.on_pypi, *reversed(builds.cuda))]
-    index = f"{_TORCH_INDEX}/{_best_toolkit(context, torch, toolkits).tag}"
-    # Without the first option, the installer takes the CPU build for good enough.
-    return context.install_command(requirement, "--force-reinstall", "--index-url", index)
-
-
-def _best_toolkit(context: EnvironmentContext, torch: Distribution, toolkits: Sequence[Toolkit]) -> Toolkit:
-    """Pick the first toolkit that compiles for the GPUs, and if possible is of the other packages' CUDA."""
-    majors = _runtime_majors(context)
-    targets = [Target(gpu.sm) for gpu in context.gpus[torch]]
-    return max(toolkits, key=lambda each: (all(map(each.compiles, targets)), each.major in majors))

@@ -8,6 +8,7 @@ from posixpath import basename, dirname
 from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.environment.context import Blame, EnvironmentContext
 from wheelforge.check.environment.distribution import Distribution
+from wheelforge.check.environment.torch_cure import torch_command
 from wheelforge.check.host_code import run_time_compilers
 from wheelforge.check.result import Finding
 from wheelforge.check.vendor import publishes, runtime_major
@@ -20,6 +21,7 @@ _HASH = r"(?:[-.][0-9a-f]{6,})*"
 _NVRTC = re.compile(rf"libnvrtc{_HASH}\.so\.([0-9]+)[.0-9]*|nvrtc64_([0-9]{{2}})[0-9]_0{_HASH}\.dll")
 # NVRTC's own name is the same throughout a major version. That of its helper has the release.
 _BUILTINS = re.compile(rf"(?:lib)?nvrtc-builtins{_HASH}(?:\.so\.|64_)([0-9]{{2}})\.?([0-9]+).*")
+_BINDING = re.compile(r"(?:^|/)_?nvrtc\.(?:py|(?:[\w-]+\.)?(?:so|pyd))$")
 _RELEASE = re.compile(r"([0-9]{2})\.([0-9]+)")
 # The table of releases starts at 11.8. These are the GPUs that came during CUDA 11.
 _FIRST_IN_CUDA_11 = {86: Toolkit(11, 1), 87: Toolkit(11, 4), 89: Toolkit(11, 8), 90: Toolkit(11, 8)}
@@ -91,10 +93,12 @@ def _release_of(nvrtc: Binary, major: int, owner: Distribution, inventory: Inven
 
 def _usable_by(distribution: Distribution, inventory: Inventory, copies: Sequence[_Nvrtc]) -> list[_Nvrtc]:
     """List the copies that a distribution may compile with. Empty if it does not use NVRTC."""
+    if any(copy.distribution is distribution and copy.is_own_package for copy in copies):
+        return []
     signs = run_time_compilers(inventory)
     callers = [each for each in inventory.binaries if each.path in signs and _calls_nvrtc(each)]
     # A binding may put the library's name together when it runs.
-    if not callers and not any(basename(path).lstrip("_").startswith("nvrtc.") for path in inventory.sizes):
+    if not callers and not any(map(_BINDING.search, inventory.sizes)):
         return []
     majors = _majors_named_by(callers) or set(filter(None, map(runtime_major, inventory.binaries)))
     fitting = [copy for copy in copies if copy.major in majors or not majors]
@@ -132,6 +136,8 @@ def _cure(
     context: EnvironmentContext, user: Distribution, nvrtc: _Nvrtc, able: Sequence[Toolkit]
 ) -> list[str]:
     """Say how to get the nearest NVRTC among those that know the GPU."""
+    if user.name == "torch":
+        return ["Install a build of torch that brings another NVRTC:", torch_command(context, user)]
     nearest = min(able, key=lambda release: abs(release.major - nvrtc.major))
     package = LIBRARIES["nvrtc"].distribution(nearest)
     command = context.install_command(f"{package}>={nearest},<{nearest.major + 1}")

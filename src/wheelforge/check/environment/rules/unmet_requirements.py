@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelforge.check.environment.context import Blame, EnvironmentContext
 from wheelforge.check.environment.distribution import Distribution
-from wheelforge.check.environment.requirements import Dependency
+from wheelforge.check.environment.requirements import Dependency, is_condas
 from wheelforge.check.result import Finding, Severity
 from wheelforge.check.vendor import is_nvidia_file, publishes
 from wheelforge.cuda.libraries import is_named_for_gpus
@@ -27,8 +27,8 @@ def _severity(context: EnvironmentContext, dependency: Dependency) -> Severity |
         return _severity_in_extra(context, dependency)
     if supplier is None:
         # conda and containers have NVIDIA's libraries under other names, and the loader finds those.
-        is_condas = dependency.dependent.path.parent.name == "conda-meta"
-        return "warning" if is_named_for_gpus(dependency.requirement.name) and not is_condas else None
+        is_for_gpus = is_named_for_gpus(dependency.requirement.name)
+        return "warning" if is_for_gpus and not is_condas(dependency.dependent) else None
     if supplier not in context.gpu_packages:
         if not is_named_for_gpus(supplier.name):
             return None
