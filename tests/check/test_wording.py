@@ -8,7 +8,7 @@ import pytest
 from binary_samples import entry, fatbin, ptx
 from environments import Env, faults, kernels, library, report, run
 from servers import write_wheel
-from shared_libraries import fake_driver
+from shared_libraries import cc, fake_driver
 
 pytestmark = pytest.mark.integration  # gcc links the libraries.
 
@@ -51,3 +51,17 @@ def test_the_drivers_error_804_names_forward_compatibility(tmp_path):
     command = [sys.executable, "-m", "wheelforge", "check", __file__, "--gpu", "local"]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
     assert (done.returncode, "forward compatibility" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ('__attribute__((section(".hip_fatbin"), used)) const char code[] = "x";', "for AMD GPUs"),
+        ('const char *header = ".version %d.%d\\n.target sm_%d\\n";', "at run time"),
+        ('const char *text = "needs .target sm_80 or higher";', "FORCE_CUDA"),
+    ],
+)
+def test_why_a_library_has_no_kernels(tmp_path, capsys, source, said):
+    cc(tmp_path / "libm.so", source, "-shared")
+    code, out, _ = run(capsys, tmp_path / "libm.so", "--gpu", "H100")
+    assert (code, said in out, "FORCE_CUDA" in out) == (1, True, said == "FORCE_CUDA")

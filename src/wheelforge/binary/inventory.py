@@ -78,6 +78,10 @@ class Linking:
     """All its dynamic symbols, if they are few."""
     opens: frozenset[str] = frozenset()
     """If it calls dlopen: the names of libraries among its strings, without those that it links."""
+    writes_ptx: bool = False
+    """Whether its strings hold the header of a PTX file, with the target left to fill in."""
+    has_hip_code: bool = False
+    """Whether it has device code for AMD's GPUs."""
     dll_imports: tuple[tuple[str, frozenset[str]], ...] = ()
     """Only for PE: each DLL that it imports, with the names and ordinals (`#7`) that it takes from it."""
     dll_exports: frozenset[str] = frozenset()

@@ -154,7 +154,11 @@ def unlinked_objects(binary: Binary, inventory: Inventory) -> list[str]:
 
 def built_for_amd(inventory: Inventory) -> list[str]:
     """List the binaries that are built with HIP, for AMD's GPUs."""
-    return [binary.path for binary in inventory.binaries if any(map(_HIP_RUNTIME.match, binary.needed))]
+    return [
+        binary.path
+        for binary in inventory.binaries
+        if binary.linking.has_hip_code or any(map(_HIP_RUNTIME.match, binary.needed))
+    ]
 
 
 def run_time_compilers(inventory: Inventory) -> tuple[str, ...]:
@@ -171,6 +175,8 @@ def _calls_compiler(binary: Binary) -> bool:
     if is_nvidia_file(binary):
         return False
     linking = binary.linking
+    if linking.writes_ptx:  # The driver is its compiler.
+        return True
     if "nvrtcCompileProgram" in linking.imports or "nvrtcCompileProgram" in linking.exports:
         return True
     # An ELF file may link NVRTC only because its framework's flags do. Of a DLL, no more is known.

@@ -101,6 +101,12 @@ def test_an_extra_that_another_distribution_asks_for_is_binding():
     assert [name for name, _ in judged(ops("cuda-toolkit[dnn]"), toolkit, cudnn("9.1"))] == ["cuda-toolkit"]
 
 
+def test_an_extra_that_nobody_may_have_asked_for_only_warns():
+    toolkit = package("cuda-toolkit", "12.9", requires=("nvidia-cudnn-cu12==9.8; extra == 'dnn'",))
+    partly = ops("nvidia-cudnn-cu12>=9.8; extra == 'all'", "absent; extra == 'all'")
+    assert [each.severity for _, each in judged(toolkit, partly, cudnn("9.1"))] == ["warning", "warning"]
+
+
 def test_the_cure_does_not_break_another_requirement():
     pinning = package("net", "2.0", requires=("nvidia-cudnn-cu12==9.1.0",))
     ((*_, cure),) = summary(judged(ops("nvidia-cudnn-cu12>=9.8"), pinning, cudnn("9.1.0")))

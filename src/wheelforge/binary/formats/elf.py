@@ -26,6 +26,7 @@ _ALIGNMENT = struct.Struct("<I44xQ")
 _RELOCATION_SIZE = 24
 
 _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
+_HIP_SECTION = ".hip_fatbin"
 _FATBIN_SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
 
 # As in elf.h.
@@ -161,7 +162,9 @@ def read_layout(source: ByteRange) -> Layout:
     for segment in segments:
         if segment.type == _PT_LOAD and segment.size:
             source.require(segment.offset, segment.size)
-    fatbins = _fatbin_sections(source, header, sections) if sections and header.names_index else None
+    has_names = bool(sections and header.names_index)
+    device_code = _device_code_sections(source, header, sections) if has_names else []
+    fatbins = tuple(each for each in device_code if each.name != _HIP_SECTION) if has_names else None
     entries = _dynamic_entries(source, segments)
     tags = dict(entries)
     if _DT_STRTAB not in tags:
@@ -181,6 +184,7 @@ def read_layout(source: ByteRange) -> Layout:
         exports=exports,
         versions=frozenset((each.library, each.version) for each in versions if not each.is_weak),
         executable_stack=_has_executable_stack(segments, machine),
+        has_hip_code=any(each.name == _HIP_SECTION for each in device_code),
         is_shared_object=source.unpack(_TYPE, 0) == (_ET_DYN,) and not flags & _DF_1_PIE,
         rpath=_search_path(strings, tags, _DT_RPATH) or (),
         runpath=_search_path(strings, tags, _DT_RUNPATH),
@@ -291,17 +295,17 @@ def _sections(source: ByteRange, header: Header) -> list[Section]:
     return list(map(Section._make, SECTION.iter_unpack(table)))
 
 
-def _fatbin_sections(source: ByteRange, header: Header, sections: list[Section]) -> tuple[FatbinSection, ...]:
+def _device_code_sections(source: ByteRange, header: Header, sections: list[Section]) -> list[FatbinSection]:
     index = sections[0].link if header.names_index == SHN_XINDEX else header.names_index
     if index >= len(sections):
         raise DamageError("its section names are missing")
     names = _content(source, sections[index])
     found = []
     for section in sections:
-        for name in _FATBIN_SECTIONS:
+        for name in (*_FATBIN_SECTIONS, _HIP_SECTION.encode()):
             if names.startswith(name + b"\0", section.name) and section.type != _SHT_NOBITS:
                 found.append(FatbinSection(name.decode(), section.offset, section.size))
-    return tuple(found)
+    return found
 
 
 def _dynamic_entries(source: ByteRange, segments: list[_Segment]) -> list[tuple[int, int]]:

@@ -26,6 +26,7 @@ _MAX_PADDING = 4608
 _MAX_PROBLEMS = 20
 
 _ELF_64 = b"\x7fELF\2\1\1"
+_PTX_TARGET = b".target sm_"
 _LIBRARY_NAME = re.compile(rb"(lib[\w+-]+\.so(?:\.[0-9]+)*)\0")
 # How far a library's name may reach before and after its `.so`.
 _LONGEST_STEM = 48
@@ -131,7 +132,8 @@ class _FatbinSearch:
             if _section_at(start, sections) is None:
                 self.fatbins.append(Fatbin((image,), embedded=True, bare=True))
                 self.fatbin_ranges.append(source.slice(start, image.size))
-        return replace(layout, linking=_with_opened(layout, scanner.library_names))
+        linking = _with_opened(layout, scanner.library_names)
+        return replace(layout, linking=replace(linking, writes_ptx=scanner.has_ptx_template))
 
     def _note(self, within: tuple[str, ...], problem: str) -> None:
         self.problems.append(": ".join((*within, problem)))
@@ -238,11 +240,13 @@ class _GapScanner:
     cubins: list[tuple[int, Image]] = field(default_factory=list)
     """The cubins that lie outside any fatbin, each after its position."""
     library_names: set[str] = field(default_factory=set)
+    has_ptx_template: bool = False
 
     def scan(self, start: int, end: int) -> None:
         """Collect the bare cubins and library names that start between two positions."""
         for text in self.text_ranges:
             self._find_names(max(start, text.start), min(end, text.stop))
+            self._find_ptx_template(max(start, text.start), min(end, text.stop))
         self._find_cubins(start, end)
 
     def _find_names(self, position: int, end: int) -> None:
@@ -254,6 +258,14 @@ class _GapScanner:
             for found in _LIBRARY_NAME.finditer(around):
                 if len(self.library_names) < MAX_NEEDED:
                     self.library_names.add(found[1].decode())
+
+    def _find_ptx_template(self, position: int, end: int) -> None:
+        while (
+            not self.has_ptx_template and (start := self.source.find(_PTX_TARGET, position, end)) is not None
+        ):
+            self.budget.spend(STEP_COST)
+            position = start + len(_PTX_TARGET)
+            self.has_ptx_template = not self.source.peek(position, 1).isdigit()
 
     def _find_cubins(self, position: int, end: int) -> None:
         if self.cubins:

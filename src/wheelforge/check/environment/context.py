@@ -43,6 +43,12 @@ class EnvironmentContext:
         binaries = (binary for inventory in self.inventories.values() for binary in inventory.binaries)
         return set(filter(None, map(runtime_major, binaries)))
 
+    @cached_property
+    def is_arm(self) -> bool:
+        """Whether most of the binaries are for an Arm CPU."""
+        machines = [binary.machine for found in self.inventories.values() for binary in found.binaries]
+        return machines.count("aarch64") > machines.count("x86_64")
+
     def install_command(self, requirement: str, *options: str) -> str:
         """Write the command that installs a requirement."""
         # Double quotes suit cmd.exe too.

@@ -27,7 +27,8 @@ def torch_command(context: EnvironmentContext, torch: Distribution) -> str:
 
 def _best_toolkit(context: EnvironmentContext, gpus: tuple[Gpu, ...], builds: Published) -> Toolkit | None:
     """Pick a build whose toolkit compiles for the GPUs, and if possible is of the other packages' CUDA."""
-    toolkits = [Toolkit.parse(each) for each in (builds.on_pypi, *reversed(builds.cuda))]
+    cudas = (context.is_arm and builds.cuda_on_arm) or (builds.on_pypi, *reversed(builds.cuda))
+    toolkits = list(map(Toolkit.parse, cudas))
     if any(gpu < _TURING for gpu in gpus):
         toolkits = [min(toolkits)]  # PyTorch keeps the old GPUs only in its build for the oldest CUDA.
     able = [each for each in toolkits if all(each.compiles(Target(gpu.sm)) for gpu in gpus)]

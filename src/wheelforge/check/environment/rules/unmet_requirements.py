@@ -51,7 +51,7 @@ def _severity_in_extra(context: EnvironmentContext, dependency: Dependency) -> S
     if any(each.supplier is supplier and each.extra and each.is_met for each in siblings):
         return None  # Another extra allows this version.
     is_whole = all(each.supplier for each in siblings if each.extra == dependency.extra)
-    return "error" if is_whole or dependency.dependent in context.gpu_packages else "warning"
+    return "error" if is_whole and dependency.dependent in context.gpu_packages else "warning"
 
 
 def _is_nvidias_library(context: EnvironmentContext, distribution: Distribution) -> bool:
