@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.contents import FileContents
+from wheelforge.check.dlls.environment import judge_imports, windows_search
 from wheelforge.check.environment.distribution import Environment
 from wheelforge.check.environment.judge import judge_together
 from wheelforge.check.environment.read import read_distributions
@@ -51,6 +52,7 @@ def check_distributions(
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
     reads = read_distributions(distributions, meter)
     loader = Loader(reads, this_machine(environment))
+    dlls = windows_search(reads)
 
     questions = {each: _question_for(each.name, asked, policy_file) for each in distributions}
     together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
@@ -59,7 +61,10 @@ def check_distributions(
     results = []
     notes = list(environment.notes)
     for distribution, contents, _, absent in reads:
-        findings, unused = judge_links(distribution, loader)
+        if dlls:
+            findings, unused = judge_imports(distribution, dlls)
+        else:
+            findings, unused = judge_links(distribution, loader)
         # The map of a split wheel or a bundle says which of its files are loaded.
         if unused and not any(name.startswith(PACKAGE_PREFIX) for name in contents.inventory.sizes):
             contents = contents.without(unused)

@@ -9,7 +9,8 @@ from pathlib import Path
 from wheelforge.support.errors import InputError
 
 _VERSION = re.compile(r"3\.[0-9]+t?")
-_INTERPRETER = re.compile(r"(?:python|pypy)[0-9.]*[tw]?(?:\.exe)?")
+_INTERPRETER = re.compile(r"(?:python|pypy)[0-9.]*[tw]?(?:\.exe)?", re.IGNORECASE)
+_WINDOWS_RUNTIME = re.compile(r"python(3[0-9]+t?)\.dll", re.IGNORECASE)
 _MOST_LINKS = 40
 _WHAT_TO_GIVE = "Give a virtual or conda environment, its Python, or a site-packages folder"
 
@@ -94,10 +95,19 @@ def _of_installation(prefix: Path, version: str | None) -> SiteFolders | None:
         sites = (*_sites_below(prefix / "local", version), *sites)
     if not sites and not _conda(prefix):
         return None
-    if version and not os.environ.get("PYTHONNOUSERSITE"):
-        user_base = Path(os.environ.get("PYTHONUSERBASE") or Path.home() / ".local")
-        sites = (*_sites_below(user_base, version), *sites)
+    if not os.environ.get("PYTHONNOUSERSITE"):
+        sites = (*_user_sites(prefix, version), *sites)
     return SiteFolders(tuple(dict.fromkeys(sites)), _conda(prefix))
+
+
+def _user_sites(prefix: Path, version: str | None) -> tuple[Path, ...]:
+    """Find the site-packages of `pip install --user`."""
+    chosen = os.environ.get("PYTHONUSERBASE")
+    for path in sorted(prefix.glob("python3*.dll")):
+        if runtime := _WINDOWS_RUNTIME.fullmatch(path.name):
+            base = Path(chosen) if chosen else Path(os.environ.get("APPDATA") or Path.home(), "Python")
+            return tuple(site.resolve() for site in base.glob(f"Python{runtime[1]}/site-packages"))
+    return _sites_below(Path(chosen or Path.home() / ".local"), version) if version else ()
 
 
 def _virtual_settings(prefix: Path) -> dict[str, str] | None:

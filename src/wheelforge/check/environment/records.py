@@ -52,7 +52,7 @@ def conda_package(record: Path, sites: Sequence[Path]) -> Distribution | None:
     prefix = record.parent.parent
     try:
         fields = json.loads(_text_of(record) or "")
-        files = _by_name([prefix / name for name in fields["files"]], sites, prefix)
+        files = _by_name([_below(prefix, name) for name in fields["files"]], sites, prefix)
         return Distribution(str(fields["name"]), str(fields["version"]), record, files=files)
     except (ValueError, LookupError, TypeError):
         return None
@@ -65,22 +65,29 @@ def top_level_names(distribution: Distribution) -> list[str]:
 
 def _listed_files(metadata: Path) -> list[Path]:
     if listing := _text_of(metadata / "installed-files.txt"):
-        return [metadata / line for line in listing.splitlines() if line]
+        return [_below(metadata, line) for line in listing.splitlines() if line]
     try:
         rows = list(csv.reader((_text_of(metadata / "RECORD") or "").splitlines()))
     except csv.Error:
         return []
-    return [metadata.parent / row[0] for row in rows if row and "\0" not in row[0]]
+    return [_below(metadata.parent, row[0]) for row in rows if row and "\0" not in row[0]]
+
+
+def _below(folder: Path, name: str) -> Path:
+    """Join a recorded path to its folder. One written on Windows may be read on Linux, as from WSL."""
+    if "\\" in name and not os.path.lexists(folder / name):
+        name = name.replace("\\", "/")
+    return folder / name
 
 
 def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> dict[str, Path]:
     """Name each file by its path below site-packages, or else by its path from the other folder."""
-    starts = [f"{site}{os.sep}" for site in sites]
+    starts = [os.path.normcase(f"{site}{os.sep}") for site in sites]
     files = {}
     for path in paths:
         text = os.path.normpath(path)
-        start = next(filter(text.startswith, starts), None)
-        name = text.removeprefix(start) if start else os.path.relpath(text, otherwise)
+        start = next(filter(os.path.normcase(text).startswith, starts), None)
+        name = text[len(start) :] if start else os.path.relpath(text, otherwise)
         files[name.replace(os.sep, "/")] = Path(text)
     return files
 
@@ -122,7 +129,7 @@ def added_folders(path_file: Path) -> list[Path]:
     folders = []
     for line in lines:
         if line.strip() and "\0" not in line and not line.startswith(("#", "import ", "import\t")):
-            folders.append(Path(os.path.realpath(path_file.parent / line.rstrip())))
+            folders.append(Path(os.path.realpath(_below(path_file.parent, line.rstrip()))))
     return folders
 
 

@@ -86,11 +86,11 @@ def _missing_on_any_system(mapped: Mapped, name: str, loader: Loader) -> Iterato
         return  # The program that uses it is not at hand, and may have that folder on its search path.
     unread = [] if loader.is_complete else required_projects(distribution)
     inside, outside = _search_folders(mapped, loader)
-    if not is_here and (any(_is_named_for(name, project) for project in unread) or (outside and unread)):
+    if not is_here and (any(is_named_for(name, project) for project in unread) or (outside and unread)):
         return
     packages = {folder.partition("/")[0] for folder in (mapped.library.binary.path, *inside)}
     # Only from a project's build come a path, a repair tool's hash, and the project's name.
-    is_own = "/" in name or any(_is_named_for(name, each) for each in (distribution.name, *packages))
+    is_own = "/" in name or any(is_named_for(name, each) for each in (distribution.name, *packages))
     # A system's libraries have a version after `.so`.
     is_private = bool(_REPAIRED_NAME.search(name)) or (name.endswith(".so") and bool(inside or is_here))
     if is_own or is_private:
@@ -116,7 +116,7 @@ def _search_folders(mapped: Mapped, loader: Loader) -> tuple[list[str], list[str
     return inside, outside
 
 
-def _is_named_for(library: str, project: str) -> bool:
+def is_named_for(library: str, project: str) -> bool:
     """Whether a library's name starts with a project's, as `libcudf_kafka.so` does for `libcudf-cu12`."""
     words = [word for word in re.split(r"[-_.]", project.lower()) if not _COMMON_WORDS.fullmatch(word)]
     stem = library.lower().removeprefix("lib")

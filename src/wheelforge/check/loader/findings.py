@@ -20,7 +20,7 @@ from wheelforge.check.result import Finding
 from wheelforge.cuda.libraries import library_for
 
 # As in `libops_cuda126.so`, `cu130-torch2.11/_C.so` and `_C.cpython-312-x86_64-linux-gnu.so`.
-_BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt|cpython)[-_]?[0-9]+(?:[._][0-9]+)*")
+BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt|cpython)[-_]?[0-9]+(?:[._][0-9]+)*")
 
 Faults = Mapping[SharedLibrary, Sequence[Fault]]
 
@@ -93,7 +93,7 @@ def _other_builds(faults: Faults) -> tuple[list[SharedLibrary], list[SharedLibra
     """
     builds = defaultdict(list)
     for library in faults:
-        builds[_BUILT_FOR.sub(r"\1", library.binary.path)].append(library)
+        builds[BUILT_FOR.sub(r"\1", library.binary.path)].append(library)
     unused = []
     passed_over = []
     for libraries in builds.values():
@@ -123,9 +123,9 @@ def _judge_faults(loads: Mapping[SharedLibrary, Load], faults: Faults, package: 
                 continue
             finding = messages.describe(fault, fault.mapped.library if is_own else library, package.loader)
             if not fault.is_certain:
-                finding = _as_warning(finding, "That works only if a requirement or the system supplies it.")
+                finding = as_warning(finding, "That works only if a requirement or the system supplies it.")
             elif _is_optional(library, fault, loads, faults, package):
-                finding = _as_warning(
+                finding = as_warning(
                     finding, f"The file seems optional, and the rest of {package.distribution} loads."
                 )
             what = fault.name if isinstance(fault, MissingLibrary) else (fault.symbols, fault.versions)
@@ -139,7 +139,8 @@ def _is_own(fault: Fault, package: Package) -> bool:
     return fault.mapped.library.distribution is package.distribution
 
 
-def _as_warning(finding: Finding, remark: str) -> Finding:
+def as_warning(finding: Finding, remark: str) -> Finding:
+    """Turn an error into a warning, and put the reason before its cure."""
     *cause, cure = finding.message.splitlines()
     return replace(finding, message="\n".join([*cause, remark, cure]), severity="warning", facts=())
 

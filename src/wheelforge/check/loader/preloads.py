@@ -186,7 +186,7 @@ class Package:
         linkers = [each for each in self.loader.usable_libraries if name in each.binary.needed]
         linkers.sort(key=self._distance)
         for owner in dict.fromkeys(filter(None, (each.distribution for each in linkers))):
-            packages = self.loader.code.packages_of(owner)
+            packages = self.loader.code.packages_of(owner, self.loader.files.libraries[owner])
             if owner is not self.distribution and (
                 owner in self._used or any(map(sources.may_import, packages))
             ):

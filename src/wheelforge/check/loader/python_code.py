@@ -5,7 +5,7 @@ import contextlib
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -160,11 +160,11 @@ class PythonCode:
         self.sources = {distribution: Sources(read) for distribution, read in files.reads.items()}
         self._imports: dict[str, list[str]] = {}
 
-    def packages_of(self, distribution: Distribution) -> list[str]:
+    def packages_of(self, distribution: Distribution, libraries: Iterable[SharedLibrary]) -> list[str]:
         """List the packages that hold a distribution's libraries. A namespace package is passed through."""
         paths = self.sources[distribution].paths
         packages = []
-        for library in self._files.libraries[distribution]:
+        for library in libraries:
             parts = installed_path(library.binary.path).parts[:-1]
             folders = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
             if package := next((each for each in folders if f"{each}/__init__.py" in paths), None):
@@ -173,12 +173,12 @@ class PythonCode:
                 packages.append(library.module)
         return list(dict.fromkeys(packages))
 
-    def startup(self, distribution: Distribution, libraries: Iterable[SharedLibrary]) -> Startup:
+    def startup(self, distribution: Distribution, libraries: Collection[SharedLibrary]) -> Startup:
         """Follow the imports from a distribution's packages. Of the extension modules, only these count."""
         modules = {library.module: library for library in libraries if library.module}
         startup = Startup()
         seen = set()
-        waiting = self.packages_of(distribution)[::-1]
+        waiting = self.packages_of(distribution, [*self._files.libraries[distribution], *libraries])[::-1]
         while waiting:
             name = waiting.pop()
             if name in seen:
