@@ -23,10 +23,11 @@ class Cost:
         return Cost(self.seconds + other.seconds, self.cpu + other.cpu, max(self.megabytes, other.megabytes))
 
 
-def run(command, stdout=subprocess.DEVNULL):
-    """The cost and the exit code. The peak is that of all threads; no measured command starts a process."""
+def run(command, stdout=subprocess.DEVNULL, cache=None):
+    """The cost and the exit code. CPU time is that of all its processes, and the peak that of the largest."""
+    env = {**_ENV, "WHEELFORGE_CACHE": cache} if cache else _ENV
     start = time.perf_counter()
-    child = subprocess.Popen(command, env=_ENV, stdout=stdout, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(command, env=env, stdout=stdout, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
@@ -34,8 +35,9 @@ def run(command, stdout=subprocess.DEVNULL):
 
 
 def check(*wheels, options=()):
-    with tempfile.TemporaryFile() as output:
-        cost, code = run([sys.executable, "-m", "wheelforge", "check", *wheels, *options], output)
+    """The cost of checking these wheels with an empty cache."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as cache:
+        cost, code = run([sys.executable, "-m", "wheelforge", "check", *wheels, *options], output, cache)
         output.seek(0)
         report = output.read().decode()
     # Some published wheels fail the check. A crash exits 1 too, but reports nothing.
