@@ -23,7 +23,7 @@ def lib(path, code=(), needed=(), **linking):
 
 def package(name, version, *binaries, requires=(), site=Path("/env/lib/python3.12/site-packages")):
     path = site / f"{name}-{version}.dist-info"
-    files = {binary.path: site / binary.path for binary in binaries}
+    files = {binary.path: str(site / binary.path) for binary in binaries}
     inventory = Inventory(str(path), 1, binaries, sizes=dict.fromkeys(files, 1))
     return Distribution(name, version, path, requires=requires, files=files), inventory
 

@@ -79,8 +79,8 @@ class _DistributionFinder:
         self.unlisted: list[Distribution] = []
         self.conda: list[Distribution] = []
         self._sites = sites
-        self._conda_owners: dict[Path, Distribution] = {}
-        self._owned: set[Path] = set()
+        self._conda_owners: dict[str, Distribution] = {}
+        self._owned: set[str] = set()
         self._earlier_names: set[str] = set()
 
     def read_conda(self, prefix: Path) -> None:
@@ -101,8 +101,8 @@ class _DistributionFinder:
         self._owned.update(self._conda_owners)
         strays = Distribution("lib", "", prefix / "lib")
         for path in sorted(prefix.glob("lib/*.so*")):
-            if path not in self._owned and is_named_as_binary(path.name):
-                strays.files[f"lib/{path.name}"] = path
+            if str(path) not in self._owned and is_named_as_binary(path.name):
+                strays.files[f"lib/{path.name}"] = str(path)
         if strays.files:
             self.conda.append(strays)
 
@@ -141,8 +141,8 @@ class _DistributionFinder:
 
     def _conda_package_of(self, distribution: Distribution) -> Distribution | None:
         for path in (distribution.path / "METADATA", distribution.path / "PKG-INFO", distribution.path):
-            if path in self._conda_owners:
-                return self._conda_owners[path]
+            if str(path) in self._conda_owners:
+                return self._conda_owners[str(path)]
         return None
 
     def _follow_editable(self, distribution: Distribution) -> None:
@@ -173,7 +173,7 @@ class _DistributionFinder:
         """Make a distribution of each folder that `setup.py develop`, or the user, put on the path."""
         folders = []
         for entry in entries:
-            if entry.suffix in (".pth", ".egg-link") and entry not in self._owned:
+            if entry.suffix in (".pth", ".egg-link") and str(entry) not in self._owned:
                 for folder in records.added_folders(entry):
                     # Python passes over a line whose folder is gone. An egg-link is an install.
                     if entry.suffix == ".egg-link" or os.path.isdir(folder):  # noqa: PTH112
@@ -216,7 +216,7 @@ class _DistributionFinder:
             owner = owners.get(entry.name) or owners.get(stem) or Distribution(entry.name, "", entry)
             for path in records.files_at(entry, owner.unread):
                 if path not in self._owned:
-                    owner.files[path.relative_to(entry.parent).as_posix()] = path
+                    owner.files[entry.name + path.removeprefix(str(entry)).replace(os.sep, "/")] = path
             if owner not in own and (owner.files or owner.unread) and entry.name != "__pycache__":
                 added.append(owner)
         return added

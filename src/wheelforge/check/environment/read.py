@@ -67,8 +67,7 @@ class _Lister:
 
     def listing(self, distribution: Distribution) -> _Listing:
         listing = _Listing()
-        for name, path in distribution.files.items():
-            place = os.fspath(path)
+        for name, place in distribution.files.items():
             try:
                 status = os.lstat(place)
                 is_link = stat.S_ISLNK(status.st_mode)
@@ -90,7 +89,7 @@ class _Lister:
 
     @cached_property
     def _listed(self) -> set[str]:
-        return {os.fspath(path) for each in self.distributions for path in each.files.values()}
+        return {place for each in self.distributions for place in each.files.values()}
 
 
 def _of_installed(
@@ -106,7 +105,7 @@ def _of_installed(
     )
     try:
         build_map = build_map_among(
-            sizes, lambda name: distribution.files[name].read_bytes(), distribution.path
+            sizes, lambda name: Path(distribution.files[name]).read_bytes(), distribution.path
         )
     except (InputError, OSError) as error:
         distribution.unread.append(unread_files("refused", str(error)))

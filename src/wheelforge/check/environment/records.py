@@ -63,24 +63,25 @@ def top_level_names(distribution: Distribution) -> list[str]:
     return (_text_of(distribution.path / "top_level.txt") or "").split()
 
 
-def _listed_files(metadata: Path) -> list[Path]:
+def _listed_files(metadata: Path) -> list[str]:
     if listing := _text_of(metadata / "installed-files.txt"):
         return [_below(metadata, line) for line in listing.splitlines() if line]
     try:
         rows = list(csv.reader((_text_of(metadata / "RECORD") or "").splitlines()))
     except csv.Error:
         return []
-    return [_below(metadata.parent, row[0]) for row in rows if row and "\0" not in row[0]]
+    site = metadata.parent
+    return [_below(site, row[0]) for row in rows if row and "\0" not in row[0]]
 
 
-def _below(folder: Path, name: str) -> Path:
+def _below(folder: Path, name: str) -> str:
     """Join a recorded path to its folder. One written on Windows may be read on Linux, as from WSL."""
     if "\\" in name and not os.path.lexists(folder / name):
         name = name.replace("\\", "/")
-    return folder / name
+    return os.path.join(folder, name)  # noqa: PTH118
 
 
-def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> dict[str, Path]:
+def _by_name(paths: Iterable[str], sites: Sequence[Path], otherwise: Path) -> dict[str, str]:
     """Name each file by its path below site-packages, or else by its path from the other folder."""
     starts = [os.path.normcase(f"{site}{os.sep}") for site in sites]
     files = {}
@@ -88,11 +89,11 @@ def _by_name(paths: Iterable[Path], sites: Sequence[Path], otherwise: Path) -> d
         text = os.path.normpath(path)
         start = next(filter(os.path.normcase(text).startswith, starts), None)
         name = text[len(start) :] if start else os.path.relpath(text, otherwise)
-        files[name.replace(os.sep, "/")] = Path(text)
+        files[name.replace(os.sep, "/")] = text
     return files
 
 
-def files_at(place: Path, unread: list[Finding], *, in_project: bool = False) -> Iterator[Path]:
+def files_at(place: Path, unread: list[Finding], *, in_project: bool = False) -> Iterator[str]:
     """Yield a file, or all below a folder, and add each folder that cannot be listed to `unread`.
 
     Broken links count as files. In a project, hidden folders and environments are left out.
@@ -103,22 +104,34 @@ def files_at(place: Path, unread: list[Finding], *, in_project: bool = False) ->
         unread.append(unread_files(f"folder {error.filename}", reason))
 
     if not os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises without permission)
-        yield place
+        yield str(place)
         return
     hidden = (".",) if in_project else ()
-    seen = set()
+    # A link to a folder above would lead in a circle, or through the whole disk.
+    holder = Path(os.path.realpath(place.parent))
+    seen = {str(folder) for folder in (holder, *holder.parents)}
+    real_paths: dict[str, str] = {}
     for parent, folders, names in os.walk(place, onerror=note, followlinks=True):
-        real = os.path.realpath(parent)
+        real = _real_folder(parent, real_paths)
         is_environment = in_project and any(mark in (*folders, *names) for mark in _ENVIRONMENT_MARKS)
-        # A link to a folder above would lead in a circle, or through the whole disk.
-        is_above = Path(os.path.realpath(place.parent)).is_relative_to(real)
-        if real in seen or is_environment or is_above:
+        if real in seen or is_environment:
             folders.clear()
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if name != "__pycache__" and not name.startswith(hidden))
         for name in sorted(names):
-            yield Path(parent, name)
+            yield f"{parent}{os.sep}{name}"
+
+
+def _real_folder(folder: str, known: dict[str, str]) -> str:
+    """Resolve a folder's links and note the result. Below a known folder that takes one look at the disk."""
+    parent, name = os.path.split(folder)
+    # Windows has junctions too, which `islink` does not see.
+    if parent in known and os.name == "posix" and not os.path.islink(folder):  # noqa: PTH114
+        known[folder] = f"{known[parent]}/{name}"
+    else:
+        known[folder] = os.path.realpath(folder)
+    return known[folder]
 
 
 def added_folders(path_file: Path) -> list[Path]:
@@ -149,10 +162,10 @@ def package_folders(distribution: Distribution) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for name, path in distribution.files.items():
         if name.endswith(".pth") and "/" not in name:
-            for folder in added_folders(path):
+            for folder in added_folders(Path(path)):
                 found |= packages_in(folder, distribution)
         elif name.startswith("__editable__") and name.endswith(".py"):
-            found |= _mapped_packages(path)
+            found |= _mapped_packages(Path(path))
     return found
 
 
@@ -179,8 +192,8 @@ def add_binaries(distribution: Distribution, name: str, place: Path) -> None:
     A project's folder may hold any amount of data, so there a binary is known by its name.
     """
     for path in files_at(place, distribution.unread, in_project=True):
-        if is_named_as_binary(path.name):
-            inside = "" if path == place else f"/{path.relative_to(place).as_posix()}"
+        if is_named_as_binary(path):
+            inside = path.removeprefix(str(place)).replace(os.sep, "/")
             distribution.files.setdefault(name + inside, path)
 
 

@@ -156,7 +156,7 @@ class Files:
             if binary.format != "elf" or "!" in binary.path:
                 continue
             is_wheel = distribution.is_wheel
-            location = _location_in_site(binary.path) if is_wheel else str(distribution.files[binary.path])
+            location = _location_in_site(binary.path) if is_wheel else distribution.files[binary.path]
             library = SharedLibrary(binary, location, distribution)
             if binary.linking.is_shared_object or is_wheel:
                 self._by_identity[library.identity] = library

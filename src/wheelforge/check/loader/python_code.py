@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import os
 import re
 import warnings
 import zipfile
@@ -45,13 +46,13 @@ class Sources:
     _cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     @cached_property
-    def paths(self) -> dict[str, str | Path]:
+    def paths(self) -> dict[str, str]:
         """Map each file's path below site-packages to its member of the wheel, or to its place on disk."""
         distribution = self.read.distribution
         if distribution.is_wheel:
             members = [name for name in self.read.contents.inventory.sizes if name.endswith(".py")]
             return {str(installed_path(name)) if ".data/" in name else name: name for name in members}
-        paths: dict[str, str | Path] = {}
+        paths: dict[str, str] = {}
         for name, path in distribution.files.items():
             if name.endswith(".py") and not name.startswith(("..", "__editable__")):
                 paths[name] = path
@@ -99,12 +100,12 @@ class Sources:
         self._cleanup.close()
         self._archive = None
 
-    def _read(self, place: str | Path) -> bytes:
-        if isinstance(place, Path):
-            if not place.is_file():
+    def _read(self, place: str) -> bytes:
+        if not self.read.distribution.is_wheel:
+            if not os.path.isfile(place):  # noqa: PTH113 (a Path for each of many files is slow)
                 return b""
-            with place.open("rb") as file:
-                return file.read(_MAX_SOURCE)
+            with open(place, "rb", buffering=0) as file:  # noqa: PTH123
+                return file.read(min(os.fstat(file.fileno()).st_size, _MAX_SOURCE))
         if self._archive is None:
             self._archive = self._cleanup.enter_context(open_wheel(self.read.distribution.path))
         if place not in self.read.contents.inventory.digests:
@@ -112,18 +113,18 @@ class Sources:
         with self._archive.open(place) as member:
             return member.read(_MAX_SOURCE)
 
-    def _unlisted_paths(self) -> dict[str, str | Path]:
+    def _unlisted_paths(self) -> dict[str, str]:
         """Find the sources beside the binaries. Those of an editable install are not listed."""
         packages = {}
         for binary in self.read.contents.inventory.binaries:
             top, *below = binary.path.split("/")
             if below and binary.path in self.read.distribution.files:
-                packages[top] = self.read.distribution.files[binary.path].parents[len(below) - 1]
-        paths: dict[str, str | Path] = {}
+                packages[top] = Path(self.read.distribution.files[binary.path]).parents[len(below) - 1]
+        paths: dict[str, str] = {}
         for top, folder in packages.items():
             if not folder.is_relative_to(self.read.distribution.path.parent.parent):
                 for path in folder.rglob("*.py"):
-                    paths[f"{top}/{path.relative_to(folder).as_posix()}"] = path
+                    paths[f"{top}/{path.relative_to(folder).as_posix()}"] = str(path)
         return paths
 
 

@@ -124,7 +124,8 @@ def _check_environment(
         environment = find_required(arguments.requirement, reading.wanted_wheels(arguments))
     else:
         environment = find_installed(arguments.env)
-    result = check_distributions(environment, asked, defaults.policy_file)
+    with reading_meter() as meter:
+        result = check_distributions(environment, asked, defaults.policy_file, meter)
     result = replace(result, files=tuple(map(accept, result.files)))
 
     if output_format == "json":

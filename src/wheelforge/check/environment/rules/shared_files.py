@@ -52,7 +52,7 @@ def _shared_places(context: EnvironmentContext) -> dict[tuple[_Owner, _Owner], l
             names = {str(installed_path(name)): name for name in filter(is_named_as_binary, inventory.sizes)}
         else:
             names = {
-                str(distribution.files[name]): name for name in filter(is_named_as_binary, distribution.files)
+                distribution.files[name]: name for name in filter(is_named_as_binary, distribution.files)
             }
         owner = _Owner(distribution, names, dict(inventory.digests) if distribution.is_wheel else {})
         for place in names:
