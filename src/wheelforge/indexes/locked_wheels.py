@@ -99,7 +99,7 @@ def locked_wheels(files: Sequence[Path], wanted: WantedWheels) -> LockedWheels:
             if listed_file.name.endswith(".whl"):
                 wheels.append(locked)
                 continue
-            if isinstance(chosen, PackageSdist) and package.version:
+            if isinstance(chosen, PackageSdist) and package.version and not package.wheels:
                 path = _fetch(locked, requirements.settings)
                 if sdist := read_pure_sdist(path, package.name, package.version):
                     found.pure.append(sdist)
@@ -162,6 +162,8 @@ def _next_pure_sdist(
             allowed &= SpecifierSet(clauses)
 
     for offer in client.offers(requirements.settings, project):
+        if any(file.name.endswith(".whl") and not file.name.endswith("-any.whl") for file in offer.files):
+            return None  # Its wheels for other machines show that it has native code.
         sdists = download.sdists_among(offer.files, project)
         untried = set(allowed.filter(sdists)) - {each.version for each in tried}
         if untried:

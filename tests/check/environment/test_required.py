@@ -199,6 +199,14 @@ def test_a_dependency_that_has_only_an_sdist(wheels, tmp_path, capsys, files, ex
 
 
 @pytest.mark.integration
+def test_an_sdist_is_not_pure_if_the_project_has_platform_wheels(wheels, tmp_path, capsys):
+    write_wheel(wheels, "old", "0.9").rename(wheels / "old-0.9-py3-none-win_amd64.whl")
+    write_sdist(wheels, "1.0", {"old.py": ""})
+    write(tmp_path, {"r.txt": "--no-index\n-f wheels\nold==1.0"})
+    assert faults(report(capsys, "-r", "r.txt")) == [("old", "error", "unreadable")]
+
+
+@pytest.mark.integration
 def test_a_pure_sdist_in_a_pylock(wheels, tmp_path, capsys):
     sdist = write_sdist(tmp_path, "1.0", {"old.py": ""})
     lock = f"""
