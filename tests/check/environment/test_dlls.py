@@ -45,9 +45,11 @@ def test_a_missing_library_of_nvidia_names_its_wheel(env, capsys):
 @pytest.mark.parametrize(("symbol", "is_there"), [("f", True), (1, True), ("g", False), (2, False)])
 def test_names_and_ordinals_must_be_exported(env, capsys, symbol, is_there):
     extension = windows_library(kernels(90), imports={"c10.dll": [symbol]}, exports=["PyInit__C"])
-    env.install("ops", {"ops/_C.pyd": extension})
+    env.install("ops", {"ops/_C.pyd": extension}, requires=["torch==0.9"])
     env.install("torch", {"torch/__init__.py": ADDS_FOLDER.format("torch/lib"), "torch/lib/c10.dll": dll()})
-    assert faults(check(env, capsys)) == ([] if is_there else [("ops", "error", "symbol-missing")])
+    found = check(env, capsys)
+    assert faults(found) == ([] if is_there else [("ops", "error", "symbol-missing")])
+    assert ('pip install "torch==0.9"' in messages(found)) != is_there
 
 
 @pytest.mark.parametrize(("requires", "expected"), [(["framework"], []), ([], [WARNED])])

@@ -82,6 +82,8 @@ def wine(tmp_path_factory):
     subprocess.run(
         [uv.find_uv_bin(), "pip", "install", *options, "-r", PROJECT / "pyproject.toml"], check=True
     )
+    # `platform` asks WMI, which crashes wine 8. Without this module it uses older calls.
+    write(prefix, {"Lib/site-packages/no_wmi.pth": "import sys; sys.modules['_wmi'] = None"})
     # Rust's libraries take their random numbers from a DLL that wine 8 lacks.
     forwarder = windows_library(exports=["ProcessPrng=advapi32.SystemFunction036"])
     write(folder, {"prefix/drive_c/windows/system32/bcryptprimitives.dll": forwarder})
@@ -137,12 +139,24 @@ def test_a_requirement_and_a_requirements_file(wine, wheel, tmp_path):
     assert faults(together) == [("ops", "error", "library-missing")]
 
 
+def test_worker_processes_give_the_same_answer(wine, tmp_path):
+    code = b"".join(fatbin(entry(cubin([f"k{number}"]) + bytes(2**15))) for number in range(2500))
+    WindowsEnv(tmp_path / "venv").install("ops", {"ops/large.dll": windows_library(code)})
+    cache = on_drive(tmp_path / "cache")
+    words = ("-m", "wheelforge", "-v", "check", "--env", tmp_path / "venv", "--json")
+    status, together, log = wine.run(*words, WHEELFORGE_READERS="2", WHEELFORGE_CACHE=cache)
+    assert (status, "import serve" in log) == (0, True), log
+    assert wine.run(*words, WHEELFORGE_READERS="1", WHEELFORGE_CACHE=cache + "2")[1] == together
+
+
 def test_a_virtual_environment(wine, tmp_path):
     env = WindowsEnv(tmp_path / "my venv")
     env.install("ops", ops("cudnn64_9.dll"))
     for _ in range(2):  # The second answer may come from the cache.
         found = wine.report("check", "--env", env.prefix / "Scripts/python.exe")
         assert faults(found) == [("ops", "error", "library-missing")]
+    write(env.site, {"ops/_C.pyd": module("kernel32.dll")})
+    assert faults(wine.report("check", "--env", env.prefix)) == []
 
 
 def test_a_conda_environment(wine, tmp_path):

@@ -9,9 +9,10 @@ from wheelforge.binary.inventory import Binary, Inventory
 from wheelforge.check.dlls.names import is_granted, is_nvidia, is_torch
 from wheelforge.check.host_code import installed_path
 from wheelforge.check.result import Finding, Severity
-from wheelforge.support.text import count, listed
+from wheelforge.support.text import count
 
 _MOST_SHOWN = 3
+_LONGEST_SHOWN = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +89,8 @@ def lacking(symbols: frozenset[str], suppliers: Sequence[Dll]) -> list[str]:
 
 def symbols_finding(dll: Dll, symbols: Sequence[str], place: str, cure: str, severity: Severity) -> Finding:
     """Make the finding for symbols that a DLL imports and that the one in `place` does not export."""
-    message = (
-        f"it needs {count(len(symbols), 'symbol')} that {place} lacks\n"
-        f"{listed(symbols, _MOST_SHOWN)}\n"
-        f'Windows says "The specified procedure could not be found".\n{cure}'
-    )
-    return Finding("symbol-missing", message, severity, dll.binary.path, symbols=tuple(symbols))
+    lines = [f"it needs {count(len(symbols), 'symbol')} that {place} lacks"]
+    for symbol in symbols[:_MOST_SHOWN]:
+        lines.append(symbol if len(symbol) <= _LONGEST_SHOWN else f"{symbol[:_LONGEST_SHOWN]}…")
+    lines += ['Windows says "The specified procedure could not be found".', cure]
+    return Finding("symbol-missing", "\n".join(lines), severity, dll.binary.path, symbols=tuple(symbols))

@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from wheelforge.check.contents import requirements_on
 from wheelforge.check.dlls import names
 from wheelforge.check.dlls.dll import Dll, in_use, lacking, symbols_finding, with_linked
 from wheelforge.check.dlls.search import DllSearch, Reach
@@ -86,10 +87,18 @@ def _findings(dll: Dll, search: DllSearch) -> Iterator[Finding]:
             yield from _not_found(dll, name, reach, copies, search)
         elif missing := lacking(symbols, copies):
             supplier = search.owners[copies[0]]
-            cure = f"{own} was built for another release of it. Install a matching pair."
-            if supplier is own:
-                cure = f"Its files do not fit each other. Run: pip install --force-reinstall {own.name}"
-            yield symbols_finding(dll, missing, f"{name} of {supplier}", cure, "error")
+            yield symbols_finding(dll, missing, f"{name} of {supplier}", _match(own, supplier), "error")
+
+
+def _match(own: Distribution, supplier: Distribution) -> str:
+    """Say how to get a supplier that has the symbols."""
+    if supplier is own:
+        return f"Its files do not fit each other. Run: pip install --force-reinstall {own.name}"
+    cause = f"{own} was built for another release than {supplier}."
+    pins = [each for each in requirements_on(supplier.name, own.requires) if each.specifier]
+    if pins and not any(pin.specifier.contains(supplier.version, prereleases=True) for pin in pins):
+        return f'{cause} Run: pip install "{pins[0].name}{pins[0].specifier}"'
+    return f"{cause} Install a build of {own.name} for {supplier}."
 
 
 def _not_found(

@@ -83,13 +83,14 @@ def _below(folder: Path, name: str) -> str:
 
 def _by_name(paths: Iterable[str], sites: Sequence[Path], otherwise: Path) -> dict[str, str]:
     """Name each file by its path below site-packages, or else by its path from the other folder."""
-    starts = [os.path.normcase(f"{site}{os.sep}") for site in sites]
+    starts = {os.path.normcase(f"{site}{os.sep}"): f"{site}{os.sep}" for site in sites}
     files = {}
     for path in paths:
         text = os.path.normpath(path)
         start = next(filter(os.path.normcase(text).startswith, starts), None)
         name = text[len(start) :] if start else os.path.relpath(text, otherwise)
-        files[name.replace(os.sep, "/")] = text
+        # conda's records for Windows spell `Lib` in either case, and a file must have one path.
+        files[name.replace(os.sep, "/")] = starts[start] + name if start else text
     return files
 
 
