@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from environments import kernels, report, run, write
+from environments import faults, kernels, report, run, write
 from servers import write_wheel
 
 from wheelforge.indexes.wanted import WantedWheels
@@ -56,3 +56,17 @@ def test_markers_are_judged_for_windows(wheels, capsys):
 def test_a_freeze_from_windows_asks_for_the_platform(wheels, capsys):
     code, _, err = run(capsys, "-r", "r.txt", "--platform", "x86_64")
     assert (code, "--platform win_amd64" in err) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("requirement", "expected"),
+    [
+        ("cufinufft==2.5.1", [(None, "warning", "library-missing")]),
+        ("cyllama-cuda12==0.7.0", [(None, "warning", "library-missing")]),
+        ("catboost==1.2.10", []),
+    ],
+)
+def test_published_wheels(capsys, requirement, expected):
+    machine = ("--platform", "win_amd64", "--python-version", "3.12", "--gpu", "7.5")
+    assert faults(report(capsys, requirement, *machine)) == expected
