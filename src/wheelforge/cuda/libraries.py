@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from wheelforge.cuda.toolkit import Toolkit
 
@@ -218,6 +219,7 @@ def matches(soname: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(soname, pattern) for pattern in patterns)
 
 
+@lru_cache(maxsize=4096)  # Each library of an environment names the same few.
 def library_for(soname: str) -> Library | None:
     """Return the library whose wheel supplies a DT_NEEDED entry such as `libcublasLt.so.12`."""
     for library in _TABLE:

@@ -6,6 +6,7 @@ A label tells a project's builds apart: `1.0+cu129` in the version, or `mylib-cu
 import itertools
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
@@ -32,6 +33,7 @@ _FROM_CUDA_TAG = re.compile(r"\bcu[0-9]+\b.*")
 _WORD = re.compile(r"torch[0-9]+\.[0-9]+\b|[^.]+")
 
 
+@lru_cache(maxsize=4096)
 def escape(name: str) -> str:
     """Spell a project's name as file names do. Names that escape alike are the same project."""
     return re.sub(r"[-_.]+", "_", name).lower()

@@ -7,6 +7,7 @@ import sys
 import pytest
 from environments import Env, faults, kernels, library, messages, report, write
 
+from wheelforge.check.environment import links
 from wheelforge.check.loader import system
 
 pytestmark = pytest.mark.integration  # gcc links the libraries.
@@ -43,6 +44,18 @@ def extension(major=12, calls=("cudaMalloc",), **more):
 
 def c10(*symbols):
     return library("libc10.so", defines=symbols)
+
+
+def test_workers_link_as_this_process_does(env, capsys, monkeypatch):
+    env.install("ops", {"ops/_C.so": extension(12)})
+    env.install("both", {"both/ops_cu12.so": extension(12), "both/ops_cu13.so": extension(13)})
+    env.install("nvidia-cuda-runtime", {"nvidia/cu13/lib/libcudart.so.13": runtime(13)}, "13.0")
+    alone = check(capsys, env)
+    monkeypatch.setenv("WHEELFORGE_READERS", "3")
+    monkeypatch.setattr(links, "_BYTES_PER_PROCESS", 1)
+    monkeypatch.setattr(links, "Loader", None)  # Only the workers have one.
+    assert check(capsys, env) == alone
+    assert ("ops", "error", "library-missing") in faults(alone)
 
 
 def test_a_runtime_of_another_major_version(env, capsys):

@@ -1,18 +1,16 @@
 """Judging each distribution of an environment, alone and with the others."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from wheelforge.binary.inventory import Binary
 from wheelforge.check.contents import FileContents
-from wheelforge.check.dlls.environment import judge_imports, windows_search
-from wheelforge.check.environment.distribution import Environment
+from wheelforge.check.environment.distribution import Distribution, Environment, Read
 from wheelforge.check.environment.judge import judge_together
+from wheelforge.check.environment.links import linking
 from wheelforge.check.environment.read import read_distributions
 from wheelforge.check.judge import judge
-from wheelforge.check.loader.findings import judge_links
-from wheelforge.check.loader.preloads import Loader
 from wheelforge.check.loader.suppliers import is_cuda_library
 from wheelforge.check.loader.system import this_machine
 from wheelforge.check.result import FileResult, Finding, worst_first
@@ -51,20 +49,18 @@ def check_distributions(
         asked = replace(asked, allow_jit=True, allow_specialized=True)
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
     reads = read_distributions(distributions, meter)
-    loader = Loader(reads, this_machine(environment))
-    dlls = windows_search(reads)
-
     questions = {each: _question_for(each.name, asked, policy_file) for each in distributions}
-    together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
+    with linking(reads, this_machine(environment)) as wait_for_links:
+        together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
+        judged_whole = _judge_whole(reads, questions)
+        links = wait_for_links()
 
     torch = next((each.version for each in distributions if escape(each.name) == "torch"), None)
     results = []
     notes = list(environment.notes)
-    for distribution, contents, _, absent in reads:
-        if dlls:
-            findings, unused = judge_imports(distribution, dlls)
-        else:
-            findings, unused = judge_links(distribution, loader)
+    for distribution, whole, _, absent in reads:
+        contents = whole
+        findings, unused = links[distribution]
         # The map of a split wheel or a bundle says which of its files are loaded.
         if unused and not any(name.startswith(PACKAGE_PREFIX) for name in contents.inventory.sizes):
             contents = contents.without(unused)
@@ -78,7 +74,10 @@ def check_distributions(
         binaries = contents.inventory.binaries
         question = questions[distribution]
         if findings or any(map(_concerns_gpus, binaries)) or question.policy.require:
-            result = replace(judge(contents, question), name=distribution.name, version=distribution.version)
+            early = judged_whole.get(distribution) if contents is whole else None
+            result = replace(
+                early or judge(contents, question), name=distribution.name, version=distribution.version
+            )
             # A distribution may well link CUDA and have no kernels.
             findings += [finding for finding in result.findings if finding.code != "no-kernels"]
             if distribution.unread:
@@ -89,6 +88,17 @@ def check_distributions(
             notes.append(f"{distribution} has archives that could not be unpacked: {listed(packed, 2)}.")
     with_metadata = sum(bool(distribution.version) for distribution in distributions)
     return EnvironmentResult(environment.source, tuple(results), with_metadata, tuple(notes))
+
+
+def _judge_whole(
+    reads: Iterable[Read], questions: Mapping[Distribution, Question]
+) -> dict[Distribution, FileResult]:
+    """Judge the distributions with kernels before they are linked. That seldom takes a file from one."""
+    results = {}
+    for distribution, contents, _, _ in reads:
+        if not contents.bundle and any(binary.fatbins for binary in contents.inventory.binaries):
+            results[distribution] = judge(contents, questions[distribution])
+    return results
 
 
 def _question_for(name: str, asked: Question, policy_file: PolicyFile | None) -> Question:

@@ -67,9 +67,17 @@ class Loader:
         """List a distribution, and those here that it requires, directly or not, in any extra."""
         found = [distribution]
         for each in found:
-            required = (self._by_project.get(project) for project in required_projects(each))
-            found += [other for other in dict.fromkeys(required) if other and other not in found]
+            found += [other for other in self._required[each] if other not in found]
         return found
+
+    @cached_property
+    def _required(self) -> dict[Distribution, list[Distribution]]:
+        """The distributions here that each one requires directly."""
+        required = {}
+        for distribution in self.files.reads:
+            suppliers = map(self._by_project.get, required_projects(distribution))
+            required[distribution] = list(dict.fromkeys(filter(None, suppliers)))
+        return required
 
     @cached_property
     def usable_libraries(self) -> list[SharedLibrary]:
