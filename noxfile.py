@@ -103,6 +103,13 @@ def staging(session: nox.Session) -> None:
 
 
 @nox.session
+def dlopen(session: nox.Session) -> None:
+    """1,000 generated environments: for each library, the check's answer must be the real loader's."""
+    session.env["PYTHONPATH"] = "tests"
+    run_python(session, "-m", "dlopen", *session.posargs)
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """One script of benchmarks/, as in `nox -s benchmark -- build_speed`."""
     name, *words = session.posargs or ["build_speed"]

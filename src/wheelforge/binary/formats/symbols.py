@@ -1,8 +1,10 @@
 """The dynamic symbols and symbol versions of an ELF file, as the loader matches them."""
 
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from wheelforge.binary.byte_range import DamageError, text_at
@@ -53,8 +55,15 @@ class Exports:
     """For each name, the version index of each definition."""
     versions: dict[int, str]
 
-    def names(self) -> list[str]:
-        return [name.decode(errors="backslashreplace") for name in self.indices]
+    def starting_with(self, prefix: str) -> list[str]:
+        start = prefix.encode()
+        names = self._sorted_names
+        found = names[bisect_left(names, start) : bisect_left(names, start + b"\xff")]
+        return [name.decode(errors="backslashreplace") for name in found]
+
+    @cached_property
+    def _sorted_names(self) -> list[bytes]:
+        return sorted(self.indices)
 
     def satisfies(self, symbol: Import) -> bool:
         """Whether the loader would bind the import to this file, as glibc's `check_match` decides."""

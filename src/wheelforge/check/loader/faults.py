@@ -14,9 +14,9 @@ from wheelforge.check.loader.preloads import Loader, required_projects
 from wheelforge.check.loader.process import Load, Mapped, Process
 from wheelforge.check.loader.suppliers import (
     TORCH_SYMBOL,
-    is_cuda_library,
     is_driver_library,
     is_named_after,
+    is_of_gpu_stack,
     is_torch_library,
     undefined_symbols,
 )
@@ -37,6 +37,10 @@ class MissingLibrary:
     is_certain: bool = True
     """False if a requirement or a system that was not read may have it."""
 
+    @property
+    def lacking(self) -> tuple[str, ...]:
+        return (self.name,)
+
 
 @dataclass(frozen=True)
 class MissingSymbols:
@@ -49,8 +53,21 @@ class MissingSymbols:
     versions: tuple[str, ...] = ()
     is_certain: bool = True
 
+    @property
+    def lacking(self) -> tuple[str, ...]:
+        return self.symbols + self.versions
 
-Fault = MissingLibrary | MissingSymbols
+
+@dataclass(frozen=True)
+class RefusedStack:
+    """A library that asks for an executable stack, on a system that grants none."""
+
+    mapped: Mapped
+    lacking: tuple[str, ...] = ()
+    is_certain: bool = True
+
+
+Fault = MissingLibrary | MissingSymbols | RefusedStack
 
 
 def faults_of(load: Load, loader: Loader) -> list[Fault]:
@@ -59,20 +76,21 @@ def faults_of(load: Load, loader: Loader) -> list[Fault]:
     for mapped in load.scope:
         faults += _missing_libraries(mapped, load.process, loader)
         faults += _missing_symbols(mapped, load.process, loader)
+        if mapped.library.binary.linking.executable_stack and load.process.refuses_executable_stack:
+            faults.append(RefusedStack(mapped))
     return faults
 
 
 def _missing_libraries(mapped: Mapped, process: Process, loader: Loader) -> Iterator[MissingLibrary]:
     for name, unloadable in mapped.missing.items():
-        is_of_gpu_stack = is_cuda_library(name) or is_torch_library(name)
         if is_driver_library(name):
             continue
         if unloadable or process.knows_system:
             yield MissingLibrary(mapped, name, unloadable)
-        elif is_of_gpu_stack and loader.is_complete:
+        elif is_of_gpu_stack(name) and loader.is_complete:
             is_at_hand = loader.on_this_machine(name, mapped.library.binary.machine)
             yield MissingLibrary(mapped, name, is_certain=not is_at_hand)
-        elif not is_of_gpu_stack and not SYSTEM_LIBRARY.fullmatch(name):
+        elif not is_of_gpu_stack(name) and not SYSTEM_LIBRARY.fullmatch(name):
             yield from _missing_on_any_system(mapped, name, loader)
 
 

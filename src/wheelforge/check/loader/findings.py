@@ -15,12 +15,13 @@ from wheelforge.check.loader.files import SharedLibrary
 from wheelforge.check.loader.opened import opened_libraries, requirement_supplies
 from wheelforge.check.loader.preloads import Loader, Package
 from wheelforge.check.loader.process import Load
-from wheelforge.check.loader.suppliers import is_cuda_library, is_driver_library, is_torch_library
+from wheelforge.check.loader.suppliers import is_driver_library, is_of_gpu_stack, is_torch_library
 from wheelforge.check.result import Finding
 from wheelforge.cuda.libraries import library_for
 
 # As in `libops_cuda126.so`, `cu130-torch2.11/_C.so` and `_C.cpython-312-x86_64-linux-gnu.so`.
 BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt|cpython)[-_]?[0-9]+(?:[._][0-9]+)*")
+_NUMBER = re.compile(r"[0-9]+")
 
 Faults = Mapping[SharedLibrary, Sequence[Fault]]
 
@@ -61,7 +62,7 @@ def judge_links(distribution: Distribution, loader: Loader) -> tuple[list[Findin
 
 def _uses_gpu_stack(library: SharedLibrary) -> bool:
     for name in (library.file_name, *library.binary.needed, *library.binary.linking.opens):
-        if is_cuda_library(name) or is_torch_library(name) or is_driver_library(name):
+        if is_of_gpu_stack(name) or is_driver_library(name):
             return True
     return bool(library.binary.fatbins)
 
@@ -121,15 +122,15 @@ def _judge_faults(loads: Mapping[SharedLibrary, Load], faults: Faults, package: 
             is_own = _is_own(fault, package)
             if not is_own and isinstance(fault, MissingLibrary) and fault.name in direct:
                 continue
+            is_optional = _is_optional(library, fault, loads, faults, package)
+            if is_optional and not fault.is_certain:
+                continue
             finding = messages.describe(fault, fault.mapped.library if is_own else library, package.loader)
             if not fault.is_certain:
                 finding = as_warning(finding, "That works only if a requirement or the system supplies it.")
-            elif _is_optional(library, fault, loads, faults, package):
-                finding = as_warning(
-                    finding, f"The file seems optional, and the rest of {package.distribution} loads."
-                )
-            what = fault.name if isinstance(fault, MissingLibrary) else (fault.symbols, fault.versions)
-            key = (fault.mapped.library.identity, what)
+            elif is_optional:
+                finding = as_warning(finding, "The file seems optional: nothing is sure to load it.")
+            key = (fault.mapped.library.identity, finding.code, fault.lacking)
             if key not in findings or (findings[key].severity, finding.severity) == ("warning", "error"):
                 findings[key] = finding
     return list(findings.values())
@@ -156,13 +157,18 @@ def _is_optional(
     if package.is_loaded_on_import(library):
         return False
     parts = [mapped.library for mapped in loads[library].scope]
-    working = [each for each in faults if not _fails(faults[each])]
-    # Kernels count as working if they load by themselves. Their failure is nobody's option.
+    working = [each for each in faults if each is not library and not _fails(faults[each])]
+    # A library that it links may well load without it.
     lost_kernels = any(
         each.has_kernels and each.distribution is package.distribution and each not in working
         for each in parts
     )
     lacks_add_on = isinstance(fault, MissingLibrary) and _is_add_on(fault.name)
+    if package.is_spare_dependency and _is_one_of_several(library, package):
+        # Such a package tries its builds in turn, and those that use it can do without.
+        lacks_other_software = isinstance(fault, MissingLibrary) and not is_of_gpu_stack(fault.name)
+        if lacks_other_software or not lost_kernels:
+            return True
     if lost_kernels:
         is_plug_in = not library.module and any(
             library.file_name in each.binary.linking.opens for each in working
@@ -175,6 +181,12 @@ def _is_optional(
     return any(each.module or (each not in parts and _uses_gpu_stack(each)) for each in working)
 
 
+def _is_one_of_several(library: SharedLibrary, package: Package) -> bool:
+    """Whether it is no module, and has siblings whose paths differ only in their numbers."""
+    patterns = [_NUMBER.sub("", each.binary.path) for each in package.libraries]
+    return not library.module and patterns.count(_NUMBER.sub("", library.binary.path)) > 1
+
+
 def _is_add_on(name: str) -> bool:
     """Whether it is a library outside torch and the CUDA toolkit, such as cuDNN, MPI or TensorRT."""
     known = library_for(name)
@@ -185,7 +197,7 @@ def _supplied_by_this_machine(loads: Mapping[SharedLibrary, Load], loader: Loade
     """Warn of each library of NVIDIA's or torch's that comes from outside the environment."""
     for library, load in loads.items():
         for name, link in load.scope[0].links.items():
-            if link.library.distribution is None and (is_cuda_library(name) or is_torch_library(name)):
+            if link.library.distribution is None and is_of_gpu_stack(name):
                 yield messages.from_this_machine(library, name, link, loader)
 
 

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
+from wheelforge.binary.formats.symbols import Exports
 from wheelforge.check.contents import requirements_on
 from wheelforge.check.environment.distribution import Distribution
 from wheelforge.check.host_code import SYSTEM_LIBRARY
-from wheelforge.check.loader.faults import Fault, MissingLibrary, MissingSymbols
+from wheelforge.check.loader.faults import Fault, MissingLibrary, MissingSymbols, RefusedStack
 from wheelforge.check.loader.files import SITE_OF_WHEELS, SharedLibrary
 from wheelforge.check.loader.preloads import Loader
 from wheelforge.check.loader.process import Mapped
@@ -35,6 +36,13 @@ def describe(fault: Fault, library: SharedLibrary, loader: Loader) -> Finding:
     subject = "it" if needy is library else f"it links {needy}, which"
     if isinstance(fault, MissingSymbols):
         return _missing_symbols(fault, subject, library, loader)
+    if isinstance(fault, RefusedStack):
+        message = (
+            f"{subject} asks for an executable stack, and this machine's glibc refuses that\n"
+            "cannot enable executable stack as shared object requires\n"
+            f"Install a newer release of it, or run: patchelf --clear-execstack {needy.location}"
+        )
+        return Finding("executable-stack", message, binary=library.binary.path)
     message = f"{subject} needs {fault.name}, {_why_missing(fault, library, loader)}"
     return Finding("library-missing", message, binary=library.binary.path, facts=(fault.name,))
 
@@ -128,7 +136,8 @@ def _install(library: SharedLibrary, name: str, loader: Loader) -> str:
     install = f"Install {_package_of(name, library) or package}"
     for other in loader.files.named_like(name.partition(".so")[0]):
         other_name = other.binary.soname or other.file_name
-        if other.binary.machine == library.binary.machine and other_name != name:
+        is_meant = is_cuda_library(name) or other.distribution in loader.required_by(own)
+        if is_meant and other.binary.machine == library.binary.machine and other_name != name:
             return (
                 f"{other.distribution} has {other_name}, but {own} was built for another version.\n"
                 f"{install}, or a build of {own.name} for {other_name}."
@@ -238,7 +247,9 @@ def _rivals(winner: Mapped, loader: Loader) -> list[SharedLibrary]:
 def _better_copy(winner: Mapped, fault: MissingSymbols, loader: Loader) -> SharedLibrary | None:
     """Return another copy of the library that has all that is missing."""
     for copy in _rivals(winner, loader) if loader.is_complete else ():
-        if copy.versions.issuperset(fault.versions) and set(copy.exports.names()).issuperset(fault.symbols):
+        if copy.versions.issuperset(fault.versions) and all(
+            each.encode() in copy.exports.indices for each in fault.symbols
+        ):
             return copy
     return None
 
@@ -293,7 +304,7 @@ def _is_torch(library: SharedLibrary) -> bool:
 def _torch_cause(
     own: Distribution, torch: Distribution, names: Sequence[str], loaded: Sequence[SharedLibrary]
 ) -> list[str]:
-    exports = [each.exports.names() for each in loaded if _is_torch(each)]
+    exports = [each.exports for each in loaded if _is_torch(each)]
     twins = _abi_twins(names, exports)
     lines = []
     if twins:
@@ -326,16 +337,15 @@ def _is_cxx11(symbol: str) -> bool:
     return "7__cxx11" in symbol or "B5cxx11" in symbol
 
 
-def _abi_twins(missing: Iterable[str], exports: Sequence[Collection[str]]) -> dict[str, str]:
+def _abi_twins(missing: Iterable[str], exports: Sequence[Exports]) -> dict[str, str]:
     """Map each symbol to the export, if any, that differs only in the ABI of its strings and lists."""
     found = {}
     for symbol in missing:
         start = _qualified_name(symbol)
         signature = _without_abi(symbol)
-        for names in exports if start else ():
-            for name in names:
-                is_candidate = name.startswith(start) and _is_cxx11(name) != _is_cxx11(symbol)
-                if is_candidate and _without_abi(name) == signature:
+        for each in exports if start else ():
+            for name in each.starting_with(start):
+                if _is_cxx11(name) != _is_cxx11(symbol) and _without_abi(name) == signature:
                     found[symbol] = name
     return found
 

@@ -111,6 +111,14 @@ class Package:
         return library in self._startup.modules or self._is_surely_opened(library)
 
     @cached_property
+    def is_spare_dependency(self) -> bool:
+        """Whether other distributions require it, and yet none is sure to import it."""
+        project = escape(self.distribution.name)
+        users = [each for each in self.loader.files.reads if project in required_projects(each)]
+        imported = {sources for user in users for sources, _ in self.loader.startup(user).files}
+        return bool(users) and self._sources[self.distribution] not in imported
+
+    @cached_property
     def has_no_code(self) -> bool:
         """Whether it has no Python code to load its libraries, so that others must."""
         sources = self._sources[self.distribution]
@@ -155,7 +163,7 @@ class Package:
         # A preload that is only likely counts as a way out, and so loses against a search path.
         is_found = found is not None and (found.route != "system" or bool(SYSTEM_LIBRARY.fullmatch(name)))
         for copy in copies:
-            if self._is_surely_opened(copy) or (not is_found and self._may_be_opened(copy)):
+            if self._is_surely_opened(copy) if is_found else self._may_be_opened(copy):
                 after = self._load(copy, process, pending).process
                 if name in after.by_name:
                     return after
@@ -200,8 +208,8 @@ class Package:
             ):
                 yield self.loader.startup(owner).modules
         for library in linkers:
-            is_own_module = library.distribution is self.distribution and bool(library.module)
-            if (is_own_module and sources.may_import(library.stem)) or self._may_be_opened(library):
+            own_module = library.module if library.distribution is self.distribution else None
+            if (own_module and sources.may_import(own_module)) or self._may_be_opened(library):
                 yield [library]
 
     def _is_surely_opened(self, library: SharedLibrary) -> bool:
@@ -221,14 +229,12 @@ class Package:
 
     def _opens(self, user: Distribution, library: SharedLibrary) -> bool:
         """Whether a distribution shows signs of opening a library by path."""
+        if any(library.file_name in each.binary.linking.opens for each in self.loader.files.libraries[user]):
+            return True
         sources = self._sources[user]
-        if sources.openers and sources.names(library):
+        if sources.opens_libraries and sources.names(library):
             return True
-        if sources.opens_whole_folders and library.distribution in self.loader.required_by(user):
-            return True
-        return any(
-            library.file_name in each.binary.linking.opens for each in self.loader.files.libraries[user]
-        )
+        return library.distribution in self.loader.required_by(user) and sources.opens_whole_folders
 
     def _with_global_symbols(self, library: SharedLibrary, load: Load, process: Process) -> Load:
         """Load again, after the libraries that define missing symbols and may be opened with RTLD_GLOBAL."""

@@ -16,6 +16,7 @@ Route = Literal["path", "RPATH", "LD_LIBRARY_PATH", "RUNPATH", "system"]
 """How the loader came to a file."""
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
+_STRICT_STACK_GLIBC = re.compile(r"GLIBC_2\.(?:4[1-9]|[5-9][0-9])")
 _LINKED_BY_EVERY_PYTHON = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libutil.so.1", "libc.so.6")
 
 
@@ -78,6 +79,9 @@ class Process:
             linking = Linking(rpath=system.interpreter_rpath)
             binary = Binary("", "elf", machine=machine, needed=_LINKED_BY_EVERY_PYTHON, linking=linking)
             interpreter = SharedLibrary(binary, "")
+        # The program seems to link LD_PRELOAD's libraries, ahead of its own.
+        needed = (*system.preloads, *interpreter.binary.needed)
+        interpreter = SharedLibrary(replace(interpreter.binary, needed=needed), interpreter.location)
         program = Mapped(interpreter, interpreter.location)
         empty = cls(files, system, program, reads_large_tables)
         by_name: dict[str, Mapped] = {}
@@ -94,6 +98,13 @@ class Process:
     @property
     def knows_interpreter(self) -> bool:
         return bool(self.program.path) and not any(each.missing for each in self.global_scope)
+
+    @property
+    def refuses_executable_stack(self) -> bool:
+        """Whether the C library is glibc 2.41 or later, and the stack is not executable from the start."""
+        libc = self.by_name.get("libc.so.6")
+        is_new = libc is not None and any(map(_STRICT_STACK_GLIBC.fullmatch, libc.library.versions))
+        return is_new and not self.program.library.binary.linking.executable_stack
 
     def has_symbols_of(self, library: SharedLibrary) -> bool:
         return self.reads_large_tables or library.binary.linking.tables is not None
@@ -187,11 +198,12 @@ class Process:
             return
         # Which definition wins does not matter here, so the likely ones come first: the rest stay unread.
         undefined = mapped.library.imports
+        others = [each for each in scope if each is not mapped]
         named = [
             mapped.links[name] for name, _ in mapped.library.binary.linking.versions if name in mapped.links
         ]
-        for each in dict.fromkeys((*named, *self.global_scope, *mapped.links.values(), *scope)):
-            if undefined and each is not mapped and self.has_symbols_of(each.library):
+        for each in dict.fromkeys((*named, *self.global_scope, *mapped.links.values(), *others, mapped)):
+            if undefined and self.has_symbols_of(each.library):
                 undefined = each.library.lacks(undefined)
         mapped.undefined = undefined
 

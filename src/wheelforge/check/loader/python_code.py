@@ -33,6 +33,7 @@ _OPENERS = (
     b"dlopen",
     b"_dynamic_lib",
 )
+_FROM_FIRST_NUMBER = re.compile(rb"[0-9].*")
 _LIBRARY_GLOB = re.compile(rb"""\*[\w.*]*\.so|["']lib\*|\b(?:listdir|iterdir|scandir)\b""")
 
 
@@ -72,6 +73,10 @@ class Sources:
         return not any(self.text(path).strip() for path in self.paths)
 
     @cached_property
+    def opens_libraries(self) -> bool:
+        return any(map(_opens_libraries, map(self.text, self.paths)))
+
+    @cached_property
     def openers(self) -> list[bytes]:
         """The texts of the files that open libraries by path."""
         return list(filter(_opens_libraries, map(self.text, self.paths)))
@@ -85,20 +90,28 @@ class Sources:
         return any(map(_LIBRARY_GLOB.search, self.openers))
 
     def names(self, library: SharedLibrary) -> bool:
-        """Whether a string in any file names the library, as `"libcublas.so.12"` and `"cublas"` do."""
+        """Whether a string in any file names the library, as `"cublas"` or `f"libops{version}.so"` may."""
         word = library.stem.removeprefix("lib").encode()
-        pattern = re.compile(rb"""["'/](?:lib)?%b(?:["'*{]|\.so|\.[*{%%"'])""" % re.escape(word))
-        return any(word in text and pattern.search(text) for text in map(self.text, self.paths))
+        start = _FROM_FIRST_NUMBER.sub(b"", word) or word
+        whole = rb"""%b(?:["'*{]|\.so|\.[*{%%"'])""" % re.escape(word)
+        return self._has(start, rb"""["'/](?:lib)?(?:%b|%b[*{%%])""" % (whole, re.escape(start)))
 
-    def may_import(self, name: str) -> bool:
-        """Whether any import statement has this word in it."""
-        word = name.encode()
-        pattern = re.compile(rb"\b(?:from|import)\b.*\b%b\b" % re.escape(word))
-        return any(word in text and pattern.search(text) for text in map(self.text, self.paths))
+    def may_import(self, module: str) -> bool:
+        """Whether any import statement, under whatever condition, seems to name this module."""
+        top, *below = map(re.escape, module.encode().split(b"."))
+        if not below:
+            return self._has(module.encode(), rb"(?:from|import) +%b\b" % top)
+        last = module.rpartition(".")[2].encode()
+        return self._has(last, rb"(?:from +\.|(?:from|import) +%b\b).*\b%b\b" % (top, below[-1]))
 
     def close(self) -> None:
         self._cleanup.close()
         self._archive = None
+
+    def _has(self, word: bytes, pattern: bytes) -> bool:
+        """Whether any file matches the pattern. Only those that hold the word are tried."""
+        texts = map(self.text, self.paths)
+        return any(stringzilla.contains(text, word) and re.search(pattern, text) for text in texts)
 
     def _read(self, place: str) -> bytes:
         if not self.read.distribution.is_wheel:

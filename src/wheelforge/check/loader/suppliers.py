@@ -1,6 +1,7 @@
 """What the files that are not at hand could supply: the driver, an unknown system, or a requirement."""
 
 import re
+from functools import lru_cache
 
 from wheelforge.binary.formats.symbols import Import
 from wheelforge.check.host_code import SYSTEM_LIBRARY
@@ -29,11 +30,17 @@ def is_torch_library(name: str) -> bool:
     return _TORCH_LIBRARY.fullmatch(name) is not None
 
 
+@lru_cache(maxsize=4096)
 def is_cuda_library(name: str) -> bool:
     """Whether it is one of NVIDIA's libraries that does not come with the driver."""
     return library_for(name) is not None or is_nvidia_name(name)
 
 
+def is_of_gpu_stack(name: str) -> bool:
+    return is_cuda_library(name) or is_torch_library(name)
+
+
+@lru_cache(maxsize=4096)
 def is_driver_library(name: str) -> bool:
     return matches(name, DRIVER_SONAMES)
 
@@ -79,6 +86,7 @@ def _could_be_defined(symbol: str, mapped: Mapped, absent: set[str], process: Pr
     return not named_after or any(name.startswith(each.stem) for name in absent for each in named_after)
 
 
+@lru_cache(maxsize=4096)
 def _has_c_interface(name: str) -> bool:
     known = library_for(name)
     return known is not None and known.in_toolkit

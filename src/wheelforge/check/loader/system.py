@@ -30,6 +30,8 @@ class System:
     """The machine on which libraries are loaded. By default nothing is known of it."""
 
     library_path: tuple[str, ...] = ()
+    preloads: tuple[str, ...] = ()
+    """The entries of LD_PRELOAD."""
     cache: dict[str, list[str]] = field(default_factory=dict)
     default_folders: tuple[str, ...] = ()
     interpreter: str | None = None
@@ -45,12 +47,14 @@ class System:
 
 def this_machine(environment: Environment) -> System:
     """Describe this machine, with the environment's interpreter if it is installed."""
-    # An empty or relative entry depends on the folder in which the user's program will start.
     entries = re.split("[:;]", os.environ.get("LD_LIBRARY_PATH", ""))
     python_folder = _python_folder(environment)
     version = _PYTHON_FOLDER.fullmatch(python_folder.name) if python_folder else None
     return System(
-        library_path=tuple(entry for entry in entries if entry.startswith(("/", "$"))),
+        library_path=tuple(
+            each if each[0] == "$" else str(Path(each).absolute()) for each in entries if each
+        ),
+        preloads=tuple(os.environ.get("LD_PRELOAD", "").replace(":", " ").split()),
         cache=_read_cache(),
         default_folders=DEFAULT_FOLDERS,
         interpreter=_interpreter(environment, python_folder),
