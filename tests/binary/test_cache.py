@@ -10,7 +10,7 @@ import pytest
 from binary_samples import cubin, entry, fatbin, library
 
 import wheelforge
-from wheelforge.binary.readers import cache, installed, native, walk
+from wheelforge.binary.readers import cache, installed, native, walk, wheels
 from wheelforge.build import cache as whole_cache
 from wheelforge.check import judge
 from wheelforge.check.read import read_contents_cached
@@ -27,7 +27,7 @@ def as_installed(path):
 
 
 def as_file(path):
-    return read_contents_cached(path).inventory.binaries
+    return wheels.read_all([path])[path].binaries
 
 
 @pytest.fixture
@@ -132,6 +132,12 @@ def test_entries_are_counted_and_pruned(path, kernel):
     size = only_entry(path).stat().st_size
     assert whole_cache.usage()["inventories"] == size == whole_cache.prune(0)
     assert whole_cache.usage()["inventories"] == 0
+
+
+def test_a_single_file_is_not_hashed_for_the_cache(path, opened):
+    cache._has_change_times[path.stat().st_dev] = False
+    assert read_contents_cached(path) == read_contents_cached(path)
+    assert len(opened) == 2
 
 
 def test_the_gates_read_the_real_bytes(path, opened):

@@ -17,6 +17,7 @@ OWN = [
     "compiler/ab/tmpx1_y2z3w.part",
     f"finished/{'c' * 32}/a-1.0-py3-none-any.whl",
     f"hashes/{'d' * 32}.json",
+    f"inventories/{'d' * 32}",
     f"profiles/{'e' * 32}.json",
     "logs/20260301-120000-0123456789ab/cu130-default-cp312.log",
     f"downloads/{'f' * 16}/a-1.0-py3-none-any.whl",

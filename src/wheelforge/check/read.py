@@ -55,8 +55,11 @@ def read_contents_cached(path: Path, meter: Meter = SILENT) -> FileContents:
     """Like `read_contents`, but a large file that is unchanged is not read again. No gate uses it."""
     if native.size_of(path) < native.LARGE_FILE:
         return read_contents(path)
-    from wheelforge.binary.readers import wheels  # A small file does without it.
+    from wheelforge.binary.readers import cache, wheels  # A small file does without these.
 
+    # To tell by its hash that one file is unchanged would make the first question slower.
+    if not cache.has_change_times(path, path.stat()):
+        return with_metadata(path, FileContents(native.read_inventory(path, meter=meter)))
     inventory = wheels.read_all([path], meter)[path]
     if isinstance(inventory, InputError):
         raise inventory

@@ -78,6 +78,8 @@ def _below(folder: Path, name: str) -> str:
     """Join a recorded path to its folder. One written on Windows may be read on Linux, as from WSL."""
     if "\\" in name and not os.path.lexists(folder / name):
         name = name.replace("\\", "/")
+    if name[:1].isalnum() and ":" not in name:  # Nearly all are, and `join` is slow.
+        return f"{folder}{os.sep}{name}"
     return os.path.join(folder, name)  # noqa: PTH118
 
 
