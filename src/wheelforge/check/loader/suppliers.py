@@ -2,13 +2,17 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from wheelforge.binary.formats.symbols import Import
+from wheelforge.binary.inventory import Binary
 from wheelforge.check.host_code import SYSTEM_LIBRARY
-from wheelforge.check.loader.files import SharedLibrary
-from wheelforge.check.loader.process import Mapped, Process
 from wheelforge.check.vendor import is_nvidia_name
 from wheelforge.cuda.libraries import DRIVER_SONAMES, library_for, matches
+
+if TYPE_CHECKING:
+    from wheelforge.check.loader.files import SharedLibrary
+    from wheelforge.check.loader.process import Mapped, Process
 
 _TORCH_LIBRARY = re.compile(r"lib(?:torch(?:_(?:cpu|cuda\w*|python|nvshmem))?|c10(?:_cuda)?)\.so")
 # Functions, data, vtables and type information in torch's namespaces, its casts for pybind11, and its C
@@ -45,7 +49,17 @@ def is_driver_library(name: str) -> bool:
     return matches(name, DRIVER_SONAMES)
 
 
-def undefined_symbols(mapped: Mapped, process: Process) -> list[Import]:
+def needs_only_others(binary: Binary) -> bool:
+    """Whether all that a library needs is the system's, NVIDIA's or torch's to supply."""
+    for name in binary.needed:
+        if not (SYSTEM_LIBRARY.fullmatch(name) or is_driver_library(name) or is_of_gpu_stack(name)):
+            return False
+    imports = binary.linking.tables.imports() if binary.linking.tables else []
+    names = [symbol.name for symbol in imports if not symbol.version]
+    return not any(_PROJECTS_CXX_SYMBOL.match(name) and not TORCH_SYMBOL.match(name) for name in names)
+
+
+def undefined_symbols(mapped: "Mapped", process: "Process") -> list[Import]:
     """List a library's undefined symbols, without those that a file which is not at hand could define."""
     if not mapped.undefined:
         return []
@@ -65,7 +79,7 @@ def undefined_symbols(mapped: Mapped, process: Process) -> list[Import]:
     return sorted(symbols, key=lambda symbol: symbol.name)
 
 
-def _could_be_defined(symbol: str, mapped: Mapped, absent: set[str], process: Process) -> bool:
+def _could_be_defined(symbol: str, mapped: "Mapped", absent: set[str], process: "Process") -> bool:
     """Whether the interpreter or one of the absent libraries could define a symbol that has no version."""
     if _PYTHON_SYMBOL.match(symbol):
         return not process.knows_interpreter or any(name.startswith("libpython") for name in absent)
@@ -92,7 +106,7 @@ def _has_c_interface(name: str) -> bool:
     return known is not None and known.in_toolkit
 
 
-def is_named_after(symbol: str, library: SharedLibrary) -> bool:
+def is_named_after(symbol: str, library: "SharedLibrary") -> bool:
     """Whether a C function starts with a library's name, as `cublasSgemm` does."""
     word = "cuda" if library.stem == "libcudart" else library.stem.removeprefix("lib")
     return len(word) > 2 and re.match(rf"(?:__)?{re.escape(word)}[A-Z_]", symbol) is not None

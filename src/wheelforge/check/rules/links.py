@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from wheelforge.binary.byte_range import DamageError
 from wheelforge.check.context import CheckContext
-from wheelforge.check.environment.distribution import Distribution, Read
-from wheelforge.check.loader.findings import judge_links
-from wheelforge.check.loader.preloads import Loader
-from wheelforge.check.loader.system import System
+from wheelforge.check.loader.suppliers import needs_only_others
 from wheelforge.check.result import Finding
 
 
@@ -15,6 +13,14 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     # In an environment, the distributions are linked together.
     if context.wheel is None or not any("linux" in tag for tag in context.wheel.name.platforms):
         return
+    if _is_trivial(context):
+        return
+    # Slow to import.
+    from wheelforge.check.environment.distribution import Distribution, Read
+    from wheelforge.check.loader.findings import judge_links
+    from wheelforge.check.loader.preloads import Loader
+    from wheelforge.check.loader.system import System
+
     name = context.wheel.name
     path = Path(context.inventory.path)
     wheel = Distribution(
@@ -23,3 +29,14 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     loader = Loader([Read(wheel, context.contents, {}, [])], System(), is_complete=False)
     found, _ = judge_links(wheel, loader)
     yield from found
+
+
+def _is_trivial(context: CheckContext) -> bool:
+    """Whether no library needs anything that the wheel has or should have."""
+    try:
+        binaries = [library.binary for library in context.libraries]
+        return all(
+            context.link_names.isdisjoint(each.needed) and needs_only_others(each) for each in binaries
+        )
+    except DamageError:
+        return False
