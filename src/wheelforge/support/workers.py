@@ -120,5 +120,5 @@ def _answer() -> tuple[object, Exception | None]:
 
 
 def _send(message: object, pipe: IO[bytes]) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
