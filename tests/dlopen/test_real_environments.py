@@ -36,10 +36,15 @@ importlib.import_module(sys.argv[1])
 for module in sys.argv[2:]:
     if os.fork() == 0:
         try:
+            # As in `from package import name`, where the package may first preload something.
+            package, _, name = module.rpartition(".")
+            __import__(package or name, fromlist=[name])
             importlib.import_module(module)
             error = ""
         except BaseException as raised:
-            error = f"{raised} {raised.__context__}"
+            # A module may load, and then import another that does not.
+            file = os.path.basename(getattr(raised, "path", None) or "")
+            error = str(raised) if file.startswith(f"{name}.") else "in other code"
         os.write(1, f"\\nRESULT {json.dumps([module, error])}\\n".encode())
         os._exit(0)
     os.wait()
@@ -47,9 +52,9 @@ for module in sys.argv[2:]:
 LOADERS_WORDS = ("cannot open shared object", "undefined symbol", "not found (required by")
 
 
-@pytest.fixture(params=ENVIRONMENTS)
-def prefix(request, tmp_path):
-    prefix = Path(os.environ.get("WHEELFORGE_TEST_ENVS", tmp_path), request.param)
+@pytest.fixture(params=ENVIRONMENTS, scope="module")
+def prefix(request, tmp_path_factory):
+    prefix = Path(os.environ.get("WHEELFORGE_TEST_ENVS") or tmp_path_factory.mktemp("envs"), request.param)
     if not prefix.exists():
         command = [uv.find_uv_bin(), "--quiet", "--cache-dir", cache_folder() / "wheels"]
         subprocess.run([*command, "venv", "--python", sys.executable, prefix], check=True)
@@ -58,10 +63,12 @@ def prefix(request, tmp_path):
     return prefix
 
 
-def test_a_healthy_environment_passes_and_its_modules_load_as_the_check_says(prefix, capsys):
+def test_a_healthy_environment_passes(prefix, capsys):
     found = report(capsys, "--env", prefix, "--gpu", "H100")
     assert [fault for fault in faults(found) if fault[1] == "error"] == []
 
+
+def test_each_module_loads_as_the_check_says(prefix):
     environment = find_installed(str(prefix))
     loader = Loader(read_distributions(environment.distributions), this_machine(environment))
     expected = {}

@@ -55,9 +55,10 @@ def jit_link(*defines):
         ("", False),
         (f"ctypes.CDLL(here + '/../{PIP_COPY}')\n", True),
         (f"def load():\n    ctypes.CDLL(here + '/../{PIP_COPY}')\nload()\n", True),
+        (f"if os.name == 'posix':\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", True),
         (f"try:\n    pass\nexcept OSError:\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", False),
     ],
-    ids=["no preload", "preload", "in a function", "as a fallback"],
+    ids=["no preload", "preload", "in a function", "on a condition", "as a fallback"],
 )
 def test_an_older_copy_on_the_library_path(env, tmp_path, capsys, monkeypatch, before, ok):
     newer = jit_link("old", "new")
@@ -155,14 +156,15 @@ def test_condas_own_runtime_is_too_old(tmp_path, capsys):
     ("source", "severity"),
     [("def later():\n    from . import _ep", "warning"), ("from . import _C, _ep", "error")],
 )
-def test_a_module_that_lacks_an_add_on(env, capsys, source, severity):
+@pytest.mark.parametrize("code", [b"", CODE], ids=["binding", "with kernels"])
+def test_a_module_that_lacks_an_add_on(env, capsys, source, severity, code):
     kernel_library = library("libkernels.so", code=CODE)
     links = (kernel_library, library("libnccl_ep.so.0"))
     files = {
         "ops/__init__.py": source,
         "ops/libkernels.so": kernel_library,
         "ops/_C.so": library(defines=("PyInit__C",), links=links[:1], rpath="$ORIGIN"),
-        "ops/_ep.so": library(defines=("PyInit__ep",), links=links, rpath="$ORIGIN"),
+        "ops/_ep.so": library(defines=("PyInit__ep",), links=links, rpath="$ORIGIN", code=code),
     }
     env.install("ops", files)
     assert faults(check(capsys, env)) == [("ops", severity, "library-missing")]

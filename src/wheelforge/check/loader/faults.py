@@ -16,6 +16,7 @@ from wheelforge.check.loader.suppliers import (
     TORCH_SYMBOL,
     is_driver_library,
     is_named_after,
+    is_named_for,
     is_of_gpu_stack,
     is_torch_library,
     undefined_symbols,
@@ -23,8 +24,6 @@ from wheelforge.check.loader.suppliers import (
 
 _REPAIRED_NAME = re.compile(r"[-.][0-9a-f]{8}\.so")
 _NVIDIA_PROJECT = re.compile(r"nvidia_.*|cuda_toolkit")
-# These say how a project is built, and not what it is.
-_COMMON_WORDS = re.compile(r"lib|py|python|nvidia|gpu|cpu|libs?|core|cu(?:da)?[0-9]*x?")
 
 
 @dataclass(frozen=True)
@@ -132,13 +131,6 @@ def _search_folders(mapped: Mapped, loader: Loader) -> tuple[list[str], list[str
             is_own = relative.partition("/")[0] in tops or posixpath.dirname(mapped.path) == folder
             (inside if is_own else outside).append(relative)
     return inside, outside
-
-
-def is_named_for(library: str, project: str) -> bool:
-    """Whether a library's name starts with a project's, as `libcudf_kafka.so` does for `libcudf-cu12`."""
-    words = [word for word in re.split(r"[-_.]", project.lower()) if not _COMMON_WORDS.fullmatch(word)]
-    stem = library.lower().removeprefix("lib")
-    return any(len(word) > 2 and stem.startswith(word.removeprefix("lib") or word) for word in words)
 
 
 def _has_unknown_requirements(distribution: Distribution, loader: Loader) -> bool:

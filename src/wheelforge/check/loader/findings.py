@@ -173,7 +173,8 @@ def _is_optional(
         is_plug_in = not library.module and any(
             library.file_name in each.binary.linking.opens for each in working
         )
-        return lacks_add_on and is_plug_in and any(each.has_kernels for each in working)
+        has_other_kernels = any(each.has_kernels for each in working)
+        return lacks_add_on and has_other_kernels and (is_plug_in or package.is_imported_on_demand(library))
     if library.module and isinstance(fault, MissingLibrary) and not lacks_add_on:
         return False
     if package.has_no_code and not library.module:

@@ -101,14 +101,20 @@ class Package:
         self._imported: dict[str | None, Process] = {}
         self._in_vain: set[tuple[object, ...]] = set()
         self._may_open: dict[SharedLibrary, bool] = {}
-        self._surely_opens: dict[SharedLibrary, bool] = {}
+        self._opened_on_import: dict[SharedLibrary, bool] = {}
 
     def load(self, library: SharedLibrary) -> Load:
         """Open one of its libraries, in a process that has imported the package."""
         return self._load(library, self._after_import(library.binary.machine), frozenset())
 
     def is_loaded_on_import(self, library: SharedLibrary) -> bool:
-        return library in self._startup.modules or self._is_surely_opened(library)
+        return library in self._startup.modules or self._startup.opens(library, under_if=False)
+
+    def is_imported_on_demand(self, library: SharedLibrary) -> bool:
+        """Whether it is a module that the package imports only inside functions, `if` or `try`."""
+        sources = self._sources[self.distribution]
+        module = library.module
+        return bool(module and sources.may_import(module) and not sources.may_import(module, unindented=True))
 
     @cached_property
     def is_spare_dependency(self) -> bool:
@@ -163,7 +169,7 @@ class Package:
         # A preload that is only likely counts as a way out, and so loses against a search path.
         is_found = found is not None and (found.route != "system" or bool(SYSTEM_LIBRARY.fullmatch(name)))
         for copy in copies:
-            if self._is_surely_opened(copy) if is_found else self._may_be_opened(copy):
+            if self._is_opened_on_import(copy) if is_found else self._may_be_opened(copy):
                 after = self._load(copy, process, pending).process
                 if name in after.by_name:
                     return after
@@ -212,10 +218,13 @@ class Package:
             if (own_module and sources.may_import(own_module)) or self._may_be_opened(library):
                 yield [library]
 
-    def _is_surely_opened(self, library: SharedLibrary) -> bool:
-        if library not in self._surely_opens:
-            self._surely_opens[library] = self._startup.opens(library)
-        return self._surely_opens[library]
+    def _is_opened_on_import(self, library: SharedLibrary) -> bool:
+        """Whether importing the package opens it. One without code is imported through those that use it."""
+        if library not in self._opened_on_import:
+            importers = self._used if self.has_no_code else [self.distribution]
+            startups = map(self.loader.startup, importers)
+            self._opened_on_import[library] = any(each.opens(library, under_if=True) for each in startups)
+        return self._opened_on_import[library]
 
     def _may_be_opened(self, library: SharedLibrary) -> bool:
         if library not in self._may_open:

@@ -96,13 +96,14 @@ class Sources:
         whole = rb"""%b(?:["'*{]|\.so|\.[*{%%"'])""" % re.escape(word)
         return self._has(start, rb"""["'/](?:lib)?(?:%b|%b[*{%%])""" % (whole, re.escape(start)))
 
-    def may_import(self, module: str) -> bool:
-        """Whether any import statement, under whatever condition, seems to name this module."""
+    def may_import(self, module: str, *, unindented: bool = False) -> bool:
+        """Whether any import statement, or any that is not indented, seems to name this module."""
+        start = rb"(?m)^" if unindented else b""
         top, *below = map(re.escape, module.encode().split(b"."))
         if not below:
-            return self._has(module.encode(), rb"(?:from|import) +%b\b" % top)
+            return self._has(module.encode(), start + rb"(?:from|import) +%b\b" % top)
         last = module.rpartition(".")[2].encode()
-        return self._has(last, rb"(?:from +\.|(?:from|import) +%b\b).*\b%b\b" % (top, below[-1]))
+        return self._has(last, start + rb"(?:from +\.|(?:from|import) +%b\b).*\b%b\b" % (top, below[-1]))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -150,13 +151,13 @@ class Startup:
     files: list[tuple[Sources, str]] = field(default_factory=list)
     """The Python files that run."""
 
-    def opens(self, library: SharedLibrary) -> bool:
-        """Whether one of the files opens the library by path, under no condition."""
+    def opens(self, library: SharedLibrary, *, under_if: bool) -> bool:
+        """Whether one of the files opens the library by path as it runs, and not just after a failure."""
         word = library.stem.encode()
         pattern = re.compile(rb"""["'/]%b\.so""" % re.escape(word))
         for text in self._openers:
             if word in text and pattern.search(text):
-                words = _unconditional_words(text)
+                words = _words_on_import(text, under_if)
                 if _opens_libraries(words) and pattern.search(words):
                     return True
         return False
@@ -239,8 +240,8 @@ def _imported(path: str, text: bytes) -> Iterator[str]:
 
 
 @lru_cache(maxsize=16)
-def _unconditional_words(text: bytes) -> bytes:
-    """Return the names and quoted strings of the code that runs on import, outside any `if` or `except`."""
+def _words_on_import(text: bytes, under_if: bool) -> bytes:
+    """Return the names and quoted strings of the code that runs on import, outside any `except`."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Another project's syntax warnings are not ours to print.
@@ -259,6 +260,7 @@ def _unconditional_words(text: bytes) -> bytes:
         elif isinstance(node, ast.Name):
             words.append(node.id)
             waiting += functions.pop(node.id).body if node.id in functions else ()
-        if not isinstance(node, ast.If | ast.ExceptHandler | ast.FunctionDef | ast.ClassDef | ast.Lambda):
+        is_deferred = isinstance(node, ast.ExceptHandler | ast.FunctionDef | ast.ClassDef | ast.Lambda)
+        if not is_deferred and (under_if or not isinstance(node, ast.If)):
             waiting += ast.iter_child_nodes(node)
     return " ".join(words).encode(errors="replace")

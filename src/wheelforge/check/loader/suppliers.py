@@ -27,6 +27,8 @@ _PYTHON_SYMBOL = re.compile(r"_?Py")
 # A C++ name that starts with an identifier, as none in `std` does, and is not in GCC's own namespaces.
 _PROJECTS_CXX_SYMBOL = re.compile(r"_Z(?:T[VISTHW]|Thn?[0-9]+_|GV)?Z?(?:N[KRO]*)?[0-9]++(?!__|transaction)")
 _OUTSIDE_ANY_NAMESPACE = re.compile(r"_Z[0-9]++(?!torch).*N2at6Tensor")
+# These say how a project is built, and not what it is.
+_COMMON_WORDS = re.compile(r"lib|py|python|nvidia|gpu|cpu|libs?|core|cu(?:da)?[0-9]*x?")
 _DEVICE_LINK_PREFIX = "__cudaRegisterLinkedBinary"
 
 
@@ -47,6 +49,13 @@ def is_of_gpu_stack(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_driver_library(name: str) -> bool:
     return matches(name, DRIVER_SONAMES)
+
+
+def is_named_for(library: str, project: str) -> bool:
+    """Whether a library's name starts with a project's, as `libcudf_kafka.so` does for `libcudf-cu12`."""
+    words = [word for word in re.split(r"[-_.]", project.lower()) if not _COMMON_WORDS.fullmatch(word)]
+    stem = library.lower().removeprefix("lib")
+    return any(len(word) > 2 and stem.startswith(word.removeprefix("lib") or word) for word in words)
 
 
 def needs_only_others(binary: Binary) -> bool:

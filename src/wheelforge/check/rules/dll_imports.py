@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from wheelforge.check.context import CheckContext
 from wheelforge.check.dlls import names
 from wheelforge.check.dlls.dll import Dll, dlls_of, in_use, lacking, symbols_finding
-from wheelforge.check.loader.faults import is_named_for
 from wheelforge.check.loader.opened import requirement_supplies
+from wheelforge.check.loader.suppliers import is_named_for
 from wheelforge.check.result import Finding, Severity
 from wheelforge.support.text import listed
 
