@@ -22,17 +22,20 @@ from wheelforge.support.folders import cache_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.corpus]
 
-# The packages to import first, and the requirements.
+# The code to run first, and the requirements. Two private modules of CuPy count on others' preloads.
 ENVIRONMENTS = {
-    "torch": ("torch", ["torch==2.16.0", "numpy"]),
-    "jax": ("jax", ["jax[cuda13]==0.10.2"]),
-    "cupy": ("cupy", ["cupy-cuda13x[ctk]==14.2.0"]),
-    "ort": ("onnxruntime", ["onnxruntime-gpu[cuda,cudnn]==1.32.0"]),
-    "vllm": ("torch", ["vllm==0.36.0"]),
+    "torch": ("import torch", ["torch==2.16.0", "numpy"]),
+    "jax": ("import jax", ["jax[cuda13]==0.10.2"]),
+    "cupy": (
+        "import cupyx.cusolver; from cupy_backends.cuda.libs import nvrtc",
+        ["cupy-cuda13x[ctk]==14.2.0"],
+    ),
+    "ort": ("import onnxruntime", ["onnxruntime-gpu[cuda,cudnn]==1.32.0"]),
+    "vllm": ("import torch", ["vllm==0.36.0"]),
 }
 IMPORT_EACH = """
 import importlib, json, os, sys
-importlib.import_module(sys.argv[1])
+exec(sys.argv[1])
 for module in sys.argv[2:]:
     if os.fork() == 0:
         try:
