@@ -27,7 +27,7 @@ ENVIRONMENTS = {
     "torch": ("import torch", ["torch==2.16.0", "numpy"]),
     "jax": ("import jax", ["jax[cuda13]==0.10.2"]),
     "cupy": (
-        "import cupyx.cusolver; from cupy_backends.cuda.libs import nvrtc",
+        "import cupyx.cusolver; from cupy_backends.cuda.libs import nvrtc; nvrtc.getVersion()",
         ["cupy-cuda13x[ctk]==14.2.0"],
     ),
     "ort": ("import onnxruntime", ["onnxruntime-gpu[cuda,cudnn]==1.32.0"]),
