@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
-from binary_samples import ptx
+from binary_samples import entry, fatbin, ptx
 from environments import Env, faults, kernels, library, messages, report, run, write
 
 pytestmark = pytest.mark.integration  # gcc links the libraries.
@@ -48,6 +48,25 @@ def test_each_distribution_with_gpu_code_has_an_entry(env, capsys):
     assert found["environment"]["distributions"] == 4
     assert "plain/bad.gz" in found["environment"]["notes"][0]
     assert "9.0   fails: old-ops (kernel-missing)" in run(capsys, "--env", env.prefix, "--gpu", "H100")[1]
+
+
+@pytest.mark.parametrize(
+    ("has_kernels", "words", "ok"), [(True, (), True), (True, ("--strict",), False), (False, (), False)]
+)
+def test_a_device_library_of_lto_ir_beside_kernels_is_only_noted(env, capsys, has_kernels, words, ok):
+    files = {"ops/device.fatbin": fatbin(entry(b"LTO-IR", kind=8))}
+    env.install("ops", files | ({"ops/_C.so": good()} if has_kernels else {}))
+    found = on_h100(capsys, env.prefix, *words)
+    assert faults(found) == ([] if ok else [("ops", "error", "undecoded")])
+    assert any("ops/device.fatbin" in note for note in found["environment"]["notes"]) == ok
+
+
+@pytest.mark.parametrize("uses_linker", [True, False])
+def test_a_library_of_lto_ir_must_link_it_at_run_time(env, capsys, uses_linker):
+    linker = library("libnvJitLink.so.13")
+    lto = library(code=fatbin(entry(b"LTO-IR", kind=8)), links=(linker,) * uses_linker, rpath="$ORIGIN")
+    env.install("ops", {"ops/_C.so": good(), "ops/liblto.so": lto, "ops/libnvJitLink.so.13": linker})
+    assert faults(on_h100(capsys, env.prefix)) == ([] if uses_linker else [("ops", "error", "undecoded")])
 
 
 @pytest.mark.parametrize("output", ["text", "markdown", "html"])

@@ -65,6 +65,9 @@ def check_distributions(
         if unused and not any(name.startswith(PACKAGE_PREFIX) for name in contents.inventory.sizes):
             contents = contents.without(unused)
             notes.append(f"{distribution}: not judged, as another build of it fits: {listed(unused, 3)}.")
+        if not asked.policy.strict and (for_linker := _device_libraries(contents)):
+            contents = contents.without(for_linker)
+            notes.append(f"{distribution}: not judged, as LTO-IR is for a linker: {listed(for_linker, 3)}.")
         contents, of_bundle = loadable(contents, unused, torch)
         findings += [*of_bundle, *distribution.unread, *together[distribution]]
         if absent:
@@ -99,6 +102,23 @@ def _judge_whole(
         if not contents.bundle and any(binary.fatbins for binary in contents.inventory.binaries):
             results[distribution] = judge(contents, questions[distribution])
     return results
+
+
+def _device_libraries(contents: FileContents) -> list[str]:
+    """List the files with only LTO-IR that lie beside finished kernels, and are meant for a linker.
+
+    That is a loose fatbin, or a library that uses nvJitLink. Any other library lacks its device link.
+    """
+    paths = []
+    has_kernels = False
+    for binary in contents.inventory.binaries:
+        images = list(binary.images)
+        has_kernels |= any(image.kernels for image in images)
+        is_lto = bool(images) and all(image.kind == "lto" for image in images)
+        links_at_run_time = any("nvJitLink" in name for name in (*binary.needed, *binary.linking.opens))
+        if is_lto and not binary.problems and (binary.format == "fatbin" or links_at_run_time):
+            paths.append(binary.path)
+    return paths if has_kernels else []
 
 
 def _question_for(name: str, asked: Question, policy_file: PolicyFile | None) -> Question:
