@@ -57,8 +57,22 @@ def jit_link(*defines):
         (f"def load():\n    ctypes.CDLL(here + '/../{PIP_COPY}')\nload()\n", True),
         (f"if os.name == 'posix':\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", True),
         (f"try:\n    pass\nexcept OSError:\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", False),
+        (f"if os.name == 'nt' and here:\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", False),
+        (f"if os.name == 'nt' or here:\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", True),
+        (f"if not os.name.startswith('nt'):\n    pass\nelse:\n    ctypes.CDLL('/{PIP_COPY}')\n", False),
+        (f"if __name__ == '__main__':\n    ctypes.CDLL(here + '/../{PIP_COPY}')\n", False),
     ],
-    ids=["no preload", "preload", "in a function", "on a condition", "as a fallback"],
+    ids=[
+        "no preload",
+        "preload",
+        "in a function",
+        "on a condition",
+        "as a fallback",
+        "on another system",
+        "on either condition",
+        "in the other branch",
+        "as a script",
+    ],
 )
 def test_an_older_copy_on_the_library_path(env, tmp_path, capsys, monkeypatch, before, ok):
     newer = jit_link("old", "new")

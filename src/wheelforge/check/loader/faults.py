@@ -22,7 +22,7 @@ from wheelforge.check.loader.suppliers import (
     undefined_symbols,
 )
 
-_REPAIRED_NAME = re.compile(r"[-.][0-9a-f]{8}\.so")
+REPAIRED_NAME = re.compile(r"[-.][0-9a-f]{8}\.so")
 _NVIDIA_PROJECT = re.compile(r"nvidia_.*|cuda_toolkit")
 
 
@@ -109,7 +109,7 @@ def _missing_on_any_system(mapped: Mapped, name: str, loader: Loader) -> Iterato
     # Only from a project's build come a path, a repair tool's hash, and the project's name.
     is_own = "/" in name or any(is_named_for(name, each) for each in (distribution.name, *packages))
     # A system's libraries have a version after `.so`.
-    is_private = bool(_REPAIRED_NAME.search(name)) or (name.endswith(".so") and bool(inside or is_here))
+    is_private = bool(REPAIRED_NAME.search(name)) or (name.endswith(".so") and bool(inside or is_here))
     if is_own or is_private:
         is_excused = not is_own and not is_here and _has_unknown_requirements(distribution, loader)
         yield MissingLibrary(mapped, name, is_certain=not is_excused)

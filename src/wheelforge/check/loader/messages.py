@@ -8,7 +8,7 @@ from wheelforge.binary.formats.symbols import Exports
 from wheelforge.check.contents import requirements_on
 from wheelforge.check.environment.distribution import Distribution
 from wheelforge.check.host_code import SYSTEM_LIBRARY
-from wheelforge.check.loader.faults import Fault, MissingLibrary, MissingSymbols, RefusedStack
+from wheelforge.check.loader.faults import REPAIRED_NAME, Fault, MissingLibrary, MissingSymbols, RefusedStack
 from wheelforge.check.loader.files import SITE_OF_WHEELS, SharedLibrary
 from wheelforge.check.loader.preloads import Loader
 from wheelforge.check.loader.process import Mapped
@@ -134,8 +134,9 @@ def _install(library: SharedLibrary, name: str, loader: Loader) -> str:
 
     package = "the package of NVIDIA that has it" if is_cuda_library(name) else "the package that has it"
     install = f"Install {_package_of(name, library) or package}"
-    for other in loader.files.named_like(name.partition(".so")[0]):
-        other_name = other.binary.soname or other.file_name
+    stem = name.partition(".so")[0]
+    for other in (*loader.files.named_like(stem), *_bundled_versions(name, loader)):
+        other_name = _without_hash(other.binary.soname or other.file_name)
         is_meant = is_cuda_library(name) or other.distribution in loader.required_by(own)
         if is_meant and other.binary.machine == library.binary.machine and other_name != name:
             return (
@@ -147,6 +148,17 @@ def _install(library: SharedLibrary, name: str, loader: Loader) -> str:
     if not name.endswith(".so"):
         return f"{install}. On Debian and Ubuntu, this names it: apt-file search {name}"
     return f"{install}. If it is one of {own.name}'s own, that build is incomplete: install another."
+
+
+def _bundled_versions(name: str, loader: Loader) -> list[SharedLibrary]:
+    """List the copies of a library, of any version, to whose names a repair tool has added its hash."""
+    start = name.partition(".so")[0] + ".so"
+    renamed = [each for each in loader.usable_libraries if REPAIRED_NAME.search(each.file_name)]
+    return [each for each in renamed if _without_hash(each.file_name).startswith(start)]
+
+
+def _without_hash(name: str) -> str:
+    return REPAIRED_NAME.sub(".so", name)
 
 
 def _package_of(name: str, library: SharedLibrary) -> str | None:

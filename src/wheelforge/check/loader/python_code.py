@@ -15,6 +15,7 @@ import stringzilla  # Its search is many times as fast as `in`.
 
 from wheelforge.check.environment.distribution import Distribution, Read
 from wheelforge.check.host_code import installed_path
+from wheelforge.check.loader.conditions import possible_parts
 from wheelforge.check.loader.files import Files, SharedLibrary
 from wheelforge.support.errors import InputError
 from wheelforge.wheel.contents import open_wheel
@@ -233,7 +234,8 @@ def _imported(path: str, text: bytes) -> Iterator[str]:
     package = path.split("/")[:-1]
     for dots, module, names, plain in _IMPORT.findall(b"\n" + text):
         start = package[: len(package) - len(dots) + 1] if dots else []
-        for name in _IMPORTED_NAME.findall(_COMMENT.sub(b"", names or plain)):
+        # `from x import *` has no names, and imports x all the same.
+        for name in _IMPORTED_NAME.findall(_COMMENT.sub(b"", names or plain)) or [b""]:
             words = [*start, *filter(None, (module + b"." + name).decode().split("."))]
             for length in range(1, len(words) + 1):
                 yield ".".join(words[:length])
@@ -261,6 +263,8 @@ def _words_on_import(text: bytes, under_if: bool) -> bytes:
             words.append(node.id)
             waiting += functions.pop(node.id).body if node.id in functions else ()
         is_deferred = isinstance(node, ast.ExceptHandler | ast.FunctionDef | ast.ClassDef | ast.Lambda)
-        if not is_deferred and (under_if or not isinstance(node, ast.If)):
+        if isinstance(node, ast.If):
+            waiting += possible_parts(node) if under_if else ()
+        elif not is_deferred:
             waiting += ast.iter_child_nodes(node)
     return " ".join(words).encode(errors="replace")

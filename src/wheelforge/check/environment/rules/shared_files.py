@@ -91,7 +91,7 @@ def _judge(context: EnvironmentContext, first: _Owner, second: _Owner, places: S
         # Where no hash tells whose GPU code the shared file is, it may be either's.
         for_gpus = [owner for owner in pair if owner.distribution in context.gpu_packages]
     overwritten = [owner for owner in for_gpus if any(each is not owner for each in present.values())]
-    kept = (overwritten or for_gpus or pair)[0]
+    kept = max(overwritten or for_gpus or pair, key=lambda owner: _is_required(context, owner.distribution))
     other = second if kept is first else first
     place = next((place for place in places if present[place] is not kept), places[0])
 
@@ -136,6 +136,10 @@ def _is_for_gpus(context: EnvironmentContext, owner: _Owner, present: dict[str, 
     required = [each for each in context.dependencies if each.dependent is distribution and not each.extra]
     names = (distribution.name, distribution.version, *(each.requirement.name for each in required))
     return any(map(is_named_for_gpus, names))
+
+
+def _is_required(context: EnvironmentContext, distribution: Distribution) -> bool:
+    return any(each.supplier is distribution and not each.extra for each in context.dependencies)
 
 
 def _belong_together(context: EnvironmentContext, first: Distribution, second: Distribution) -> bool:
