@@ -53,6 +53,9 @@ class Fatbin:
     """No fatbin at all, but one cubin in a library's data."""
 
 
+SMALLEST_PAGE = 4096
+
+
 @dataclass(frozen=True)
 class Linking:
     """What a library or program asks of the system's loader, and what it offers."""
@@ -74,6 +77,8 @@ class Linking:
     """False if it was linked with `-z nodefaultlib`."""
     alignment: int = 0
     """Of its segments: the largest page size with which it loads. 0 if it does not say."""
+    broken_alignment: int = 0
+    """The alignment, if any, modulo which a segment's address and its offset in the file differ."""
     tables: "SymbolTables | None" = field(default=None, repr=False, compare=False)
     """All its dynamic symbols, if they are few."""
     opens: frozenset[str] = frozenset()

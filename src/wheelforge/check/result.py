@@ -45,6 +45,7 @@ Code = Literal[
     "abi3",
     "symbol-version",
     "executable-stack",
+    "segment-alignment",
     "too-large",
     "target-extra",
     "allow-unused",

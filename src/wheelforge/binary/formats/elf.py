@@ -14,7 +14,7 @@ from wheelforge.binary.formats.layout import (
     name_at,
 )
 from wheelforge.binary.formats.symbols import STB_LOCAL, STB_WEAK, SYMBOL, SymbolTables, needed_versions, rows
-from wheelforge.binary.inventory import Linking
+from wheelforge.binary.inventory import SMALLEST_PAGE, Linking
 from wheelforge.binary.limits import LimitError, refuse_above
 
 HEADER = struct.Struct("<4xBB2xB9xHI8xQQI4xH2xHH")
@@ -23,6 +23,7 @@ SEGMENT = struct.Struct("<IIQQ8xQ16x")
 _DYNAMIC = struct.Struct("<QQ")
 _TYPE = struct.Struct("<16xH")
 _ALIGNMENT = struct.Struct("<I44xQ")
+_PLACEMENT = struct.Struct("<I4xQQ24xQ")
 _RELOCATION_SIZE = 24
 
 _MACHINES = {3: "i686", 21: "ppc64le", 40: "armv7l", 62: "x86_64", 183: "aarch64"}
@@ -190,6 +191,7 @@ def read_layout(source: ByteRange) -> Layout:
         runpath=_search_path(strings, tags, _DT_RUNPATH),
         searches_system=not flags & _DF_1_NODEFLIB,
         alignment=_alignment(source, header),
+        broken_alignment=_broken_alignment(source, header),
         tables=_symbol_tables(source, segments, tags, strings, symbols) if is_small else None,
     )
     return Layout(
@@ -401,6 +403,16 @@ def _alignment(source: ByteRange, header: Header) -> int:
     """Return the smallest alignment among the loaded segments."""
     table = _table(source, header.segments_at, header.segment_count * SEGMENT.size)
     return min((align for kind, align in _ALIGNMENT.iter_unpack(table) if kind == _PT_LOAD), default=0)
+
+
+def _broken_alignment(source: ByteRange, header: Header) -> int:
+    """Return the smallest alignment, the page's or its own, that a loaded segment does not keep, or 0."""
+    table = _table(source, header.segments_at, header.segment_count * SEGMENT.size)
+    broken = []
+    for kind, offset, address, align in _PLACEMENT.iter_unpack(table):
+        if kind == _PT_LOAD:
+            broken += [size for size in (SMALLEST_PAGE, align) if size and (address - offset) % size]
+    return min((max(size, SMALLEST_PAGE) for size in broken), default=0)
 
 
 def _has_executable_stack(segments: list[_Segment], machine: str | None) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from wheelforge.binary.inventory import SMALLEST_PAGE
 from wheelforge.check.context import CheckContext
 from wheelforge.check.host_code import SYSTEM_LIBRARY, HostLibrary
 from wheelforge.check.result import Finding, Severity
@@ -16,6 +17,7 @@ Version = tuple[int, ...]
 # Many healthy wheels bear an older tag than they earn, and systems older than this are rare.
 _COMMON_GLIBC = (2, 28)
 _STRICT_STACK_GLIBC = (2, 41)
+_LENIENT_ALIGNMENT_GLIBC = (2, 35)
 _LARGE_PAGE = 2**16
 _NUMBERED_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4})*)")
 # These have no number in their names, but came with one release.
@@ -55,6 +57,8 @@ def findings(context: CheckContext) -> Iterator[Finding]:
     for library in libraries:
         if library.binary.linking.executable_stack:
             yield _executable_stack(library, oldest_glibc)
+        if library.binary.linking.broken_alignment:
+            yield from _misaligned(context, library, oldest_glibc)
     yield from _small_pages(context, libraries)
 
 
@@ -131,6 +135,21 @@ def _executable_stack(library: HostLibrary, glibc: Version | None) -> Finding:
     )
     severity: Severity = "error" if glibc and glibc >= _STRICT_STACK_GLIBC else "warning"
     return Finding("executable-stack", message, severity, library.binary.path)
+
+
+def _misaligned(context: CheckContext, library: HostLibrary, glibc: Version | None) -> Iterator[Finding]:
+    """Report a segment that is off its page, which no glibc loads, or only off its own larger alignment."""
+    is_off_page = library.binary.linking.broken_alignment == SMALLEST_PAGE
+    if not is_off_page and glibc and glibc >= _LENIENT_ALIGNMENT_GLIBC:
+        return
+    message = (
+        f"a segment is not aligned, so {'glibc' if is_off_page else 'glibc before 2.35'} refuses to load it\n"
+        f"ELF load command address/offset not {'page-aligned' if is_off_page else 'properly aligned'}\n"
+        "Make it again from the linker's output: avoid patchelf 0.18.0, and strip before patchelf, not after."
+    )
+    is_refused = is_off_page or glibc is not None
+    severity: Severity = "error" if is_refused and library in context.in_use else "warning"
+    yield Finding("segment-alignment", message, severity, library.binary.path)
 
 
 def _small_pages(context: CheckContext, libraries: Sequence[HostLibrary]) -> Iterator[Finding]:
