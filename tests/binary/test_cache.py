@@ -1,9 +1,11 @@
 """An unchanged file is not read again, and a changed one never gets an old answer."""
 
+import mmap
 import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -71,6 +73,19 @@ def test_a_file_is_read_again_only_if_it_changed_even_with_its_size_and_mtime(pa
     assert [kernel(), kernel(), len(opened)] == ["new", "new", 2]
 
 
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a tmpfs")
+@pytest.mark.parametrize("read", [as_installed, as_file])
+def test_a_file_that_is_patched_through_a_memory_map_on_tmpfs_is_read_again(path, read):
+    cache._has_change_times.clear()
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", suffix=".so") as file:
+        file.write(built("old"))
+        file.flush()
+        assert min(read(Path(file.name))[0].images[0].kernels) == "old"
+        with mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[:] = mapped[:].replace(b"old", b"new")  # The read maps each page, so no write faults.
+        assert min(read(Path(file.name))[0].images[0].kernels) == "new"
+
+
 def test_a_file_that_could_be_rewritten_within_the_clocks_tick_is_not_kept(kernel, opened, monkeypatch):
     monkeypatch.setattr(cache, "SETTLING_NS", 3600 * 10**9)
     assert [kernel(), kernel(), len(opened)] == ["old", "old", 2]
@@ -86,7 +101,7 @@ def test_what_changed_while_it_was_read_is_not_kept(path, kernel, monkeypatch):
     assert kernel() == "old"
 
 
-@pytest.mark.parametrize("file_system", ["vfat", "nfs4", "squashfs", "fuse.sshfs", None])
+@pytest.mark.parametrize("file_system", ["vfat", "nfs4", "squashfs", "fuse.sshfs", "tmpfs", None])
 def test_times_count_only_where_they_show_every_change(path, monkeypatch, file_system):
     cache._has_change_times.clear()
     monkeypatch.setattr(cache, "_file_system", lambda path: file_system)

@@ -27,7 +27,8 @@ Stamp = tuple[int, ...] | str
 
 # Here each write sets a file's ctime, no program can set it back, and `stat` is never out of date.
 # That is not so on Windows, FAT, a read-only image or a network's file system.
-_WITH_CHANGE_TIMES = ("apfs", "bcachefs", "btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
+# Nor is it on tmpfs, where a write through a memory map can leave all times as they were.
+_WITH_CHANGE_TIMES = ("apfs", "bcachefs", "btrfs", "ext3", "ext4", "f2fs", "overlay", "xfs", "zfs")
 _READERS_SOURCE = ("binary/**/*.py", "cuda/**/*.py", "platform.py", "support/text.py")
 _KEY_SIZE = 32
 _SIGNATURE_SIZE = 32
