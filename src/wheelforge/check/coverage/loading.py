@@ -91,7 +91,10 @@ def lto_fragments(binary: Binary) -> list[Image]:
 
 
 def _is_fragment(fatbin: Fatbin) -> bool:
-    return not fatbin.relocatable and all(image.kind == "lto" and image.target for image in fatbin.images)
+    for image in fatbin.images:  # `all` is slower, and torch has thousands of fatbins.
+        if image.kind != "lto" or not image.target:
+            return False
+    return not fatbin.relocatable
 
 
 def with_kernels(units: Iterable[LoadUnit]) -> tuple[LoadUnit, ...]:

@@ -78,12 +78,13 @@ def _target_lists(component: Component) -> list[TargetList]:
     kernels: dict[tuple[frozenset[Target], frozenset[Target]], set[str]] = defaultdict(set)
     for unit in component.units:
         offered = frozenset(unit.images)
-        lacking = {target: unit.lacking(target) for target in offered}
+        differing = [target for target, image in unit.images.items() if image.kernels is not unit.kernels]
+        lacking = {target: unit.lacking(target) for target in differing}
         uneven = set().union(*lacking.values())
         if even := unit.kernels - uneven:
             kernels[offered, offered] |= even
         for kernel in uneven:
-            if holders := frozenset(target for target in offered if kernel not in lacking[target]):
+            if holders := frozenset(target for target in offered if kernel not in lacking.get(target, ())):
                 kernels[holders, offered].add(kernel)
     lists = [TargetList(targets, frozenset(names), offered) for (targets, offered), names in kernels.items()]
     if len(lists) == 1 or is_nvidia_file(component.binary):

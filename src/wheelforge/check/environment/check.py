@@ -8,7 +8,7 @@ from wheelforge.binary.inventory import Binary
 from wheelforge.check.contents import FileContents
 from wheelforge.check.environment.distribution import Distribution, Environment, Read
 from wheelforge.check.environment.judge import judge_together
-from wheelforge.check.environment.links import linking
+from wheelforge.check.environment.links import Linker
 from wheelforge.check.environment.read import read_distributions
 from wheelforge.check.judge import judge
 from wheelforge.check.loader.suppliers import is_cuda_library
@@ -48,9 +48,10 @@ def check_distributions(
     if not asked.policy.strict:
         asked = replace(asked, allow_jit=True, allow_specialized=True)
     distributions = sorted(environment.distributions, key=lambda each: escape(each.name))
-    reads = read_distributions(distributions, meter)
     questions = {each: _question_for(each.name, asked, policy_file) for each in distributions}
-    with linking(reads, this_machine(environment)) as wait_for_links:
+    with Linker(distributions) as linker:
+        reads = read_distributions(distributions, meter)
+        wait_for_links = linker.start(reads, this_machine(environment))
         together = judge_together({read.distribution: read.contents.inventory for read in reads}, questions)
         judged_whole = _judge_whole(reads, questions)
         links = wait_for_links()

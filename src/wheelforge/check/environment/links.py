@@ -1,9 +1,10 @@
 """Linking all distributions of an environment. In a large one, workers do so while the kernels are judged."""
 
-import contextlib
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Self
 
 from wheelforge.binary.inventory import Binary, Fatbin
 from wheelforge.binary.readers import native
@@ -25,25 +26,35 @@ _BYTES_PER_PROCESS = 2**29
 _MOST_PROCESSES = 7
 
 
-@contextlib.contextmanager
-def linking(reads: list[Read], system: System) -> Iterator[Callable[[], dict[Distribution, Links]]]:
-    """Start to link each distribution, and yield a function that waits for the results."""
-    distributions = [read.distribution for read in reads]
-    if dlls := windows_search(reads):
-        yield lambda: {each: judge_imports(each, dlls) for each in distributions}
-        return
-    size = sum(read.contents.inventory.size for read in reads)
-    count = native.worker_count(min(size // _BYTES_PER_PROCESS, _MOST_PROCESSES)) - 1  # This one judges.
-    if count < 1:
-        loader = Loader(reads, system)
-        yield lambda: {each: judge_links(each, loader) for each in distributions}
-        return
+class Linker:
+    """Links an environment. Make it before the files are read: its workers start meanwhile."""
 
-    order = sorted(range(len(reads)), key=lambda index: _work(reads[index]), reverse=True)
-    shares = [order[first::count] for first in range(count)]
-    packed = pickle.dumps([_without_kernels(read) for read in reads], pickle.HIGHEST_PROTOCOL)
-    with Workers(count) as workers:
-        futures = [workers.submit(_link_share, packed, system, share) for share in shares]
+    def __init__(self, distributions: Iterable[Distribution]) -> None:
+        useful = min(sum(map(_size_of_libraries, distributions)) // _BYTES_PER_PROCESS, _MOST_PROCESSES)
+        self._count = native.worker_count(useful) - 1  # This process judges.
+        self._workers = Workers(max(self._count, 1))
+
+    def __enter__(self) -> Self:
+        for _ in range(self._count):
+            self._workers.submit(_import_loader)
+        return self
+
+    def __exit__(self, *unused: object) -> None:
+        self._workers.__exit__()
+
+    def start(self, reads: list[Read], system: System) -> Callable[[], dict[Distribution, Links]]:
+        """Start to link each distribution, and return a function that waits for the results."""
+        distributions = [read.distribution for read in reads]
+        if dlls := windows_search(reads):
+            return lambda: {each: judge_imports(each, dlls) for each in distributions}
+        if self._count < 1:
+            loader = Loader(reads, system)
+            return lambda: {each: judge_links(each, loader) for each in distributions}
+
+        order = sorted(range(len(reads)), key=lambda index: _work(reads[index]), reverse=True)
+        shares = [order[first :: self._count] for first in range(self._count)]
+        packed = pickle.dumps([_without_kernels(read) for read in reads], pickle.HIGHEST_PROTOCOL)
+        futures = [self._workers.submit(_link_share, packed, system, share) for share in shares]
 
         def results() -> dict[Distribution, Links]:
             found: dict[Distribution, Links] = {}
@@ -51,7 +62,18 @@ def linking(reads: list[Read], system: System) -> Iterator[Callable[[], dict[Dis
                 found.update(zip([distributions[index] for index in share], future.result(), strict=True))
             return found
 
-        yield results
+        return results
+
+
+def _size_of_libraries(distribution: Distribution) -> int:
+    """Estimate the size of a distribution's shared libraries, without opening a file."""
+    if distribution.is_wheel:
+        return native.size_of(distribution.path)
+    return sum(native.size_of(Path(place)) for name, place in distribution.files.items() if ".so" in name)
+
+
+def _import_loader() -> None:
+    """Do nothing. To call it, a worker must import this module, and so the model of the loader."""
 
 
 def _link_share(packed: bytes, system: System, share: Sequence[int]) -> list[Links]:
