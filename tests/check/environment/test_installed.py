@@ -69,6 +69,19 @@ def test_a_library_of_lto_ir_must_link_it_at_run_time(env, capsys, uses_linker):
     assert faults(on_h100(capsys, env.prefix)) == ([] if uses_linker else [("ops", "error", "undecoded")])
 
 
+@pytest.mark.parametrize(
+    ("target", "sources", "words", "ok"),
+    [("103a", 2, (), True), ("103a", 2, ("--strict",), False), ("103a", 1, (), False), ("103", 2, (), False)],
+)
+def test_a_few_fast_paths_among_sources_to_compile_are_only_noted(env, capsys, target, sources, words, ok):
+    files = {f"ops/csrc/{number}.cu": "" for number in range(sources)}
+    code = f".version 9.0\n.target sm_{target}\n.address_size 64\n.visible .entry k() {{ ret; }}\n"
+    env.install("ops", files | {"ops/fast.ptx": code})
+    found = on_h100(capsys, env.prefix, *words)
+    assert (("ops", "error", "kernel-missing") not in faults(found)) == found["ok"] == ok
+    assert any("ops/fast.ptx" in note for note in found["environment"]["notes"]) == ok
+
+
 @pytest.mark.parametrize("output", ["text", "markdown", "html"])
 def test_an_environment_without_gpu_code_is_said_to_have_none(env, capsys, output):
     env.install("plain", {"plain.py": ""})

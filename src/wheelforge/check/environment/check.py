@@ -69,6 +69,12 @@ def check_distributions(
         if not asked.policy.strict and (for_linker := _device_libraries(contents)):
             contents = contents.without(for_linker)
             notes.append(f"{distribution}: not judged, as LTO-IR is for a linker: {listed(for_linker, 3)}.")
+        if not asked.policy.strict and (extras := _ready_made_extras(contents)):
+            contents = contents.without(extras)
+            notes.append(
+                f"{distribution} seems to compile its kernels at run time. "
+                f"Not judged, as they are for single GPUs: {listed(extras, 2)}."
+            )
         contents, of_bundle = loadable(contents, unused, torch)
         findings += [*of_bundle, *distribution.unread, *together[distribution]]
         if absent:
@@ -120,6 +126,20 @@ def _device_libraries(contents: FileContents) -> list[str]:
         if is_lto and not binary.problems and (binary.format == "fatbin" or links_at_run_time):
             paths.append(binary.path)
     return paths if has_kernels else []
+
+
+def _ready_made_extras(contents: FileContents) -> list[str]:
+    """List the device code of a package that ships CUDA sources, if it is only a few files for single GPUs.
+
+    Such loose files for `a` or `f` targets are fast paths beside the kernels that it compiles at run time.
+    """
+    binaries = [binary for binary in contents.inventory.binaries if binary.fatbins]
+    sources = sum(name.endswith(".cu") for name in contents.inventory.sizes)
+    for binary in binaries:
+        is_loose = binary.format in ("ptx", "cubin", "fatbin") and not binary.problems
+        if not (is_loose and all(image.target and image.target.suffix for image in binary.images)):
+            return []
+    return [binary.path for binary in binaries] if sources > len(binaries) else []
 
 
 def _question_for(name: str, asked: Question, policy_file: PolicyFile | None) -> Question:
