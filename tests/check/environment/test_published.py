@@ -45,6 +45,7 @@ def test_torch_with_torchvision(tmp_path):
     found, _ = check(site)
     assert {fault for fault in faults(found) if fault[1] == "error"} == {
         ("torchvision", "error", "library-missing"),  # It is for CUDA 12, and this torch for 13.
+        ("torchvision", "error", "requirement-unmet"),  # It asks for torch 2.9.
         ("torchvision", "error", "symbol-missing"),
     }
     assert "another torch than torch 2.11.0" in messages(found)
