@@ -1,7 +1,6 @@
 """Finding the DLLs and symbols that the GPU distributions of a Windows environment import and do not get."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from wheelforge.check.contents import requirements_on
@@ -9,7 +8,7 @@ from wheelforge.check.dlls import names
 from wheelforge.check.dlls.dll import Dll, in_use, lacking, symbols_finding, with_linked
 from wheelforge.check.dlls.search import DllSearch, Reach
 from wheelforge.check.environment.distribution import Distribution, Read
-from wheelforge.check.loader.findings import BUILT_FOR, as_warning
+from wheelforge.check.loader.findings import as_warning, other_builds
 from wheelforge.check.result import Finding, Severity
 from wheelforge.cuda import Toolkit
 
@@ -34,7 +33,7 @@ def judge_imports(distribution: Distribution, search: DllSearch) -> tuple[list[F
         if not any(dll.concerns_gpus for dll in dlls):
             dlls = [dll for dll in dlls if dll in search.imported_by_gpu_code]
         found = {dll: list(_findings(dll, search)) for dll in dlls}
-        unused, passed_over = _other_builds(found)
+        unused, passed_over = other_builds(found, _fails)
         findings = []
         for dll in dlls:
             for finding in found[dll] if dll not in passed_over else ():
@@ -43,24 +42,6 @@ def judge_imports(distribution: Distribution, search: DllSearch) -> tuple[list[F
                     finding = as_warning(finding, remark)
                 findings.append(finding)
     return findings, [dll.binary.path for dll in unused]
-
-
-def _other_builds(found: Found) -> tuple[list[Dll], list[Dll]]:
-    """Of a library's builds for several CUDA or torch versions, the package loads one that fits.
-
-    Where one does, return the builds that do not, and all but the best.
-    """
-    builds = defaultdict(list)
-    for dll in found:
-        builds[BUILT_FOR.sub(r"\1", dll.binary.path)].append(dll)
-    unused = []
-    passed_over = []
-    for dlls in builds.values():
-        if fitting := [dll for dll in dlls if not _fails(found[dll])]:
-            best = min(fitting, key=lambda dll: len(found[dll]))
-            unused += [dll for dll in dlls if dll not in fitting]
-            passed_over += [dll for dll in dlls if dll is not best]
-    return unused, passed_over
 
 
 def _fails(findings: Sequence[Finding]) -> bool:

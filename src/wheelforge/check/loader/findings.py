@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol, TypeVar
 
 from wheelforge.binary.byte_range import DamageError
 from wheelforge.binary.formats.zipped import UnpackError
+from wheelforge.binary.inventory import Binary
 from wheelforge.binary.limits import LimitError
 from wheelforge.check.environment.distribution import Distribution
 from wheelforge.check.loader import messages
@@ -20,10 +22,21 @@ from wheelforge.check.result import Finding
 from wheelforge.cuda.libraries import library_for
 
 # As in `libops_cuda126.so`, `cu130-torch2.11/_C.so` and `_C.cpython-312-x86_64-linux-gnu.so`.
-BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt|cpython)[-_]?[0-9]+(?:[._][0-9]+)*")
+_BUILT_FOR = re.compile(r"(?<![a-z])(cu|cuda|torch|pt|cpython)[-_]?[0-9]+(?:[._][0-9]+)*")
 _NUMBER = re.compile(r"[0-9]+")
 
 Faults = Mapping[SharedLibrary, Sequence[Fault]]
+
+
+class _HasBinary(Protocol):
+    """A shared library or a DLL."""
+
+    @property
+    def binary(self) -> Binary: ...
+
+
+_Library = TypeVar("_Library", bound=_HasBinary)
+_Fault = TypeVar("_Fault")
 
 
 def judge_links(distribution: Distribution, loader: Loader) -> tuple[list[Finding], list[str]]:
@@ -48,7 +61,7 @@ def judge_links(distribution: Distribution, loader: Loader) -> tuple[list[Findin
 
         loads = _entry_points(loads, faults, package)
         faults = {library: faults[library] for library in loads}
-        unused, passed_over = _other_builds(faults)
+        unused, passed_over = other_builds(faults, _fails)
         for library in passed_over:
             del loads[library], faults[library]
         findings += _judge_faults(loads, faults, package)
@@ -87,18 +100,20 @@ def _entry_points(
     return kept
 
 
-def _other_builds(faults: Faults) -> tuple[list[SharedLibrary], list[SharedLibrary]]:
+def other_builds(
+    faults: Mapping[_Library, Sequence[_Fault]], fails: Callable[[Sequence[_Fault]], bool]
+) -> tuple[list[_Library], list[_Library]]:
     """Of a library's builds for several CUDA or torch versions, the package loads one that fits.
 
     Where one does, return the builds that do not, and all but the best.
     """
     builds = defaultdict(list)
     for library in faults:
-        builds[BUILT_FOR.sub(r"\1", library.binary.path)].append(library)
+        builds[_BUILT_FOR.sub(r"\1", library.binary.path)].append(library)
     unused = []
     passed_over = []
     for libraries in builds.values():
-        if fitting := [each for each in libraries if not _fails(faults[each])]:
+        if fitting := [each for each in libraries if not fails(faults[each])]:
             best = min(fitting, key=lambda each: len(faults[each]))
             unused += [each for each in libraries if each not in fitting]
             passed_over += [each for each in libraries if each is not best]
