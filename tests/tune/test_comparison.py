@@ -95,3 +95,10 @@ def test_host_code(tmp_path, more, changed):
         assembly = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
         digests.append(function_digests(assembly, lambda file: file.endswith("own.cpp")))
     assert changed_function(*digests) == changed
+
+
+def test_a_directive_that_makes_no_bytes_is_no_part_of_the_data_before_it():
+    data = '\t.globl\tname\nname:\n\t.string\t"one"\n'
+    plain = function_digests(data, bool)
+    assert function_digests(data + "\t.weakref\talias,target\n\t.protected\tother\n", bool) == plain
+    assert function_digests(data + "\t.byte\t1\n", bool) != plain

@@ -16,7 +16,8 @@ _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|(?<![\w%@.])[A-Za-z_.][\w.$]*')
 _NUMBER = re.compile(r"[$#]-?\d+")
 # Counters and lengths in a mangled name. The value of a template's argument follows `L` and its type.
 _INCIDENTAL_NUMBER = re.compile(r"(?<!L[a-z])(?<!\d)\d+")
-_LAYOUT = (".section", ".text", ".data", ".bss", ".align", ".p2align", ".weak", ".hidden", ".local", ".size")
+_LAYOUT = (".section", ".text", ".data", ".bss", ".align", ".p2align", ".size", ".type", ".file", ".ident")
+_LINKAGE = (".weak", ".hidden", ".protected", ".internal", ".local")
 _INITIALISERS = ("__static_initialization_and_destruction", "_GLOBAL__sub_I_", "__tls_init")
 
 
@@ -58,14 +59,14 @@ class _Assembly:
                 self._add_function(label, _until_end(label, lines))
             elif word.endswith(":"):
                 data = self.bodies[label] = []
-            elif word in (".set", ".comm"):
+            elif word in (".set", ".weakref", ".comm"):
                 name, _, value = operands.partition(",")
                 self.bodies[name] = [value]
             elif word in (".globl", ".global"):
                 self.roots[operands] = None
-            elif word in (*_LAYOUT, ".type", ".file", ".ident"):
+            elif word in (*_LAYOUT, *_LINKAGE):
                 data = []
-            else:
+            elif word:
                 data.append(line)
         self.bodies["a static initialiser"] = initialiser
         self.roots["a static initialiser"] = None
