@@ -35,10 +35,21 @@ class Compiler:
         _, toolchain = self.workspace_and_toolchain(cuda, python)
         return f"-I{toolchain.python}/include/python{python}"
 
-    def run(self, *command, cuda="13.0", python="3.12", cached=True, plain=False, code=0, stdin="", **env):
+    def run(
+        self,
+        *command,
+        cuda="13.0",
+        python="3.12",
+        cached=True,
+        plain=False,
+        code=0,
+        stdin="",
+        profile=False,
+        **env,
+    ):
         """`cached=False` is what `--no-cache` does. With `plain`, the launcher stands aside."""
         workspace, toolchain = self.workspace_and_toolchain(cuda, python)
-        workspace = dataclasses.replace(workspace, use_cache=cached)
+        workspace = dataclasses.replace(workspace, use_cache=cached, profile=profile)
         workspace.journal.write_text("")
         # A Python's prefix is laid out like a virtual environment, and nothing is imported here.
         full = build_environment(workspace, toolchain, toolchain.python, toolchain.python, self.folder)

@@ -139,9 +139,8 @@ def _with_lock(paths: list[Path]) -> list[Path]:
 def _compiler_cache() -> list[Path]:
     entries = []
     for folder in _named("compiler", r"[0-9a-f]{2}"):
-        entries += _named(
-            f"compiler/{folder.name}", rf"{folder.name}[0-9a-f]{{62}}|(tmp\w{{8}}|\.\w{{16}})\.part"
-        )
+        entry = rf"{folder.name}[0-9a-f]{{62}}(\.lookups)?"
+        entries += _named(f"compiler/{folder.name}", rf"{entry}|(tmp\w{{8}}|\.\w{{16}})\.part")
     return entries
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelforge.build.workspace import Toolchain, Workspace
 from wheelforge.compiler.cache import shared_folders
-from wheelforge.compiler.launcher.settings import PROJECT, SITE_PACKAGES, VARIABLE
+from wheelforge.compiler.launcher.settings import OVERLAY, PROJECT, SITE_PACKAGES, VARIABLE
 from wheelforge.compiler.simulated_gpus import gpu_list, install_torch_hook, simulated_gpu_variables
 from wheelforge.compiler.targets import launcher_settings
 from wheelforge.cuda.toolkit import HOME_VARIABLES
@@ -31,6 +31,7 @@ def build_environment(
     """
     cuda_home = toolchain.cuda_home
     workspace.journal.touch()
+    folders = _stable_names(toolchain, venv, python_home, copy)
     env = {
         "PATH": f"{python_home}/bin:{cuda_home}/bin:{venv}/bin",
         "CC": f"{cuda_home}/bin/gcc",
@@ -52,7 +53,7 @@ def build_environment(
         # For a project that calls another compiler cache by its full path, past the scripts in CUDA_HOME.
         "CCACHE_DISABLE": "1",
         "TORCH_NO_COMPILER_WRAPPER": "1",
-        VARIABLE: json.dumps(_launcher_settings(workspace, toolchain, venv, copy)),
+        VARIABLE: json.dumps(_launcher_settings(workspace, toolchain, folders)),
     }
     if workspace.cell.cuda:
         env |= {
@@ -104,7 +105,7 @@ def _joined(folders: Iterable[Path]) -> str:
 
 
 def _launcher_settings(
-    workspace: Workspace, toolchain: Toolchain, venv: Path, copy: Path
+    workspace: Workspace, toolchain: Toolchain, folders: dict[str, str]
 ) -> dict[str, object]:
     """Return the arguments of the launcher's `Settings`."""
     store, slots = shared_folders(workspace.jobs)
@@ -114,7 +115,7 @@ def _launcher_settings(
         "slots": str(slots),
         "jobs": workspace.jobs,
         "toolchain": (toolchain.cuda_home / "identity").read_text(),
-        "folders": _stable_names(toolchain, venv, copy),
+        "folders": folders,
         "share": workspace.share,
         "profile": workspace.profile,
         "long_files": workspace.long_files,
@@ -124,7 +125,7 @@ def _launcher_settings(
     }
 
 
-def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str]:
+def _stable_names(toolchain: Toolchain, venv: Path, python_home: Path, copy: Path) -> dict[str, str]:
     """Return, for each folder whose path varies, the name that cache keys and debug data use in its place."""
     names = {}
     for number, prefix in enumerate((toolchain.cuda_home, *toolchain.compilers)):
@@ -135,6 +136,7 @@ def _stable_names(toolchain: Toolchain, venv: Path, copy: Path) -> dict[str, str
     if toolchain.simulated_gpus:
         names[str(toolchain.simulated_gpus)] = "/gpus"
     names[str(copy)] = PROJECT
+    names[str(python_home)] = OVERLAY
     names[str(site_packages(venv))] = SITE_PACKAGES
     names[str(toolchain.python)] = "/python"
     for include in toolchain.python.glob("include/python3*"):

@@ -15,7 +15,7 @@ from wheelforge.build.source_advice import switch_advice
 from wheelforge.build.workspace import Workspace
 from wheelforge.check.names import file_matches
 from wheelforge.check.result import FileResult
-from wheelforge.compiler.journal import PROBE_FOLDER, Call, Journal
+from wheelforge.compiler.journal import Call, Journal
 from wheelforge.compiler.launcher.device_code import (
     CUBIN_HEADER,
     cubin_size,
@@ -23,6 +23,7 @@ from wheelforge.compiler.launcher.device_code import (
     fingerprint,
     mapped,
 )
+from wheelforge.compiler.launcher.options import PROBE_FOLDER
 from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.compiler.parts import refuse_placeholders
 from wheelforge.project.sources import lfs

@@ -3,7 +3,6 @@
 import collections
 import json
 import logging
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +11,6 @@ from typing import Any
 from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.plan.cell import Cell
 from wheelforge.support.redaction import redact
-
-PROBE_FOLDER = re.compile(r"/(CMakeScratch|CMakeTmp|CompilerId\w+|meson-private)(/|$)")
-"""Matches the folders in which CMake and Meson try out the compiler."""
 
 _CACHE_EVENTS = {
     "reused": "hit",

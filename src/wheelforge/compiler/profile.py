@@ -14,7 +14,8 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
-from wheelforge.compiler.journal import PROBE_FOLDER, Journal, Step
+from wheelforge.compiler.journal import Journal, Step
+from wheelforge.compiler.launcher.options import PROBE_FOLDER
 from wheelforge.compiler.launcher.settings import PROJECT
 from wheelforge.cuda.target import Target
 from wheelforge.plan.cell import Cell, Plan

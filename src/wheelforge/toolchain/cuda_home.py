@@ -17,6 +17,7 @@ from wheelforge.cuda.libraries import library_for
 from wheelforge.platform import Platform, build_platform
 from wheelforge.support import process
 from wheelforge.support.digest import digest, file_digest
+from wheelforge.support.errors import UnavailableError
 from wheelforge.support.store import ensure_programs
 
 _TOOLS = ("cmake", "ctest", "ninja", "make", "git", "patchelf")
@@ -26,6 +27,7 @@ _READERS = ("cuobjdump", "nvdisasm")
 _EXTRA_PROGRAMS = ("cu++filt", "nvprune")
 _DEVICE_TOOLS = ("fatbinary", "nvlink", "ptxas")
 """They make device code, so the launcher must see their calls."""
+_LOOKUP_LOGGER = "lookups.so"
 _ADDED_HEADERS = "added-headers"
 """The folder with those of CUDA_HOME's headers that the compilers' prefix lacks in its own."""
 _SEARCH_LIBRARY_PATH = 'set -f; IFS=:; for folder in $LIBRARY_PATH; do set -- "$@" "-L${folder:-.}"; done'
@@ -96,7 +98,8 @@ def ensure_cuda_home(
     `tools` is the prefix of the build tools, `repair` the virtual environment of auditwheel, and `launcher`
     the folder of the launcher's code. `excluded` are the sonames that auditwheel must not vendor.
     """
-    code = [file_digest(path) for path in (Path(__file__), *sorted(launcher.glob("*.py")))]
+    files = [Path(__file__), *sorted(launcher.glob("*.py")), launcher / "lookups.c"]
+    code = list(map(file_digest, files))
 
     def fill(cuda_home: Path) -> None:
         (cuda_home / "bin").mkdir()
@@ -109,6 +112,8 @@ def ensure_cuda_home(
             _gcc_from_conda(cuda_home, compilers, target, launch)
             if compilers.cuda:
                 _toolkit_from_conda(cuda_home, compilers.prefix, compilers.cuda, launch)
+            if compilers.cuda and target is build_platform():
+                _compile_lookup_logger(cuda_home, launcher)
         _write_auditwheel(cuda_home, target, repair, excluded)
         _bypass_other_caches(cuda_home)
         (cuda_home / "identity").write_text(digest(compilers.identity, code))
@@ -133,6 +138,15 @@ def _install_launcher(folder: Path, launcher: Path, python: Path) -> str:
     return shlex.join([str(python), "-ISB", str(start)])
 
 
+def _compile_lookup_logger(cuda_home: Path, launcher: Path) -> None:
+    """Compile the library with which the launcher learns what the preprocessor has looked for."""
+    flags = ["-shared", "-fPIC", "-O2", "-o", str(cuda_home / _LOOKUP_LOGGER)]
+    command = [str(cuda_home / "bin" / "gcc"), *flags, str(launcher / "lookups.c"), "-ldl"]
+    done = process.capture(command, env={"WHEELFORGE_NESTED": "1"})
+    if done.returncode:
+        raise UnavailableError(f"the toolchain's gcc cannot compile a C file:\n{done.stderr}")
+
+
 def _from_image(cuda_home: Path, compilers: ImageCompilers, launch: str) -> None:
     home = compilers.nvcc.parent.parent
     for name in ("include", "lib64", "nvvm", "targets", "extras", "version.json"):
@@ -154,7 +168,10 @@ def _gcc_from_conda(cuda_home: Path, compilers: CondaCompilers, target: Platform
     flags.append(f"-idirafter{cuda_home / _ADDED_HEADERS}")
     # Otherwise gcc asks the kernel about each folder on the way to each header, and the tracer sees it all.
     flags.append("-fno-canonical-system-headers")
-    first = [] if target is build_platform() else [_SEARCH_LIBRARY_PATH]
+    # Set only here, so that the log does not have what the shell itself opens.
+    logger = shlex.quote(str(cuda_home / _LOOKUP_LOGGER))
+    preload = f'[ -z "$WHEELFORGE_LOOKUPS" ] || export LD_PRELOAD={logger}'
+    first = [preload if target is build_platform() else _SEARCH_LIBRARY_PATH]
     _wrap_gcc(cuda_home, Path(gnu + "gcc"), Path(gnu + "g++"), flags, launch, first)
 
 

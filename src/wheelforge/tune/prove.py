@@ -22,7 +22,9 @@ from wheelforge.build.install_test import run_install_test
 from wheelforge.build.runs import new_matrix_folder
 from wheelforge.build.session import Observer, Options, Session, Snapshot, open_session
 from wheelforge.check.names import short_name
-from wheelforge.compiler.journal import PROBE_FOLDER, Journal
+from wheelforge.compiler.journal import Journal
+from wheelforge.compiler.launcher.lighter_headers import BINDINGS
+from wheelforge.compiler.launcher.options import PROBE_FOLDER
 from wheelforge.plan.cell import Cell, Plan
 from wheelforge.plan.python import PythonVersion
 from wheelforge.platform import can_run
@@ -52,7 +54,7 @@ class FileResult:
     headers: Sequence[str] = ()
     once_for_all_pythons: bool = False
     reason: str = ""
-    """Why it was left alone."""
+    """Why it was left alone, or is still compiled for each Python."""
 
 
 @dataclass(frozen=True)
@@ -310,7 +312,8 @@ class _Tuner:
             if choice := draft.tuned.get(name):
                 is_shared = not patched[name].uses_python
                 seconds = file.seconds_before, journal.costs[name]
-                file = FileResult(file.path, *seconds, choice.headers, is_shared)
+                reason = file.reason if choice.headers[0] == BINDINGS else ""
+                file = FileResult(file.path, *seconds, choice.headers, is_shared, reason)
             files.append(file)
         before = _compile_seconds(self._unchanged.journal)
         # The other sources cost what they did, however busy the machine has been meanwhile.

@@ -34,7 +34,7 @@ class Source:
     choices: Sequence[Choice]
     """The best first."""
     reason: str
-    """Why it has no choice."""
+    """Why it has no choice, or no lighter one."""
     uses_python: bool
     kernels: frozenset[str]
     reports: Sequence[Report]

@@ -14,6 +14,8 @@ def tuning_document(tuning: Tuning, output: Path) -> Document:
         header = ("file", "before", "after", "compiled", "includes")
         table = Table(header, tuple(map(_row, tuned)), numeric=frozenset({1, 2}), names=frozenset({0}))
         blocks.append(Panel(table=table, indented=False))
+    if bound := [f"{file.path}: {file.reason}" for file in tuned if file.reason]:
+        blocks.append(Panel("still compiled for each Python", notes=tuple(bound)))
     if left := [f"{file.path}: {file.reason}" for file in tuning.files if file.seconds_after is None]:
         blocks.append(Panel("left alone", notes=tuple(left)))
     lines = (

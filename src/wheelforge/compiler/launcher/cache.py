@@ -97,32 +97,55 @@ def _entry(settings: LauncherSettings, key: str) -> Path:
 
 def fetch(settings: LauncherSettings, key: str, outputs: Mapping[str, Path]) -> bytes | None:
     """Write the step's files and return what it printed, or None if the cache lacks them."""
+    try:
+        members = read_entry(settings, key, [_PRINTED, _SECONDS, *outputs])
+    except NoEntryError as error:
+        if error.is_damaged:
+            note(settings, "damaged", key)
+        return None
+    for name, path in outputs.items():
+        path.write_bytes(members[name])
+    note(settings, "reused", key)
+    note_cost(settings, float(members[_SECONDS]), is_cached=True)
+    return members[_PRINTED]
+
+
+def keep(settings: LauncherSettings, key: str, outputs: Mapping[str, Path], printed: bytes) -> None:
+    """Store the step's files and what it printed under the key."""
+    members = {_PRINTED: printed, _SECONDS: str(getattr(last_step, "cpu_seconds", 0)).encode()}
+    write_entry(settings, key, members | {name: path.read_bytes() for name, path in outputs.items()})
+    note(settings, "compiled", key)
+
+
+class NoEntryError(Exception):
+    """The cache has no entry for a key that this build can use."""
+
+    def __init__(self, *, is_damaged: bool = False) -> None:
+        self.is_damaged = is_damaged
+
+
+def read_entry(settings: LauncherSettings, key: str, names: Iterable[str]) -> dict[str, bytes]:
+    """Return these members of an entry, or raise NoEntryError."""
     import zipfile  # Slow to import, and a link or a placeholder needs none.
 
     entry = _entry(settings, key)
-    masks = _Masks(settings, key)
     try:
         with zipfile.ZipFile(entry) as archive:
             # The comment ties an entry to its key, wherever it has been copied from.
             if archive.comment != key.encode():
                 raise zipfile.BadZipFile
-            contents = {name: masks.reveal(archive.read(name)) for name in (_PRINTED, *outputs)}
-            seconds = float(archive.read(_SECONDS)) if _SECONDS in archive.namelist() else 0.0
+            members = {name: archive.read(name) for name in names}
         os.utime(entry)
-    except (FileNotFoundError, _UnknownValueError):
-        return None
+    except FileNotFoundError:
+        raise NoEntryError from None
     except Exception:  # zipfile and its decompressors have no one error for a damaged file.
-        note(settings, "damaged", key)
-        return None
-    for name, path in outputs.items():
-        path.write_bytes(contents[name])
-    note(settings, "reused", key)
-    note_cost(settings, seconds, is_cached=True)
-    return contents[_PRINTED]
+        raise NoEntryError(is_damaged=True) from None
+    masks = _Masks(settings, key)
+    return {name: masks.reveal(data) for name, data in members.items()}
 
 
-def keep(settings: LauncherSettings, key: str, outputs: Mapping[str, Path], printed: bytes) -> None:
-    """Store the step's files and what it printed under the key. Readers see the whole entry or none."""
+def write_entry(settings: LauncherSettings, key: str, members: Mapping[str, bytes]) -> None:
+    """Store the members under the key. Readers see the whole entry or none."""
     import zipfile
 
     entry = _entry(settings, key)
@@ -138,14 +161,11 @@ def keep(settings: LauncherSettings, key: str, outputs: Mapping[str, Path], prin
             zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         ):
             archive.comment = key.encode()
-            archive.writestr(_PRINTED, masks.hide(printed))
-            archive.writestr(_SECONDS, str(getattr(last_step, "cpu_seconds", 0)))
-            for name, path in outputs.items():
-                archive.writestr(name, masks.hide(path.read_bytes()))
+            for name, data in members.items():
+                archive.writestr(name, masks.hide(data))
         Path(draft).replace(entry)
     finally:
         Path(draft).unlink(missing_ok=True)
-    note(settings, "compiled", key)
 
 
 class _Masks:
@@ -175,15 +195,11 @@ class _Masks:
         return re.sub(b"|".join(map(re.escape, present)), lambda found: self._masks[found[0]], data)
 
     def reveal(self, data: bytes) -> bytes:
-        """Put the values back. Raises _UnknownValueError for a mask whose value this build was not given."""
+        """Put the values back. Raises NoEntryError for a mask whose value this build was not given."""
         if _MASK_START not in data:
             return data
         for text, mask in self._masks.items():
             data = data.replace(mask, text)
         if _MASK_START in data:
-            raise _UnknownValueError
+            raise NoEntryError
         return data
-
-
-class _UnknownValueError(Exception):
-    """The entry was made by a build with other values in `pass-env`."""

@@ -19,8 +19,10 @@ from .steps import StepFailed, run, run_directly, run_without_slot
 MARKER = re.compile(rb'\n# (\d+) "([^"\\\n]*(?:\\.[^"\\\n]*)*)"([ \d]*)(?=\n)')
 """A line marker: the line, the file, and flags (1 where a file is entered, 2 on return to one)."""
 
-# These reach an object only by way of the preprocessed text, which is in the key.
-_PREPROCESSOR_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "SOURCE_DATE_EPOCH")
+SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+PREPROCESSOR_VARIABLES = (*SEARCH_VARIABLES, "SOURCE_DATE_EPOCH")
+"""These reach an object only by way of the preprocessed text, which is in the key."""
+
 # With these, gcc runs or writes something that no key covers.
 _UNCOVERED_VARIABLES = (
     "COMPILER_PATH",
@@ -115,10 +117,15 @@ def _fixed_seed(command: Sequence[str], settings: LauncherSettings) -> list[str]
     return [f"-frandom-seed={cache.make_key([settings.stable(output)])[:16]}"]
 
 
-def _may_be_cached(command: Sequence[str], settings: LauncherSettings) -> bool:
+def is_covered_by_key(command: Sequence[str], settings: LauncherSettings) -> bool:
+    """Whether the toolchain's gcc compiles one file, and no option or variable has it do anything else."""
     if not options.is_plain_compile(command[1:]) or not cache.is_our_compiler(command[0], settings):
         return False
-    if any(name in os.environ for name in _UNCOVERED_VARIABLES):
+    return not any(name in os.environ for name in _UNCOVERED_VARIABLES)
+
+
+def _may_be_cached(command: Sequence[str], settings: LauncherSettings) -> bool:
+    if not is_covered_by_key(command, settings):
         return False
     # A probe writes to /dev/null, where nothing can be read back.
     output = _output(command)
@@ -146,7 +153,7 @@ def _compile_through_cache(command: Sequence[str], settings: LauncherSettings) -
 
 def _compile(command: Sequence[str], settings: LauncherSettings) -> tuple[bytes, bool]:
     """Run gcc. Return what it printed, and whether the assembler read a further file, as for `.incbin`."""
-    env = cache.step_environment(*_PREPROCESSOR_VARIABLES)
+    env = cache.step_environment(*PREPROCESSOR_VARIABLES)
     with tempfile.NamedTemporaryFile() as listing:
         # With -pipe the assembler's own input is no file, so it is not among those that it lists.
         asks_assembler = ["-pipe", "-Xassembler", f"--MD={listing.name}"]

@@ -13,12 +13,13 @@ from .includes import TORCH, Include, Listing, is_own
 from .steps import StepFailed
 from .trials import Trial
 
+BINDINGS = "torch/python.h"
 _ALL_OPERATORS = "ATen/Functions.h"
 _PYTHON = "Python.h"
 _STARTS = {
     "ATen/core/Tensor.h": (_ALL_OPERATORS, _PYTHON),
     "torch/types.h": (_PYTHON,),
-    "torch/python.h": (),
+    BINDINGS: (),
 }
 """The lightest first, each with the headers that a file which starts from it must do without."""
 
@@ -72,8 +73,8 @@ class Search:
         self._umbrellas = list(dict.fromkeys(include.header for include in umbrellas(self._listing)))
 
     def run(self) -> tuple[list[Choice], str]:
-        """Return the best choice and an untried one to fall back on, or else why there is none."""
-        reasons = []
+        """Return the best choice and an untried one to fall back on, and why no lighter one will do."""
+        reasons: list[str] = []
         for level, start in enumerate(_STARTS):
             replaced = self._replaceable(start)
             if not replaced:
@@ -86,7 +87,7 @@ class Search:
             choices: list[Choice] = [{"level": level, "headers": headers, "replaced": replaced}]
             if level == 0 and (replaced := self._replaceable("torch/types.h")):
                 choices.append({"level": 1, "headers": ["torch/types.h"], "replaced": replaced})
-            return choices, ""
+            return choices, reasons[-1] if reasons else ""
         # Why torch/types.h will not do says most.
         return [], "; ".join(dict.fromkeys(reasons[-2:])) or "its other headers include as much"
 

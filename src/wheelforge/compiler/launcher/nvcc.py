@@ -28,11 +28,12 @@ from .options import (
     OUTPUT,
     TargetFlags,
     cell_targets,
+    is_probe,
     number_of,
     option_value,
     takes_foreign_option,
 )
-from .settings import PROJECT, LauncherSettings
+from .settings import PROJECT, SCRATCH, LauncherSettings
 from .stages import SourceCompiler, Stage
 from .steps import StepFailed, run_directly
 from .targets import FLAG_VARIABLES, with_cell_targets, with_own_targets
@@ -40,8 +41,6 @@ from .targets import FLAG_VARIABLES, with_cell_targets, with_own_targets
 _DRY_RUN = {"-dryrun", "--dryrun"}
 _LEFT_TO_NVCC = {*_DRY_RUN, "-time", "--time", "-fdevice-time-trace", "--fdevice-time-trace"}
 _KEEPS_FILES = {"-keep", "--keep", "-save-temps", "--save-temps"}
-# CMake's probes read the compiler's own chatter, and have random names.
-_CMAKE_PROBE_FOLDERS = ("CMakeScratch", "CompilerId")
 _MAKES_OBJECT = {"-c", "--compile", "-dc", "--device-c", "-shared", "--shared", "-lib", "--lib"}
 _KERNEL = re.compile(rb"^(?:\.\w+ )?\.entry (?!\w*EmptyKernel)", re.MULTILINE)
 _MAIN_FUNCTION = re.compile(rb"\bint\s+main\s*\(")
@@ -53,16 +52,13 @@ def run_nvcc(command: Sequence[str], settings: LauncherSettings) -> None:
         os.environ[name] = " ".join(without_threads(os.environ.get(name, "").split(" ")))
     own_words = with_own_targets(without_threads(command[1:]))
     command = [command[0], *with_cell_targets(own_words, settings)]
-    if any(name in word for word in (str(Path.cwd()), *command[1:]) for name in _CMAKE_PROBE_FOLDERS):
-        run_directly(command, settings)
-        return
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         command = _with_input_as_file(command, scratch)
         dry_run = ask_nvcc(command, scratch)
         names = _option_names(command)
         reports = []
-        if settings.force_targets and _DRY_RUN.isdisjoint(names):
+        if settings.force_targets and _DRY_RUN.isdisjoint(names) and not is_probe(command):
             from .comparison import compare_targets  # Other builds need not load it.
 
             reports = compare_targets(TargetFlags(own_words), command, settings)
@@ -72,7 +68,7 @@ def run_nvcc(command: Sequence[str], settings: LauncherSettings) -> None:
         if dry_run is None or recipe is None:
             _leave_to_nvcc(command, dry_run, settings)
         else:
-            in_scratch = settings.with_folder(scratch, "/scratch")
+            in_scratch = settings.with_folder(scratch, SCRATCH)
             try:
                 _follow(recipe, dry_run, command, scratch, in_scratch)
             except StepFailed as failure:
@@ -93,16 +89,19 @@ def _follow(
     for step in recipe.later_steps:
         refuse_native(step)
     output = option_value(command, *OUTPUT) or ""
+    keeps_files = not _KEEPS_FILES.isdisjoint(names)
     files: set[str] = set()
     for source, steps in recipe.sources.items():
         settings.source = settings.stable_path(source)
         compiler = SourceCompiler(steps, os.path.join(Path.cwd(), output), scratch, settings)  # noqa: PTH118
         compiler.compile()
-        # Each target's preprocessor and front end repeat the same warnings.
-        sys.stderr.buffer.write(b"".join(dict.fromkeys(compiler.printed)))
+        for text in compiler.texts:
+            if keeps_files or any(str(text.path) in step for step in recipe.later_steps):
+                text.write()
+        sys.stderr.buffer.write(compiler.printed)
         _refuse_missing_targets(source, steps, command[1:], settings)
-        files.update(compiler.files.values())
-        journal.note_unused_bindings(settings, compiler.files.values())
+        files.update(compiler.files)
+        journal.note_unused_bindings(settings, compiler.files)
         if settings.seeks_headers or settings.patched_sources:
             from .tuning import examine_cuda_source  # Other builds need not load it.
 
@@ -112,7 +111,7 @@ def _follow(
         _take_later_step(step, scratch, settings)
     for dependency_file in filter(None, dry_run.dependency_files):
         _write_dependencies(Path(dependency_file), command, files or _host_source_files(scratch, settings))
-    if not _KEEPS_FILES.isdisjoint(names):
+    if keeps_files:
         keep_folder = option_value(_all_words(command), *KEEP_FOLDER_OPTIONS) or "."
         for file in scratch.iterdir():
             shutil.copy(file, keep_folder)
@@ -163,6 +162,8 @@ def _refuse_missing_targets(
     found = flags.targets
     missing = [target for target in cell_targets() if target not in found]
     if not settings.stop_early or not found or not missing or flags.arch in ("all", "all-major"):
+        return
+    if is_probe(words):
         return
     # With link-time optimisation, the link decides the targets.
     if not DEVICE_LTO.isdisjoint(words) or any(target.startswith("lto_") for target in found):

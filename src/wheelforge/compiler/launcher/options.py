@@ -9,6 +9,7 @@ from pathlib import Path
 OUTPUT = ("-o", "--output-file")
 DEVICE_LTO = {"-dlto", "--dlink-time-opt"}
 JOINS_OBJECTS = {"-r", "-dlink", "--device-link", "-lib", "--lib"}
+PROBE_FOLDER = re.compile(r"(^|/)(CMakeScratch|CMakeTmp|CompilerId\w+|meson-private)(/|$)")
 _GENCODE = ("-gencode", "--generate-code")
 _ARCH = ("-arch", "--gpu-architecture")
 _CODE = ("-code", "--gpu-code")
@@ -102,6 +103,11 @@ def compile_alone(command: Sequence[str], source: str) -> list[str]:
         if word.partition("=")[0] not in JOINS_OBJECTS and not is_other_input:
             kept.append(word)
     return [*kept, "-c"]
+
+
+def is_probe(words: Sequence[str]) -> bool:
+    """Whether the call is one with which CMake or Meson tries out the compiler."""
+    return any(map(PROBE_FOLDER.search, (str(Path.cwd()), *words)))
 
 
 def precompiles_header(words: Sequence[str]) -> bool:

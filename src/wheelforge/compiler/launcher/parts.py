@@ -34,7 +34,6 @@ _OTHER_OUTPUTS = {
     *("-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin", "-cuda", "--cuda"),
     *("-optix-ir", "--optix-ir", "-dryrun", "--dryrun", "-odir", "--output-directory"),
 }
-_PROBE_FOLDERS = ("CMakeScratch", "CMakeTmp", "CompilerId", "meson-private")
 # A source elsewhere has another path on each machine, as a probe in a temporary folder does.
 _STABLE_FOLDERS = (f"{PROJECT}/", "/build/", f"{SITE_PACKAGES}/")
 
@@ -66,8 +65,7 @@ def run_for_part(kind: str, command: Sequence[str], settings: LauncherSettings) 
     """Run a call that compiles CUDA files or links placeholders. False if it is to run as in any build."""
     words = list(command[1:])
     names = {word.partition("=")[0] for word in words}
-    is_probe = any(folder in word for word in (str(Path.cwd()), *words) for folder in _PROBE_FOLDERS)
-    if kind == "device-tool" or is_probe or names & _OTHER_OUTPUTS:
+    if kind == "device-tool" or options.is_probe(words) or names & _OTHER_OUTPUTS:
         return False
     sources = _cuda_sources(words, settings) if kind == "nvcc" else []
     if names & _MAKES_OBJECTS:

@@ -16,6 +16,12 @@ NESTED = "WHEELFORGE_NESTED"
 KIT = "/toolchain/0"
 PROJECT = "/project"
 SITE_PACKAGES = "/site-packages"
+# Those of the environment that the build may install into, its temporary folder, and one call's.
+OVERLAY = "/venv"
+BUILD = "/build"
+SCRATCH = "/scratch"
+MOVING = (PROJECT, OVERLAY, BUILD, SCRATCH)
+"""The folders that may have another real path in each build."""
 
 Module = dict[str, list[str]]
 """The `files`, `kernels` and `targets` of a module of the matrix."""
@@ -108,6 +114,11 @@ class LauncherSettings:
         return [f"-ffile-prefix-map={real}={name}" for real, name in self._names.items()]
 
     @cached_property
+    def moving_folders(self) -> dict[str, str]:
+        """The stable name of each folder that has a real path of its own in this build, the longest first."""
+        return {real: name for real, name in reversed(self._names.items()) if name in MOVING and real != name}
+
+    @cached_property
     def _names(self) -> dict[str, str]:
         """The stable name of each folder. The longest is last, since gcc tries the last prefix map first."""
         folders = dict(self.folders)
@@ -115,7 +126,7 @@ class LauncherSettings:
         temporary = Path(os.environ.get("TMPDIR", "/tmp"))
         if temporary in Path.cwd().parents:
             build_folder = temporary / Path.cwd().relative_to(temporary).parts[0]
-            folders.setdefault(str(build_folder), "/build")
+            folders.setdefault(str(build_folder), BUILD)
         return {real: folders[real] for real in sorted(folders, key=len)}
 
     @cached_property

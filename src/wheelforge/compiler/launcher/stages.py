@@ -1,6 +1,6 @@
 """Compiling one CUDA source by nvcc's own steps: the preprocessor, cudafe++, cicc and ptxas.
 
-The preprocessor always runs, once for each target, and every later step is keyed by the bytes that it reads.
+Each target has a preprocessed text of its own, and every later step is keyed by the bytes that it reads.
 So an edit that any one target can see is a miss for that target.
 """
 
@@ -14,8 +14,9 @@ from pathlib import Path
 from . import cache, journal
 from .device_code import note_device_code
 from .dry_run import SourceSteps, Step, TargetSteps
-from .gcc import Preprocessed
+from .lookups import FileView
 from .options import macro_flags, option_value
+from .preprocessing import Text
 from .settings import LauncherSettings
 from .steps import run
 
@@ -33,8 +34,14 @@ class Stage:
     """
 
     def __init__(
-        self, step: Step, output_options: Sequence[str], scratch: Path, settings: LauncherSettings
+        self,
+        step: Step,
+        output_options: Sequence[str],
+        scratch: Path,
+        settings: LauncherSettings,
+        text: Text | None = None,
     ) -> None:
+        self._text = text
         self._scratch = scratch
         self._settings = settings
         self._destinations: dict[Path, Path] = {}
@@ -54,8 +61,10 @@ class Stage:
         inputs: list[str | bytes] = ["\0".join(self.command[1:])]
         for word in self._step:
             path = Path(word)
-            if word.startswith(f"{self._scratch}/") and path not in written:
-                inputs.append(path.read_bytes())
+            if self._text and path == self._text.path:
+                inputs.append(self._text.digest)
+            elif word.startswith(f"{self._scratch}/") and path not in written:
+                inputs.append(cache.make_key([path.read_bytes()]))
         return cache.step_key(self.command[0], inputs, self._settings)
 
     def run(self) -> bytes:
@@ -72,6 +81,9 @@ class Stage:
             return self.run()
         key = self._key()
         printed = cache.fetch(self._settings, key, self.outputs)
+        if printed is None and self._text and not self._text.is_written:
+            self._text.write()
+            return self.run_cached()
         if printed is None:
             printed = self.run()
             cache.keep(self._settings, key, self.outputs, printed)
@@ -111,17 +123,27 @@ class SourceCompiler:
         self._output = output
         self._scratch = scratch
         self._settings = settings
-        self.files: dict[bytes, str] = {}
-        """What the preprocessor read: each file's stable name and its real one."""
-        self.printed: list[bytes] = []
-        """What each step printed."""
+        self._printed: list[bytes] = []
+        view = FileView(settings)
+        preprocess = filter(None, [steps.host_preprocess, *(target.preprocess for target in steps.targets)])
+        self.texts = [Text(step, view, settings) for step in preprocess]
+
+    @property
+    def files(self) -> set[str]:
+        """The source and its headers."""
+        return {file for text in self.texts for file in text.files}
+
+    @property
+    def printed(self) -> bytes:
+        """What the steps printed. Each target's preprocessor and front end repeat the same warnings."""
+        return b"".join(dict.fromkeys([*(text.printed for text in self.texts), *self._printed]))
 
     def compile(self) -> None:
         """Make the source's host text, and its PTX and cubins for each target."""
         # cudafe++ takes longest, so the targets are preprocessed beside it.
         work: list[Callable[[], None]] = [self._split_off_host_code]
         for target in self._steps.targets:
-            work.append(partial(self._preprocess, target.preprocess))
+            work.append(self._text_of(target.preprocess).learn_digest)
         self._side_by_side(work)
 
         targets = self._steps.targets
@@ -131,19 +153,15 @@ class SourceCompiler:
             targets = targets[1:]
         self._side_by_side(partial(self._compile_target, target) for target in targets)
 
-    def _preprocess(self, step: Step) -> None:
-        self.printed.append(run([*step, *self._settings.prefix_maps()], self._settings))
-        output = Path(option_value(step, "-o") or "")
-        preprocessed = Preprocessed(output.read_bytes(), self._settings)
-        # NVIDIA's stages have no -ffile-prefix-map, and would write the real folders into line tables.
-        output.write_bytes(preprocessed.text)
-        self.files.update(preprocessed.real_names)
+    def _text_of(self, step: Step) -> Text:
+        """Return the text that a step of the preprocessor, cudafe++ or cicc writes or reads."""
+        return next(text for text in self.texts if str(text.path) in step)
 
     def _split_off_host_code(self) -> None:
         """Run cudafe++, which also makes the id that goes into the names of the file's private symbols."""
         if self._steps.cudafe is None or self._steps.host_preprocess is None:
             return
-        self._preprocess(self._steps.host_preprocess)
+        self._text_of(self._steps.host_preprocess).learn_digest()
         # Older releases have the first cicc make the id, which would keep the others waiting.
         for target in self._steps.targets:
             target.cicc = _without_naming(target.cicc)
@@ -160,12 +178,12 @@ class SourceCompiler:
     def _run_naming_step(self, step: Step, outputs: list[str]) -> None:
         """Run the step that makes the module's id, and again with a lasting id if that one is random."""
         naming = self._stage([step[0], _MAKES_ID, *step[1:]], [*outputs, "--module_id_file_name"])
-        self.printed.append(naming.run_cached())
+        self._printed.append(naming.run_cached())
         # A file without public symbols gets the time and the process id, so no two builds would be alike.
         id_file = naming.outputs["--module_id_file_name"]
         if with_process := _ID_WITH_PROCESS.fullmatch(id_file.read_bytes()):
             id_file.write_bytes(with_process[1] + self._lasting_id(step).encode())
-            self.printed.append(self._stage(step, outputs).run_cached())
+            self._printed.append(self._stage(step, outputs).run_cached())
 
     def _lasting_id(self, step: Step) -> str:
         """Make an id for the module that is the same in every build."""
@@ -174,26 +192,26 @@ class SourceCompiler:
         if "--device-c" in step:
             # No two objects of one device link may have the same id. Paths alone do not tell them apart,
             # since all temporary folders have one stable name.
-            text = next(Path(word) for word in step if word.endswith(".ii")).read_bytes()
+            text = self._text_of(step).digest
             pieces += [stable(option_value(step, "--orig_src_path_name") or ""), stable(self._output), text]
         return cache.make_key(pieces)[:16]
 
     def _compile_target(self, target: TargetSteps) -> None:
-        self.printed.append(self._stage(target.cicc, _CICC_OUTPUTS).run_cached())
+        self._printed.append(self._stage(target.cicc, _CICC_OUTPUTS).run_cached())
         self._assemble(target)
 
     def _assemble(self, target: TargetSteps) -> None:
         """Run ptxas on the target's PTX, and note the device code of both."""
         note_device_code(self._settings, Path(option_value(target.cicc, "-o") or ""))
         for step in target.ptxas:
-            ptxas = self._stage(step, ["-o"])
-            self.printed.append(ptxas.run_cached())
+            ptxas = Stage(step, ["-o"], self._scratch, self._settings)
+            self._printed.append(ptxas.run_cached())
             # For a target that ships as PTX alone, ptxas only checks the text.
             for cubin in ptxas.outputs.values():
                 note_device_code(self._settings, cubin)
 
     def _stage(self, step: Step, output_options: list[str]) -> Stage:
-        return Stage(step, output_options, self._scratch, self._settings)
+        return Stage(step, output_options, self._scratch, self._settings, self._text_of(step))
 
     def _side_by_side(self, work: Iterable[Callable[[], None]]) -> None:
         with ThreadPoolExecutor(self._settings.jobs) as pool:
