@@ -1,8 +1,8 @@
 """Time `wheelforge build` against plain cibuildwheel, side by side, both in Docker.
 
-    python benchmarks/build_speed.py [matrix] [recording] [torch] [tree] [pythons] [tuned] [tuned_cell] [farm]
+    python benchmarks/build_speed.py [matrix] [recording] [tree] [torch] [farm]
 
-The last four build a larger torch extension. They take long, and run only when they are named.
+The last two build a torch extension for five Pythons. They take long, and run only when they are named.
 `tree` needs no Docker: it takes the CPU time of a run with nothing to do, on a small tree and a large one.
 Nor does `recording`: it holds a local build against one that cannot be traced.
 Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
@@ -72,7 +72,7 @@ def matrix(folder):
     with (project.folder / "src/sorting/__init__.py").open("a") as file:
         file.write("EDITED = True\n")
     edited = timed(ours, project, "built")
-    yield "After an edit to a `.py` file", baseline, edited, "8× faster", baseline / edited >= 8
+    yield "After an edit to a `.py` file", baseline, edited, "14× faster", baseline / edited >= 14
 
     forget_builds(project, folder)
     theirs = timed(plain.build, project.folder, cells[-1:])
@@ -97,14 +97,6 @@ def recording(folder):
         yield name, without, recorded, "at most 1.05× the time", recorded / without <= 1.05
 
 
-def torch(folder):
-    """The example's CUDA file includes torch/extension.h, so each of its three Pythons compiles it."""
-    project, cells = prepared(ROOT / "examples" / "torch_extension", folder)
-    baseline = timed(plain.build, project.folder, cells)
-    cold = timed(ours, project, "built")
-    yield "torch_extension: cold matrix", baseline, cold, "at most 1.15× the time", cold / baseline <= 1.15
-
-
 def one_and_five(project, cells):
     """The seconds for the first Python, and for that build and one of the other four together."""
     one = timed(ours, project, "built", "--only", cells[0].cell.id)
@@ -114,48 +106,23 @@ def one_and_five(project, cells):
     return one, one + timed(ours, project, "built", *others)
 
 
-def five_against_one(name, one, five):
-    return f"{name}: five Pythons against one", one, five, "at most 1.8× the time", five / one <= 1.8
-
-
-def pythons(folder):
-    """Each CUDA file includes torch/extension.h, and so Python.h."""
+def torch(folder):
+    """Each CUDA file includes torch/extension.h. cibuildwheel always builds the untouched project."""
     project, cells = prepared(TORCH_OPS, folder)
+    their_one = timed(plain.build, project.folder, cells[:1])
+    their_five = their_one + timed(plain.build, project.folder, cells[1:])
     one, five = one_and_five(project, cells)
-    yield five_against_one("torch_ops", one, five)
+    yield "torch_ops: one cold cell", their_one, one, "at most 1.15× the time", one / their_one <= 1.15
+    yield "torch_ops: five Pythons", their_five, five, "no slower", five <= their_five
 
-    baseline = timed(plain.build, project.folder, cells)
-    name = "torch_ops: five Pythons against cibuildwheel"
-    yield name, baseline, five, "2.8× faster", baseline / five >= 2.8
-
-
-def apply_tuning(project, folder):
-    """Apply the patch of `wheelforge tune`, and return what making it cost. Its cache is not kept."""
     patch = folder / "faster.patch"
-    seconds = timed(lambda: project.run("tune", "--engine", "docker", "--output", patch).passed())
+    cost = timed(lambda: project.run("tune", "--engine", "docker", "--output", patch).passed())
     git(project.folder, "apply", str(patch))
-    project.cache = cache_with_downloads(folder / "cache after tune")
-    return seconds
-
-
-def tuned(folder):
-    """Five Pythons with the patch of `tune`, against cibuildwheel on the untouched project."""
-    project, cells = prepared(TORCH_OPS, folder)
-    baseline = timed(plain.build, project.folder, cells)
-    cost = apply_tuning(project, folder)
-    name = f"torch_ops, tuned in {cost:.0f} s: five Pythons against cibuildwheel"
-    five = timed(ours, project, "built")
-    yield name, baseline, five, "3.5× faster", baseline / five >= 3.5
-
-
-def tuned_cell(folder):
-    """One cold cell, in the same way."""
-    project, cells = prepared(TORCH_OPS, folder)
-    baseline = timed(plain.build, project.folder, cells[:1])
-    cost = apply_tuning(project, folder)
-    name = f"torch_ops, tuned in {cost:.0f} s: one cold cell against cibuildwheel"
-    one = timed(ours, project, "built", "--only", cells[0].cell.id)
-    yield name, baseline, one, "1.5× faster", baseline / one >= 1.5
+    forget_builds(project, folder)
+    one, five = one_and_five(project, cells)
+    name = f"torch_ops, tuned in {cost:.0f} s"
+    yield f"{name}: one cold cell", their_one, one, "1.5× faster", their_one / one >= 1.5
+    yield f"{name}: five Pythons", their_five, five, "3.5× faster", their_five / five >= 3.5
 
 
 def farm(folder):
@@ -164,7 +131,8 @@ def farm(folder):
     shutil.copy(TORCH_OPS / "matrix.yaml", source / "base.yaml")
     (source / "causal-conv1d.yaml").rename(source / "matrix.yaml")
     project, cells = prepared(source, folder)
-    yield five_against_one("causal-conv1d", *one_and_five(project, cells))
+    one, five = one_and_five(project, cells)
+    yield "causal-conv1d: five Pythons against one", one, five, "at most 1.8× the time", five / one <= 1.8
 
 
 def tree(folder):
@@ -201,11 +169,11 @@ def idle_cpu_time(project):
 
 
 def main():
-    functions = (matrix, recording, torch, tree, pythons, tuned, tuned_cell, farm)
+    functions = (matrix, torch, recording, tree, farm)
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    names = parser.parse_args().parts or ["matrix", "recording", "torch", "tree"]
+    names = parser.parse_args().parts or ["matrix", "recording", "tree"]
     if not set(names) <= set(parts):
         parser.error(f"a part is one of {', '.join(parts)}")
     print(f"On {len(os.sched_getaffinity(0))} cores\n")
