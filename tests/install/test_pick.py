@@ -115,16 +115,18 @@ def picked(result):
     return result["wheel"] and result["wheel"]["file"]
 
 
+@pytest.mark.parametrize("place", ["site/", "plain/links.html", "mislabelled/links.html"])
 @pytest.mark.parametrize(("gpus", "driver", "torch", "cuda", "cpu", "label"), MACHINES)
-def test_from_our_index_each_machine_downloads_its_wheel_and_no_other(
-    published, driver_library, env, tmp_path, gpus, driver, torch, cuda, cpu, label
+def test_each_machine_gets_its_wheel_and_from_our_index_downloads_no_other(
+    published, driver_library, env, tmp_path, place, gpus, driver, torch, cuda, cpu, label
 ):
     env.add_torch(torch, cuda, cpu)
     shutil.copy(driver_library, tmp_path / f"libcuda.so.{driver}.1")
     (tmp_path / "libcuda.so.1").symlink_to(f"libcuda.so.{driver}.1")
     machine = {"LD_LIBRARY_PATH": str(tmp_path), "FAKE_GPUS": gpus, "_PYTHON_HOST_PLATFORM": f"linux-{cpu}"}
     published.asked.clear()
-    words = ["install", "mylib", "--index-url", f"{published.url}/site/", "--dry-run", "--json"]
+    option = "--index-url" if place == "site/" else "--find-links"
+    words = ["install", "mylib", option, f"{published.url}/{place}", "--dry-run", "--json"]
     done = subprocess.run(
         [sys.executable, "-m", "wheelforge", *words],
         env={**os.environ, **machine, "VIRTUAL_ENV": str(env.prefix)},
@@ -132,22 +134,9 @@ def test_from_our_index_each_machine_downloads_its_wheel_and_no_other(
     )
     assert done.returncode == (0 if label else 1), done.stderr
     assert picked(json.loads(done.stdout)) == expected(label, cpu)
-    assert len(fetched(published)) == (1 if label else 0)
-
-
-@pytest.mark.parametrize("page", ["plain", "mislabelled"])
-@pytest.mark.parametrize(("gpus", "driver", "torch", "cuda", "cpu", "label"), MACHINES)
-def test_from_a_page_of_links_each_machine_gets_the_same(
-    published, env, capsys, monkeypatch, page, gpus, driver, torch, cuda, cpu, label
-):
-    env.add_torch(torch, cuda, cpu)
-    monkeypatch.setenv("_PYTHON_HOST_PLATFORM", f"linux-{cpu}")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    machine = ["--gpu", gpus, "--driver", driver] if gpus else []
-    url = f"{published.url}/{page}/links.html"
-    exit_code, result, err = install(capsys, env, "mylib", "--find-links", url, *machine, "--dry-run")
-    assert (exit_code, picked(result)) == (0 if label else 1, expected(label, cpu)), err
     assert "mylib" not in env.versions()
+    if place == "site/":
+        assert len(fetched(published)) == (1 if label else 0)
 
 
 def test_a_channel_of_our_index_offers_its_own_wheels_alone(published, torch_env, capsys):
