@@ -11,7 +11,6 @@ import pydantic
 from packaging.utils import (
     InvalidSdistFilename,
     InvalidWheelFilename,
-    canonicalize_name,
     parse_sdist_filename,
     parse_wheel_filename,
 )
@@ -26,7 +25,7 @@ from wheelforge.support.redaction import redact
 from wheelforge.support.text import format_size, listed
 from wheelforge.wheel.build_map import Build, BuildMap, build_map_of
 from wheelforge.wheel.contents import open_wheel
-from wheelforge.wheel.name import WheelName
+from wheelforge.wheel.name import WheelName, project_of
 from wheelforge.wheel.sdist import read_sdist
 
 PYPI_INDEX = "https://pypi.org/simple"
@@ -71,7 +70,7 @@ def pypi_refusals(wheels: Sequence[Path], index: str, file_limit: int) -> Iterat
         unfit = _unfit_for_pypi if wheel.suffix == ".whl" else _unfit_sdist
         reasons = list(unfit(wheel, file_limit))
         if not reasons:
-            project = canonicalize_name(wheel.name.partition("-")[0])
+            project = project_of(wheel.name)
             if project not in published:
                 published[project] = _published(index, project)
             reasons = list(_clashes(wheel, published[project]))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelforge.cuda import Toolkit
@@ -40,6 +41,11 @@ _WORD = re.compile(r"torch[0-9]+\.[0-9]+\b|[^.]+")
 def escape(name: str) -> str:
     """Spell a project's name as file names do. Names that escape alike are the same project."""
     return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def project_of(file_name: str) -> str:
+    """Return the normalised name of the project that a wheel or an sdist is named after."""
+    return canonicalize_name(file_name.partition("-")[0])
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 import pydantic
-from packaging.utils import canonicalize_name, parse_sdist_filename
+from packaging.utils import parse_sdist_filename
 from packaging.version import Version
 
 from wheelforge.support import versioned
 from wheelforge.support.errors import InputError
-from wheelforge.wheel.name import WheelName
+from wheelforge.wheel.name import WheelName, project_of
 from wheelforge.wheel.runtime.choice import CPU
 from wheelforge.wheel.sdist import SDIST_SUFFIX
 from wheelforge.wheelhouse.folder import is_url
@@ -69,7 +69,7 @@ class Listing(pydantic.BaseModel, frozen=True):
 
     @property
     def project(self) -> str:
-        return canonicalize_name(self.file.partition("-")[0])
+        return project_of(self.file)
 
     @property
     def version(self) -> Version:

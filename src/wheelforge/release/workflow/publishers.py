@@ -7,9 +7,8 @@ all projects, a first release could create only one of them.
 from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from wheelforge.plan.farm import Farm
+from wheelforge.wheel.name import project_of
 
 
 def pypi_environment(project: str, farm: Farm) -> str:
@@ -21,5 +20,5 @@ def pypi_environment(project: str, farm: Farm) -> str:
 
 def upload_jobs(files: Iterable[Path], farm: Farm) -> list[dict[str, str]]:
     """Make an entry of a `strategy.matrix` for each project among these wheels and sdists."""
-    projects = sorted({canonicalize_name(file.name.partition("-")[0]) for file in files})
+    projects = sorted({project_of(file.name) for file in files})
     return [{"name": project, "environment": pypi_environment(project, farm)} for project in projects]
