@@ -1,6 +1,7 @@
 """The cache never changes device code: each compile is held against plain nvcc's."""
 
 import os
+import shutil
 import time
 
 import pytest
@@ -279,3 +280,16 @@ def test_the_whole_object_is_that_of_nvcc_itself(nvcc):
     # With --keep, nvcc leaves its process id out of the object.
     nvcc("-Ilate", *TARGETS[:2], "--keep", plain=True)
     assert ours == (nvcc.folder / "out.o").read_bytes()
+
+
+@pytest.mark.parametrize("cuda", ["12.4", "13.0"])
+def test_cmake_learns_from_cached_probes_what_it_learns_from_nvcc_itself(nvcc, cuda):
+    nvcc.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.26)\nproject(probed LANGUAGES CUDA)\n")
+    learnt = []
+    for run in ("plain", "cold", "warm"):
+        shutil.rmtree(nvcc.folder / "build", ignore_errors=True)
+        nvcc.run("cmake", "-GNinja", "-Bbuild", cuda=cuda, plain=run == "plain")
+        (found,) = nvcc.folder.glob("build/CMakeFiles/*/CMakeCUDACompiler.cmake")
+        learnt.append(found.read_text())
+    assert learnt == [learnt[0]] * 3
+    assert set(nvcc.steps) == {"reused"}

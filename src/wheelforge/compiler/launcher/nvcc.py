@@ -72,7 +72,8 @@ def run_nvcc(command: Sequence[str], settings: LauncherSettings) -> None:
             try:
                 _follow(recipe, dry_run, command, scratch, in_scratch)
             except StepFailed as failure:
-                journal.note_failed_target(in_scratch, failure.command, TargetFlags(own_words).targets)
+                if not is_probe(command):
+                    journal.note_failed_target(in_scratch, failure.command, TargetFlags(own_words).targets)
                 raise
     # A call that has failed adds nothing to the wheel.
     journal.note(settings, "compared", *map(json.dumps, reports))
