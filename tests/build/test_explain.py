@@ -61,6 +61,7 @@ def test_real_failures_of_nvcc(tmp_path, source, flags, shown, cause):
             "split",
         ),
         ("#include <memory>\nstd::uintptr_t p;", '"$0" -xc++ -c k.c', "`gcc: 12`"),
+        ("template <class T> struct A { void f() { this->g(); } };", '"$0" -xc++ -c k.c', "`gcc: 14`"),
         ("int a;", '"$0" -shared k.c -lcufft', "`libraries: [cufft]`"),
         ("int a;", '"$0" -E k.c >/dev/full', "disk is full"),
         ("int a;", '"$0" -c k.c -wrapper "sh,-c,kill -9 \\$\\$"', "lack of memory"),

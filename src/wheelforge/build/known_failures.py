@@ -189,6 +189,12 @@ CAUSES = (
         survivable=True,
     ),
     KnownCause(
+        (r"error: .* \[-Wtemplate-body\]",),
+        "gcc 15 refuses a mistake in a template that is never used, as in older versions of CUTLASS. Choose "
+        "an older compiler in the matrix: `gcc: 14`.",
+        survivable=True,
+    ),
+    KnownCause(
         (r"failed to find a workspace root", r"failed to load manifest for (?:dependency|workspace member)"),
         "The project is a member of a Cargo workspace, but only the project's own folder is copied. Name the "
         "workspace: `project: {path: WORKSPACE, subdirectory: FOLDER}`.",
