@@ -82,7 +82,7 @@ def note_step(
     path = Path(cwd or "", output)
     now = time.time()
     fields = {
-        "file": settings.source or path.name,
+        "file": settings.source or path.name or Path(command[0]).name,
         "target": _target(step, command),
         "step": step,
         "cached": usage is None,

@@ -1,6 +1,6 @@
 // Preloaded into gcc while it preprocesses: logs each path that it reads or looks for.
 //
-// A record is a kind, the file's inode number (0 if there is no such file), a space, the path, and a zero byte.
+// A record is a kind, the file's inode number (0 if it is missing), a space, the path, and a zero byte.
 // The kinds are R for reading, L for looking, and X for anything whose result no later look could confirm.
 // lookups.py reads the log, and tests/compiler/test_lookups.py holds it against the kernel's view.
 
@@ -23,13 +23,14 @@
 // Of `fd` if that is open, and otherwise of the path. The C library's stat would come back here.
 static unsigned long inode_of(const char* path, int fd) {
   struct stat status;
-  long failed = fd >= 0 ? syscall(SYS_fstat, fd, &status) : syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0);
-  return failed ? 0 : status.st_ino;
+  if (fd >= 0) return syscall(SYS_fstat, fd, &status) ? 0 : status.st_ino;
+  return syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) ? 0 : status.st_ino;
 }
 
 static void log_record(char kind, unsigned long inode, const char* path) {
   static int log = -1;
-  if (log < 0) log = syscall(SYS_openat, AT_FDCWD, getenv("WHEELFORGE_LOOKUPS"), O_WRONLY | O_APPEND | O_CLOEXEC);
+  int flags = O_WRONLY | O_APPEND | O_CLOEXEC;
+  if (log < 0) log = syscall(SYS_openat, AT_FDCWD, getenv("WHEELFORGE_LOOKUPS"), flags);
   char* record;
   int size = asprintf(&record, "%c%lu %s", kind, inode, path);
   // A log with a gap must not pass for a whole one.
@@ -50,15 +51,15 @@ static void note_open(const char* path, int fd, int only_reads) {
   errno = error;
 }
 
-#define OPEN(name)                                        \
-  int name(const char* path, int flags, ...) {            \
-    va_list rest;                                         \
-    va_start(rest, flags);                                \
-    int mode = va_arg(rest, int);                         \
-    va_end(rest);                                         \
+#define OPEN(name)                                             \
+  int name(const char* path, int flags, ...) {                 \
+    va_list rest;                                              \
+    va_start(rest, flags);                                     \
+    int mode = va_arg(rest, int);                              \
+    va_end(rest);                                              \
     int fd = syscall(SYS_openat, AT_FDCWD, path, flags, mode); \
-    note_open(path, fd, (flags & O_ACCMODE) == O_RDONLY); \
-    return fd;                                            \
+    note_open(path, fd, (flags & O_ACCMODE) == O_RDONLY);      \
+    return fd;                                                 \
   }
 OPEN(open)
 OPEN(open64)
@@ -73,11 +74,11 @@ FOPEN(fopen)
 FOPEN(fopen64)
 
 // glibc has had a function `stat` only since 2.33. Before that, a header turned it into `__xstat`.
-#define STAT(name, ...)                                        \
+#define STAT(name, ...)                                                         \
   int logged_##name(__VA_ARGS__ const char* path, void* status) __asm__(#name); \
   int logged_##name(__VA_ARGS__ const char* path, void* status) {               \
-    note_look(path);                                           \
-    return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0); \
+    note_look(path);                                                            \
+    return syscall(SYS_newfstatat, AT_FDCWD, path, status, 0);                  \
   }
 STAT(__xstat, int version, )
 STAT(__xstat64, int version, )
