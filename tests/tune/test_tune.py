@@ -157,3 +157,11 @@ def test_a_project_without_torch_gets_no_patch(tiny):
     assert result["patch"] is None and "not built against torch" in result["message"]
     refused = tiny.run("tune", "-o", "setup.py")
     assert refused.code == 2 and "did not write it" in refused.err
+
+
+@pytest.mark.slow
+def test_a_project_that_fails_its_check_is_told_why(project):
+    project.write("k.cu", '#include "ops.h"\n')
+    refused = project.run("tune", "--engine", "local")
+    assert refused.code == 1 and "fails without any patch" in refused.err
+    assert "error[no-kernels]" in refused.err

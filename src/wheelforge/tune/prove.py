@@ -184,7 +184,11 @@ def _wheel_of_unchanged(built: _Built) -> Path:
     if built.wheel:
         return built.wheel.wheel
     workspace = built.build.workspace
-    message = f"{workspace.cell.id} fails without any patch: {built.error}\nlog: {workspace.log}"
+    lines = [f"{workspace.cell.id} fails without any patch: {built.error}"]
+    if check := built.build.result.check:
+        errors = [finding for finding in check.findings if finding.severity == "error"]
+        lines += [f"error[{finding.code}] {finding.message}" for finding in errors[:1]]
+    message = "\n".join([*lines, f"log: {workspace.log}"])
     raise type(built.error or BuildError(""))(redact(message, workspace.secrets.values()))
 
 
