@@ -29,7 +29,7 @@ def on_another_machine(project, name):
 
 
 def entries(project):
-    return {entry.name for entry in project.cache.glob("compiler/*/*")}
+    return {entry.name for entry in project.cache.glob("compiler/*/*") if entry.suffix != ".lookups"}
 
 
 def gather(project, *others):

@@ -1,6 +1,7 @@
 """The CUDA_HOME folder, made from a conda prefix that holds only empty files."""
 
 import json
+from subprocess import CompletedProcess
 
 import pytest
 
@@ -22,7 +23,7 @@ PACKAGES = {
 @pytest.fixture
 def make_home(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFORGE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(process, "capture", lambda *unused, **more: None)
+    monkeypatch.setattr(process, "capture", lambda *unused, **more: CompletedProcess([], 0))
     prefix = tmp_path / "prefix"
     (prefix / "conda-meta").mkdir(parents=True)
     for package, files in PACKAGES.items():

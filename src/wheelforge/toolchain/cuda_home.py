@@ -98,7 +98,7 @@ def ensure_cuda_home(
     `tools` is the prefix of the build tools, `repair` the virtual environment of auditwheel, and `launcher`
     the folder of the launcher's code. `excluded` are the sonames that auditwheel must not vendor.
     """
-    files = [Path(__file__), *sorted(launcher.glob("*.py")), launcher / "lookups.c"]
+    files = [Path(__file__), *sorted(filter(Path.is_file, launcher.iterdir()))]
     code = list(map(file_digest, files))
 
     def fill(cuda_home: Path) -> None:

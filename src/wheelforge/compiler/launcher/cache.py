@@ -98,7 +98,7 @@ def _entry(settings: LauncherSettings, key: str) -> Path:
 def fetch(settings: LauncherSettings, key: str, outputs: Mapping[str, Path]) -> bytes | None:
     """Write the step's files and return what it printed, or None if the cache lacks them."""
     try:
-        members = read_entry(settings, key, [_PRINTED, _SECONDS, *outputs])
+        members = read_entry(settings, key, [_PRINTED, *outputs])
     except NoEntryError as error:
         if error.is_damaged:
             note(settings, "damaged", key)
@@ -106,7 +106,7 @@ def fetch(settings: LauncherSettings, key: str, outputs: Mapping[str, Path]) -> 
     for name, path in outputs.items():
         path.write_bytes(members[name])
     note(settings, "reused", key)
-    note_cost(settings, float(members[_SECONDS]), is_cached=True)
+    note_cost(settings, float(members.get(_SECONDS, 0)), is_cached=True)
     return members[_PRINTED]
 
 
@@ -124,8 +124,8 @@ class NoEntryError(Exception):
         self.is_damaged = is_damaged
 
 
-def read_entry(settings: LauncherSettings, key: str, names: Iterable[str]) -> dict[str, bytes]:
-    """Return these members of an entry, or raise NoEntryError."""
+def read_entry(settings: LauncherSettings, key: str, needed: Iterable[str]) -> dict[str, bytes]:
+    """Return the members of an entry, or raise NoEntryError. One that lacks any of `needed` is damaged."""
     import zipfile  # Slow to import, and a link or a placeholder needs none.
 
     entry = _entry(settings, key)
@@ -134,7 +134,7 @@ def read_entry(settings: LauncherSettings, key: str, names: Iterable[str]) -> di
             # The comment ties an entry to its key, wherever it has been copied from.
             if archive.comment != key.encode():
                 raise zipfile.BadZipFile
-            members = {name: archive.read(name) for name in names}
+            members = {name: archive.read(name) for name in {*needed, *archive.namelist()}}
         os.utime(entry)
     except FileNotFoundError:
         raise NoEntryError from None
