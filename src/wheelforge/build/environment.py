@@ -31,7 +31,7 @@ def build_environment(
     """
     cuda_home = toolchain.cuda_home
     workspace.journal.touch()
-    folders = _stable_names(toolchain, venv, python_home, copy)
+    names = _stable_names(toolchain, venv, python_home, copy)
     env = {
         "PATH": f"{python_home}/bin:{cuda_home}/bin:{venv}/bin",
         "CC": f"{cuda_home}/bin/gcc",
@@ -53,7 +53,7 @@ def build_environment(
         # For a project that calls another compiler cache by its full path, past the scripts in CUDA_HOME.
         "CCACHE_DISABLE": "1",
         "TORCH_NO_COMPILER_WRAPPER": "1",
-        VARIABLE: json.dumps(_launcher_settings(workspace, toolchain, folders)),
+        VARIABLE: json.dumps(_launcher_settings(workspace, toolchain, names)),
     }
     if workspace.cell.cuda:
         env |= {
