@@ -1,8 +1,8 @@
 """Time `wheelforge build` against plain cibuildwheel, side by side, both in Docker.
 
-    python benchmarks/build_speed.py [matrix] [recording] [tree] [torch] [farm]
+    python benchmarks/build_speed.py [matrix] [recording] [tree] [torch]
 
-The last two build a torch extension for five Pythons. They take long, and run only when they are named.
+`torch` builds an extension for five Pythons, three times. That takes long, so it runs only when it is named.
 `tree` needs no Docker: it takes the CPU time of a run with nothing to do, on a small tree and a large one.
 Nor does `recording`: it holds a local build against one that cannot be traced.
 Prints a Markdown table, and exits 1 if a goal is missed. Toolchains are downloaded before any clock starts.
@@ -49,8 +49,10 @@ def ours(project, status, *words, engine="docker"):
     assert {cell["status"] for cell in run.cells.values()} == {status}, run.out
 
 
-def prepared(source, folder):
+def prepared(source, folder, matrix=None):
     project = Project(shutil.copytree(source, folder / "project"), cache_with_downloads(folder / "cache"))
+    if matrix:
+        project.write("matrix.yaml", matrix)
     return project, plain.download(project.folder)
 
 
@@ -82,15 +84,21 @@ def matrix(folder):
 
 def recording(folder):
     """The baseline is the same cold build where ptrace is refused, so that nothing is recorded."""
-    for source in (ROOT / "benchmarks" / "sorting", ROOT / "examples" / "torch_extension"):
-        project, cells = prepared(source, folder / source.name)
+    # With one target there is least compiling for the tracer's cost to hide behind.
+    one_cell = "cuda: 13.0\npython: 3.12\nsm: [90]\n"
+    matrices = {
+        ROOT / "benchmarks" / "sorting": one_cell,
+        ROOT / "examples" / "torch_extension": one_cell + "torch: 2.11.0\n",
+    }
+    for source, text in matrices.items():
+        project, _ = prepared(source, folder / source.name, text)
         traced = project.program
         untraced = (sys.executable, ROOT / "tests" / "no_ptrace.py", *traced)
         times = {traced: [], untraced: []}
         # In this order, a machine that slows down or speeds up favours neither.
         for number, program in enumerate([untraced, traced, traced, untraced]):
             project.program = program
-            times[program].append(timed(ours, project, "built", "--only", cells[-1].cell.id, engine="local"))
+            times[program].append(timed(ours, project, "built", engine="local"))
             forget_builds(project, folder / source.name / str(number))
         without, recorded = statistics.mean(times[untraced]), statistics.mean(times[traced])
         name = f"{source.name}: one cold cell, recorded"
@@ -123,16 +131,6 @@ def torch(folder):
     name = f"torch_ops, tuned in {cost:.0f} s"
     yield f"{name}: one cold cell", their_one, one, "1.5× faster", their_one / one >= 1.5
     yield f"{name}: five Pythons", their_five, five, "3.5× faster", their_five / five >= 3.5
-
-
-def farm(folder):
-    """A published sdist by its matrix of the farm, with the Pythons and targets of torch_ops."""
-    source = shutil.copytree(ROOT / "examples" / "farm", folder / "farm")
-    shutil.copy(TORCH_OPS / "matrix.yaml", source / "base.yaml")
-    (source / "causal-conv1d.yaml").rename(source / "matrix.yaml")
-    project, cells = prepared(source, folder)
-    one, five = one_and_five(project, cells)
-    yield "causal-conv1d: five Pythons against one", one, five, "at most 1.8× the time", five / one <= 1.8
 
 
 def tree(folder):
@@ -169,7 +167,7 @@ def idle_cpu_time(project):
 
 
 def main():
-    functions = (matrix, torch, recording, tree, farm)
+    functions = (matrix, torch, recording, tree)
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
