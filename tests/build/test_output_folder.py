@@ -109,3 +109,11 @@ def test_an_empty_submodule_is_named_when_the_build_fails(tiny, tmp_path):
     run = Project(tmp_path / "clone", tiny.cache).build()
     assert run.code == 4
     assert "an empty submodule folder (third/lib)" in run.cell["message"]
+
+
+def test_a_wheel_without_kernels_is_blamed_on_an_empty_submodule(tiny):
+    tiny.write(".gitmodules", '[submodule "kernels"]\npath = third/kernels\n')
+    tiny.write("k.cu", "")
+    run = tiny.build()
+    assert run.code == 1
+    assert "an empty submodule folder (third/kernels)" in run.cell["message"]

@@ -162,6 +162,6 @@ class CellBuild:
         """Return a line that names the empty submodules. A failed step says only that a file is missing."""
         if self.result.exit_code not in (BuildError.exit_code, CheckError.exit_code):
             return ""
-        findings = self.result.check.findings if self.result.check else ()
+        findings = () if self.result.check is None else self.result.check.findings
         lacks_kernels = any(finding.code == "no-kernels" for finding in findings)
         return submodule_advice(self.result.message, self.session.source, lacks_kernels)

@@ -185,7 +185,8 @@ def _wheel_of_unchanged(built: _Built) -> Path:
         return built.wheel.wheel
     workspace = built.build.workspace
     lines = [f"{workspace.cell.id} fails without any patch: {built.error}"]
-    if check := built.build.result.check:
+    check = built.build.result.check
+    if check is not None:
         errors = [finding for finding in check.findings if finding.severity == "error"]
         lines += [f"error[{finding.code}] {finding.message}" for finding in errors[:1]]
     message = "\n".join([*lines, f"log: {workspace.log}"])
